@@ -1,0 +1,1 @@
+"""What a pipeline is before it runs: operators joined by data nodes, as plain picklable data."""

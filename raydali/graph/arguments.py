@@ -1,0 +1,98 @@
+"""Checks an argument against its annotation, and turns it into plain data."""
+
+import collections.abc
+import enum
+import numbers
+import os
+import types
+from typing import Any, Literal, Union, get_args, get_origin
+
+import numpy as np
+
+from raydali.errors import ArgumentError
+
+_NAMES = {
+    type(None): "None",
+    bool: "True or False",
+    int: "an integer",
+    float: "a number",
+    str: "a string",
+    os.PathLike: "a path",
+    collections.abc.Callable: "a function",
+    np.ndarray: "an array",
+}
+
+
+class _MismatchError(Exception):
+    pass
+
+
+def conform(name: str, value: Any, annotation: Any) -> Any:
+    """Returns `value` as the plain type that `annotation` names: tuples, Python numbers, strings."""
+    try:
+        return _convert(value, annotation)
+    except _MismatchError:
+        shown = repr(value)
+        shown = shown if len(shown) <= 80 else f"{shown[:77]}..."
+        raise ArgumentError(f"`{name}` must be {_describe(annotation)}, but is {shown}.") from None
+
+
+def require_integer(name: str, value: Any, minimum: int) -> int:
+    """Returns `value` as an int, if it is one of at least `minimum`."""
+    number: int = conform(name, value, int)
+    if number < minimum:
+        raise ArgumentError(f"`{name}` must be at least {minimum}, but is {number}.")
+    return number
+
+
+def _convert(value: Any, annotation: Any) -> Any:
+    kind, parts = get_origin(annotation) or annotation, get_args(annotation)
+    if kind is Any:
+        return value
+    if kind in (Union, types.UnionType):
+        for part in parts:
+            try:
+                return _convert(value, part)
+            except _MismatchError:
+                continue
+    elif kind is Literal:
+        if isinstance(value, str | int) and value in parts:
+            return parts[parts.index(value)]
+    elif kind is collections.abc.Sequence:
+        if isinstance(value, np.ndarray) and value.ndim:
+            value = value.tolist()
+        if isinstance(value, kind) and not isinstance(value, str | bytes):
+            if set(map(type, value)) <= {parts[0]}:  # Lists of files run to millions of entries.
+                return tuple(value)
+            return tuple(_convert(item, parts[0]) for item in value)
+    else:
+        return _convert_scalar(value, kind)
+    raise _MismatchError
+
+
+def _convert_scalar(value: Any, kind: Any) -> Any:
+    if kind is not np.ndarray and isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if kind is bool and isinstance(value, numbers.Integral) and value in (0, 1):
+        return bool(value)
+    if kind in (int, float) and isinstance(value, numbers.Real) and not isinstance(value, enum.Enum):
+        if kind is float:
+            return float(value)
+        if isinstance(value, numbers.Integral) or float(value).is_integer():
+            return int(value)  # type: ignore[call-overload]
+    elif isinstance(value, kind):
+        return os.fspath(value) if kind is os.PathLike else value
+    raise _MismatchError
+
+
+def _describe(annotation: Any) -> str:
+    kind, parts = get_origin(annotation) or annotation, get_args(annotation)
+    if kind in (Union, types.UnionType):
+        return " or ".join(dict.fromkeys(_describe(part) for part in parts if part is not type(None)))
+    if kind is Literal:
+        return " or ".join(repr(part) for part in parts)
+    if kind is collections.abc.Sequence:
+        return f"a list (each {_describe(parts[0])})"
+    if isinstance(kind, enum.EnumMeta):
+        return "one of " + ", ".join(f"types.{name}" for name in kind.__members__)
+    return _NAMES.get(kind, f"a {getattr(kind, '__name__', 'value')}")

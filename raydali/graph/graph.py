@@ -1,0 +1,50 @@
+"""A traced pipeline."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from raydali.graph.node import DataNode
+from raydali.graph.operator import Operator
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """The operators that lead to a pipeline's outputs.
+
+    Attributes:
+        operators: In the order of their definition, in which each follows all that it reads.
+        outputs: What a step returns.
+        seed: The pipeline's own seed for augmentation, if it has one.
+    """
+
+    operators: tuple[Operator[Any], ...]
+    outputs: tuple[DataNode, ...]
+    seed: int | None = None
+
+    @classmethod
+    def leading_to(cls, outputs: Sequence[DataNode], seed: int | None = None) -> Graph:
+        found: set[Operator[Any]] = set()
+        waiting = [node.source for node in outputs]
+        while waiting:
+            operator = waiting.pop()
+            if operator not in found:
+                found.add(operator)
+                waiting.extend(node.source for node in operator.nodes())
+        return cls(tuple(sorted(found, key=lambda operator: operator.serial)), tuple(outputs), seed)
+
+    @property
+    def uses_gpu(self) -> bool:
+        return any(operator.on_gpu for operator in self.operators)
+
+    def ordinals(self) -> dict[Operator[Any], int]:
+        """Each operator's place among those of its name, which keys its random draws."""
+        seen: Counter[str] = Counter()
+        ordinals = {}
+        for operator in self.operators:
+            ordinals[operator] = seen[operator.canonical_name]
+            seen[operator.canonical_name] += 1
+        return ordinals

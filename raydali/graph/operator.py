@@ -1,0 +1,168 @@
+"""The declaration of an operator, from which its function, its checks and its documentation follow."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import functools
+import inspect
+import itertools
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, Generic, Literal, TypeVar, get_type_hints
+
+from typing_extensions import Self, dataclass_transform
+
+from raydali.errors import ArgumentError
+from raydali.graph.arguments import conform
+from raydali.graph.node import DataNode
+from raydali.graph.registry import OPERATORS
+
+ContextT = TypeVar("ContextT")
+_serials = itertools.count()
+
+
+@dataclass_transform(eq_default=False)
+class _Declared:
+    """Makes each subclass a dataclass, and registers those that have a name."""
+
+    canonical_name: ClassVar[str]
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        super().__init_subclass__()
+        dataclasses.dataclass(eq=False, repr=False)(cls)
+        if name is not None:
+            cls.canonical_name = name
+            OPERATORS[name] = cls  # type: ignore[assignment]
+
+
+class Operator(_Declared, Generic[ContextT]):
+    """One step of a pipeline.
+
+    A subclass declares its inputs as positional fields and its arguments as fields after `KW_ONLY`, and
+    documents each under `Args:`. Annotations are enforced; an argument whose annotation admits `DataNode`
+    can vary by sample. A subclass without a `name=` is a group of arguments for others to inherit.
+
+    Args:
+        device: Where the result lives. By default the GPU if an input is there, else the host.
+        name: A label for error messages, and the name by which iterators find a reader.
+    """
+
+    _: KW_ONLY
+    device: Literal["cpu", "gpu", "mixed"] | None = None
+    name: str | None = None
+
+    tuning_hints: ClassVar[frozenset[str]] = frozenset({"bytes_per_sample_hint", "preserve"})
+    """DALI's arguments that only tune its speed or memory: accepted, with no effect."""
+    argument_aliases: ClassVar[Mapping[str, str]] = {}
+    """Old names of arguments, and the names that replaced them."""
+    variadic: ClassVar[bool] = False
+    """Whether the last positional field collects any number of inputs."""
+
+    def check(self) -> None:
+        """Raises ArgumentError for arguments that are wrong together or out of range."""
+
+    def run(self, context: ContextT) -> Any:
+        """Computes one batch: a value, or a tuple of `output_count` values."""
+        raise TypeError(f"{type(self).__name__} declares arguments only, and cannot run.")
+
+    @property
+    def output_count(self) -> int:
+        return 1
+
+    @classmethod
+    def create(cls, *inputs: Any, **arguments: Any) -> Self:
+        """Makes a checked operator from a call such as `fn.resize(images, size=224)`."""
+        try:
+            operator = cls(**cls._bind(inputs, arguments))
+            operator._place()
+            operator.check()
+        except ArgumentError as error:
+            raise ArgumentError(f"fn.{cls.canonical_name}: {error}") from None
+        return operator
+
+    @classmethod
+    def input_names(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls) if not field.kw_only]
+
+    @classmethod
+    def accepted_hints(cls) -> frozenset[str]:
+        """The tuning hints of this class and of those it inherits from."""
+        return frozenset().union(*(vars(base).get("tuning_hints", ()) for base in cls.__mro__))
+
+    def nodes(self) -> Iterator[DataNode]:
+        """Every node that this operator reads, once for each time that it was passed."""
+        return iter(self._nodes)
+
+    def __str__(self) -> str:
+        label = f" {self.name!r}" if self.name else ""
+        return f"fn.{self.canonical_name}{label} ({self.defined_at})"
+
+    @classmethod
+    def _bind(cls, inputs: tuple[Any, ...], arguments: dict[str, Any]) -> dict[str, Any]:
+        annotations, names, hints = _annotations(cls), cls.input_names(), cls.accepted_hints()
+        if cls.variadic:
+            inputs = (*inputs[: len(names) - 1], inputs[len(names) - 1 :])
+        if len(inputs) > len(names):
+            raise ArgumentError(
+                f"takes {len(names)} positional input(s), but got {len(inputs)}. Pass arguments by keyword."
+            )
+        given = dict(zip(names, inputs, strict=False))
+        for spelling, value in arguments.items():
+            name = cls.argument_aliases.get(spelling, spelling)
+            if name in hints:
+                continue
+            if name not in annotations:
+                close = difflib.get_close_matches(name, annotations, n=1)
+                advice = f"Did you mean `{close[0]}`?" if close else f"It takes: {', '.join(annotations)}."
+                raise ArgumentError(f"the argument `{name}` is not supported. {advice}")
+            if value is not None:  # As in DALI, None asks for the default.
+                if name in given:
+                    raise ArgumentError(f"`{name}` was given twice.")
+                given[name] = value
+        for name, parameter in _parameters(cls).items():
+            if parameter.default is parameter.empty and name not in given:
+                raise ArgumentError(f"`{name}` is required.")
+        return {name: conform(name, value, annotations[name]) for name, value in given.items()}
+
+    def _place(self) -> None:
+        """Settles where the operator runs, and notes what it reads and where the user defined it."""
+        inputs: list[DataNode] = []
+        arguments: list[DataNode] = []
+        for field in dataclasses.fields(self):
+            nodes = _nodes_in(getattr(self, field.name))
+            if field.kw_only and any(node.device == "gpu" for node in nodes):
+                raise ArgumentError(
+                    f"`{field.name}` is on the GPU, but per-sample arguments are read on the host. "
+                    "Pass the node from before `.gpu()`, or call `.cpu()` on it."
+                )
+            (arguments if field.kw_only else inputs).extend(nodes)
+        self._nodes = (*inputs, *arguments)
+        follows_input = self.device is None and any(node.device == "gpu" for node in inputs)
+        self.on_gpu = follows_input or self.device in ("gpu", "mixed")
+        self.serial = next(_serials)
+        self.defined_at = _users_line()
+
+
+@functools.cache
+def _parameters(declaration: type) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(declaration).parameters
+
+
+@functools.cache
+def _annotations(declaration: type) -> dict[str, Any]:
+    hints = get_type_hints(declaration)
+    return {name: hints[name] for name in _parameters(declaration)}
+
+
+def _nodes_in(value: Any) -> list[DataNode]:
+    items = value if isinstance(value, tuple) else (value,)
+    return [item for item in items if isinstance(item, DataNode)]
+
+
+def _users_line() -> str:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "raydali":
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

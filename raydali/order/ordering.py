@@ -1,0 +1,61 @@
+"""The order of an epoch: from positions to the indices of samples."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydali.batch import Ints
+from raydali.order.draws import Draws, derive_key
+from raydali.order.permutation import permute
+
+
+@dataclass(frozen=True, eq=False)
+class Ordering:
+    """How a dataset's samples are arranged in an epoch.
+
+    Attributes:
+        length: The number of samples, which is also the number of positions in an epoch.
+        shuffle: Whether each epoch is a fresh permutation, rather than the stored order.
+        weights: Where given, each position is drawn with replacement, in proportion to these.
+    """
+
+    length: int
+    shuffle: bool = False
+    weights: NDArray[np.float64] | None = None
+
+    def indices(self, seed: int, epoch: int, positions: Ints) -> Ints:
+        """The sample at each position. Positions past the end wrap round."""
+        positions = positions % self.length
+        if self.weights is not None:
+            return self._draw(derive_key("weights", seed, epoch), positions)
+        if self.shuffle:
+            return permute(positions, self.length, derive_key("order", seed, epoch))
+        return positions
+
+    def substitute(self, seed: int, epoch: int, position: int, attempt: int) -> int:
+        """The sample that stands in for a bad one."""
+        return int(self._draw(derive_key("substitute", seed, epoch, attempt), np.array([position]))[0])
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """What a saved state must agree on for this order to resume."""
+        weights = None
+        if self.weights is not None:
+            weights = hashlib.blake2b(self.weights.astype("<f8").tobytes(), digest_size=16).hexdigest()
+        return {"length": self.length, "shuffle": self.shuffle, "weights": weights}
+
+    @cached_property
+    def _cumulative_weights(self) -> NDArray[np.float64]:
+        assert self.weights is not None
+        return self.weights.cumsum()
+
+    def _draw(self, key: int, positions: Ints) -> Ints:
+        uniform = Draws(key, positions).uniform(1)[:, 0]
+        if self.weights is None:
+            return (uniform * self.length).astype(np.int64)
+        cumulative = self._cumulative_weights
+        return np.asarray(cumulative.searchsorted(uniform * cumulative[-1], side="right"), np.int64)

@@ -1,0 +1,45 @@
+"""The saved state of an iterator, as versioned JSON."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from raydali.errors import StateError
+from raydali.order.schedule import Step
+
+VERSION = 1
+
+
+def save_state(step: Step, fingerprint: Mapping[str, Any]) -> dict[str, Any]:
+    return {"version": VERSION, **step._asdict(), "fingerprint": dict(fingerprint)}
+
+
+def load_state(state: Any, fingerprint: Mapping[str, Any]) -> Step:
+    """The step at which `state` resumes, if it was saved over a dataset with this fingerprint."""
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise StateError(f"Expected the dict that state_dict() returned, but got {state!r:.200}.")
+    if state["version"] != VERSION:
+        raise StateError(
+            f"This state has format version {state['version']!r}, and this release reads version {VERSION}. "
+            "Upgrade raydali to load it."
+        )
+    for name in Step._fields:
+        value = state.get(name)
+        if not isinstance(value, int) or isinstance(value, bool) or value < 0:
+            raise StateError(f"The state is damaged: {name!r} should be a whole number, but is {value!r}.")
+    saved = state.get("fingerprint")
+    if not isinstance(saved, Mapping):
+        raise StateError("The state is damaged: it has no 'fingerprint'.")
+    differences = [
+        f"{name} was {saved.get(name)!r} and is now {fingerprint.get(name)!r}"
+        for name in {**saved, **fingerprint}
+        if saved.get(name) != fingerprint.get(name)
+    ]
+    if differences:
+        raise StateError(
+            f"This state was saved over another dataset or order: {'; '.join(differences)}. "
+            "Use the same data and reader arguments, or leave the state out and call set_epoch()."
+        )
+    step = Step(*(state[name] for name in Step._fields))
+    if step.delivered > fingerprint["length"]:
+        raise StateError(f"The state is damaged: {step.delivered} of {fingerprint['length']} were delivered.")
+    return Step(step.seed, step.epoch + 1) if step.delivered == fingerprint["length"] else step
