@@ -1,0 +1,1 @@
+"""raydali's iterator for each training framework. Each module imports only its own framework."""

@@ -1,0 +1,9 @@
+"""Deterministic GPU data loading on Ray, with pipelines written as in NVIDIA DALI."""
+
+from raydali import fn, types
+from raydali.actors.iterator import DistributedIterator
+from raydali.errors import RaydaliError, SampleError
+from raydali.pipeline import Pipeline, pipeline_def
+
+__all__ = ["DistributedIterator", "Pipeline", "RaydaliError", "SampleError", "fn", "pipeline_def", "types"]
+__version__ = "0.1.0"

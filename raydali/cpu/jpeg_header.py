@@ -1,0 +1,200 @@
+"""Reads the headers of a batch of JPEG files (ITU-T T.81, annex B). Any bytes are safe to pass."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydali.batch import Batch, HostArray
+from raydali.jit import compiled
+
+HEADER = np.dtype(
+    [
+        ("height", np.int32),  # 0 where the file is no JPEG, or its header is damaged.
+        ("width", np.int32),
+        ("components", np.int32),
+        ("orientation", np.int32),  # EXIF's, from 1 to 8.
+        ("is_plain", np.int32),  # One sequential Huffman scan of 8-bit grey or YCbCr; the rest is then set.
+        ("luma_across", np.int32),  # Luma blocks in an MCU; each chroma component has one.
+        ("luma_down", np.int32),
+        ("restart_interval", np.int32),
+        ("scan", np.int32),  # This and the tables are offsets into the file.
+        ("quantisation", np.int32, 3),  # By component: the byte that gives the table's precision.
+        ("huffman", np.int32, 6),  # By component, DC then AC: the table's 16 counts.
+    ]
+)
+
+Bytes = NDArray[np.uint8]
+_SOF0, _SOF1, _SOF15, _DHT, _JPG, _DAC = 0xC0, 0xC1, 0xCF, 0xC4, 0xC8, 0xCC
+_SOI, _SOS, _DQT, _DRI = 0xD8, 0xDA, 0xDB, 0xDD
+_APP0, _APP1, _APP14, _APP15, _COM = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
+_MAX_SIDE = 65500  # libjpeg's limit.
+_MAX_MCU_BLOCKS = 10
+
+
+def parse_headers(files: Batch) -> HostArray:
+    headers = np.zeros(len(files), HEADER)
+    _parse_all(files.data, files.offsets, headers)
+    return headers
+
+
+@compiled
+def _parse_all(data: Bytes, offsets: NDArray[np.int64], headers: Any) -> None:
+    quantisation, huffman = np.empty(4, np.int64), np.empty(8, np.int64)
+    for row in range(len(headers)):
+        quantisation[:] = huffman[:] = 0
+        if not _parse(data[offsets[row] : offsets[row + 1]], headers[row], quantisation, huffman):
+            headers[row]["height"] = headers[row]["is_plain"] = 0
+
+
+@compiled
+def _parse(file: Bytes, header: Any, quantisation: HostArray, huffman: HostArray) -> bool:
+    """Walks the segments up to the first scan. Whatever is unusual is left for libjpeg to judge."""
+    header["orientation"] = 1
+    if len(file) < 4 or len(file) >= 2**31 or file[0] != 0xFF or file[1] != _SOI:
+        return False
+    frame = file[:0]
+    at, is_plain, has_jfif, has_exif, adobe_transform = 2, True, False, False, -1
+    while at + 4 <= len(file) and file[at] == 0xFF:
+        marker = file[at + 1]
+        if marker == 0xFF:  # A fill byte.
+            at += 1
+            continue
+        start, at = at + 4, at + 2 + _number(file, at + 2, 2, False)
+        if at < start or at > len(file):
+            return False
+        body = file[start:at]
+        if marker == _DHT:
+            is_plain &= _note_huffman_tables(body, start, huffman)
+        elif marker == _DQT:
+            is_plain &= _note_quantisation_tables(body, start, quantisation)
+        elif marker == _DRI and len(body) == 2:
+            header["restart_interval"] = _number(body, 0, 2, False)
+        elif _SOF0 <= marker <= _SOF15 and marker != _JPG and marker != _DAC:
+            if len(frame) or len(body) < 9 or len(body) != 6 + 3 * body[5]:
+                return False
+            frame = body
+            header["height"], header["width"] = _number(body, 1, 2, False), _number(body, 3, 2, False)
+            header["components"] = body[5]
+            is_plain &= marker in (_SOF0, _SOF1) and body[0] == 8
+        elif marker == _SOS:
+            if not len(frame) or header["width"] == 0:
+                return False
+            header["scan"] = at
+            is_plain &= max(header["height"], header["width"]) <= _MAX_SIDE
+            is_plain &= _is_grey_or_ycbcr(frame, has_jfif, adobe_transform)
+            header["is_plain"] = is_plain and _note_scan(frame, body, header, quantisation, huffman)
+            return bool(header["height"] > 0)
+        elif marker == _APP0 and len(body) >= 14 and _starts_with(body, b"JFIF\0"):
+            has_jfif = True
+        elif marker == _APP1 and not has_exif and _starts_with(body, b"Exif\0\0"):
+            has_exif = True
+            header["orientation"] = _exif_orientation(body[6:])
+        elif marker == _APP14 and len(body) >= 12 and _starts_with(body, b"Adobe"):
+            adobe_transform = np.int64(body[11])  # type: ignore[assignment]
+        elif marker == _DAC:
+            is_plain = False
+        elif not (_APP0 <= marker <= _APP15 or marker == _COM):
+            return False
+    return False
+
+
+@compiled
+def _number(data: Bytes, at: int, size: int, little_endian: bool) -> int:
+    value = 0
+    for k in range(size):
+        value = value * 256 + data[at + (size - 1 - k if little_endian else k)]
+    return value
+
+
+@compiled
+def _starts_with(data: Bytes, prefix: bytes) -> bool:
+    matched = 0
+    while matched < min(len(data), len(prefix)) and data[matched] == prefix[matched]:
+        matched += 1
+    return matched == len(prefix)
+
+
+@compiled
+def _exif_orientation(tiff: Bytes) -> int:
+    if len(tiff) < 8 or tiff[0] != tiff[1] or tiff[0] not in (0x49, 0x4D):
+        return 1
+    little = tiff[0] == 0x49
+    directory = _number(tiff, 4, 4, little)
+    if directory + 2 > len(tiff):
+        return 1
+    entries = min(_number(tiff, directory, 2, little), (len(tiff) - directory - 2) // 12)
+    for at in range(directory + 2, directory + 2 + 12 * entries, 12):
+        if _number(tiff, at, 2, little) == 0x0112:
+            is_long = _number(tiff, at + 2, 2, little) == 4
+            orientation = _number(tiff, at + 8, 4 if is_long else 2, little)
+            return orientation if 1 <= orientation <= 8 else 1
+    return 1
+
+
+@compiled
+def _note_quantisation_tables(body: Bytes, start: int, tables: HostArray) -> bool:
+    at = 0
+    while at < len(body):
+        precision, slot = body[at] // 16, body[at] % 16
+        if precision > 1 or slot > 3:
+            return False
+        tables[slot] = start + at
+        at += 129 if precision else 65
+    return at == len(body)
+
+
+@compiled
+def _note_huffman_tables(body: Bytes, start: int, tables: HostArray) -> bool:
+    at = 0
+    while at + 17 <= len(body):
+        is_ac, slot = body[at] // 16, body[at] % 16
+        symbols, free_codes = 0, 1
+        for length in range(1, 17):
+            symbols += body[at + length]
+            free_codes = 2 * free_codes - body[at + length]
+            if free_codes < 1:  # The code of all ones is reserved.
+                return False
+        end = at + 17 + symbols
+        if is_ac > 1 or slot > 3 or symbols > 256 or end > len(body):
+            return False
+        if not is_ac and symbols and body[at + 17 : end].max() > 15:
+            return False
+        tables[2 * slot + is_ac] = start + at + 1
+        at = end
+    return at == len(body)
+
+
+@compiled
+def _is_grey_or_ycbcr(frame: Bytes, has_jfif: bool, adobe_transform: int) -> bool:
+    """Guesses the colour space as libjpeg does."""
+    if frame[5] != 3:
+        return bool(frame[5] == 1)
+    if has_jfif or adobe_transform >= 0:
+        return has_jfif or adobe_transform == 1
+    return not (frame[6] == ord("R") and frame[9] == ord("G") and frame[12] == ord("B"))
+
+
+@compiled
+def _note_scan(frame: Bytes, scan: Bytes, header: Any, quantisation: HostArray, huffman: HostArray) -> bool:
+    components = np.int64(frame[5])
+    if len(scan) != 4 + 2 * components or scan[0] != components:
+        return False
+    if scan[-3] != 0 or scan[-2] != 63 or scan[-1] != 0:
+        return False
+    if components == 3 and (frame[6] == frame[9] or frame[6] == frame[12] or frame[9] == frame[12]):
+        return False
+    for component in range(components):
+        name, sampling, table = frame[6 + 3 * component], frame[7 + 3 * component], frame[8 + 3 * component]
+        dc, ac = scan[2 + 2 * component] // 16, scan[2 + 2 * component] % 16
+        if scan[1 + 2 * component] != name or max(table, dc, ac) > 3 or (component and sampling != 0x11):
+            return False
+        if not (quantisation[table] and huffman[2 * dc] and huffman[2 * ac + 1]):
+            return False
+        header["quantisation"][component] = quantisation[table]
+        header["huffman"][2 * component] = huffman[2 * dc]
+        header["huffman"][2 * component + 1] = huffman[2 * ac + 1]
+    across, down = frame[7] // 16, frame[7] % 16
+    # A scan of one component is never interleaved, whatever its sampling factors say.
+    header["luma_across"], header["luma_down"] = (across, down) if components == 3 else (1, 1)
+    return bool(1 <= across <= 4 and 1 <= down <= 4 and across * down + 2 <= _MAX_MCU_BLOCKS)

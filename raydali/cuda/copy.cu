@@ -1,0 +1,32 @@
+// Kernels that move elements, or change their type, without arithmetic. One thread an element.
+#include "common.cuh"
+
+#ifndef IN
+#define IN float
+#endif
+#ifndef OUT
+#define OUT uint8_t
+#endif
+
+extern "C" __global__ void convert(const IN* in, int64_t count, OUT* out) {
+  const int64_t at = global_thread();
+  if (at < count) out[at] = saturate<OUT>(in[at]);
+}
+
+// `table` holds the output's samples + 1 offsets, then the starts, the strides and the shapes.
+extern "C" __global__ void gather(const IN* in, const int64_t* table, int samples, int rank, IN* out) {
+  const int64_t* offsets = table;
+  const int64_t* starts = offsets + samples + 1;
+  const int64_t* strides = starts + samples;
+  const int64_t* shapes = strides + int64_t(samples) * rank;
+  const int64_t to = global_thread();
+  if (to >= offsets[samples]) return;
+  const int row = owner_of(to, offsets, samples);
+  int64_t from = starts[row], rest = to - offsets[row];
+  for (int axis = rank - 1; axis >= 0; axis--) {
+    const int64_t extent = shapes[row * rank + axis];
+    from += rest % extent * strides[row * rank + axis];
+    rest /= extent;
+  }
+  out[to] = in[from];
+}

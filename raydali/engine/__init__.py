@@ -1,0 +1,1 @@
+"""Runs a graph on the positions of a step."""

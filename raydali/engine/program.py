@@ -1,0 +1,64 @@
+"""A graph together with its opened datasets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from raydali.errors import ArgumentError, DatasetError
+from raydali.graph.graph import Graph
+from raydali.graph.operator import Operator
+from raydali.operators.readers.reader import Reader
+from raydali.order.ordering import Ordering
+from raydali.sources.source import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """All that an actor needs to compute any batch. It is opened once, by the trainer, and pickled."""
+
+    graph: Graph
+    sources: Mapping[Operator[Any], Source]
+
+    @classmethod
+    def open(cls, graph: Graph) -> Program:
+        sources = {op: op.open() for op in graph.operators if isinstance(op, Reader)}
+        for reader, source in sources.items():
+            if not len(source):
+                raise DatasetError(f"{reader} found no samples.")
+        if len({len(source) for source in sources.values()}) > 1:
+            lengths = "; ".join(f"{reader} has {len(source)}" for reader, source in sources.items())
+            raise DatasetError(f"The readers of a pipeline must have equally many samples, but {lengths}.")
+        return cls(graph, dict(sources.items()))
+
+    @property
+    def readers(self) -> list[Reader]:
+        return [operator for operator in self.sources if isinstance(operator, Reader)]
+
+    @property
+    def length(self) -> int | None:
+        """The samples in the dataset, or None for a graph without a reader."""
+        return next((len(source) for source in self.sources.values()), None)
+
+    def ordering(self, size: int | None = None) -> Ordering:
+        """The order that the readers share. `size` gives the epoch's length where there is no reader."""
+        if self.length is None:
+            if size is None:
+                raise ArgumentError("This pipeline has no reader to tell an epoch's length. Pass `size`.")
+            return Ordering(size)
+        if size not in (None, self.length):
+            raise ArgumentError(f"`size` is {size}, but the reader has {self.length} samples. Leave it out.")
+        first, *others = (reader.ordering(self.length) for reader in self.readers)
+        if any(other.description != first.description for other in others):
+            raise ArgumentError("The readers of a pipeline share one order, so they must all shuffle alike.")
+        return first
+
+    def fingerprint(self, ordering: Ordering) -> dict[str, Any]:
+        """What a saved state must agree on. It survives moving the data."""
+        return {**ordering.description, "names": self._names}
+
+    @cached_property
+    def _names(self) -> str:
+        return ",".join(source.fingerprint() for source in self.sources.values())

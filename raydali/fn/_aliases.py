@@ -1,0 +1,3 @@
+"""Old names that DALI still accepts."""
+
+__all__: list[str] = []

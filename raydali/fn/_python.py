@@ -1,0 +1,3 @@
+"""Operators that run the user's own Python."""
+
+__all__: list[str] = []

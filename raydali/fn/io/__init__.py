@@ -1,0 +1,1 @@
+"""Operators that read what other operators name."""

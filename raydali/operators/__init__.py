@@ -1,0 +1,1 @@
+"""Each operator, declared once. Operators work out shapes and parameters on the host; kernels apply them."""

@@ -1,0 +1,109 @@
+"""What an operator sees while it computes a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from raydali.batch import Batch, HostArray
+from raydali.errors import BadRowsError, OperatorError
+from raydali.graph.node import DataNode
+from raydali.graph.operator import Operator
+from raydali.operators.values import Value, kernel_on, move, realise
+from raydali.order.draws import Draws, derive_key
+from raydali.order.schedule import Request
+from raydali.sources.source import Allocate, Source
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(eq=False)
+class Context:
+    """One batch on its way through the graph.
+
+    Attributes:
+        request: The batch's seed, epoch, positions and samples.
+        seed: Keys the draws of operators that have no seed of their own.
+        ordinals: Each operator's place among those of its name.
+        sources: Each reader's opened dataset.
+        has_gpu: False where the GPU's operators run on the CPU.
+        allocate: Makes host buffers for sources to read into.
+        values: The outputs of the operators that have run and are still needed.
+        operator: The operator now running.
+        failed: The operator whose output held bad rows, once that has happened.
+    """
+
+    request: Request
+    seed: int
+    ordinals: Mapping[Operator[Any], int]
+    sources: Mapping[Operator[Any], Source]
+    has_gpu: bool
+    allocate: Allocate
+    values: dict[Operator[Any], list[Value]] = field(default_factory=dict)
+    operator: Operator[Any] = field(init=False)
+    failed: Operator[Any] | None = None
+
+    @property
+    def batch_size(self) -> int:
+        return len(self.request.positions)
+
+    @property
+    def on_gpu(self) -> bool:
+        """Whether the running operator's work is done on the GPU."""
+        return self.has_gpu and self.operator.on_gpu
+
+    def kernel(self, cpu_kernel: F) -> F:
+        """`cpu_kernel`, or its CUDA twin where the running operator is on the GPU."""
+        return kernel_on(self.on_gpu, cpu_kernel)
+
+    def peek(self, node: DataNode) -> Value:
+        """The node's value as it stands, which is enough for its shapes, dtype and layout."""
+        return self.values[node.source][node.index]
+
+    def batch(self, node: DataNode) -> Batch:
+        """The node's batch, on whichever device it is."""
+        try:
+            batch = self.values[node.source][node.index] = realise(self.peek(node))
+        except BadRowsError:
+            self.failed = node.source
+            raise
+        return batch
+
+    def input(self, node: DataNode) -> Batch:
+        """The node's batch, on the running operator's device."""
+        return move(self.batch(node), self.on_gpu)
+
+    def host(self, node: DataNode) -> Batch:
+        return move(self.batch(node), False)
+
+    def per_sample(self, name: str, dtype: DTypeLike = np.float32, default: Any = None) -> HostArray:
+        """The running operator's argument, constant or not, with one row of numbers a sample. Read-only."""
+        argument = getattr(self.operator, name)
+        if not isinstance(argument, DataNode):
+            constant = np.array(default if argument is None else argument, dtype).reshape(1, -1)
+            return constant.repeat(self.batch_size, axis=0)
+        batch = self.host(argument)
+        if not batch.is_uniform:
+            raise OperatorError(f"`{name}` must have the same shape for every sample.")
+        rows: HostArray = batch.data.reshape(len(batch), batch.data.size // len(batch))
+        return rows.astype(dtype, copy=False)
+
+    def scalars(self, name: str, dtype: DTypeLike = np.float32, default: Any = None) -> HostArray:
+        """Like `per_sample`, for an argument that is one number a sample."""
+        rows = self.per_sample(name, dtype, default)
+        if rows.shape[1] != 1:
+            raise OperatorError(f"`{name}` must be one number a sample, but has {rows.shape[1]}.")
+        return rows[:, 0]
+
+    def draws(self, own_seed: int | None) -> Draws:
+        """The running operator's random numbers. Operators that share a seed of their own draw alike."""
+        if own_seed is None or own_seed < 0:
+            name, ordinal = self.operator.canonical_name, self.ordinals[self.operator]
+            key = derive_key("draws", self.seed, name, ordinal, self.request.epoch)
+        else:
+            key = derive_key("seeded", own_seed, self.request.epoch)
+        return Draws(key, self.request.positions)

@@ -1,0 +1,120 @@
+"""Operators that change a batch's device, type or shape, but not its elements' order."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+
+import numpy as np
+
+from raydali.batch import Batch, Ints
+from raydali.cpu.copy import convert
+from raydali.errors import ArgumentError, OperatorError
+from raydali.graph.enums import DALIDataType
+from raydali.graph.node import DataNode
+from raydali.operators.base import IntsArgument, Op
+from raydali.operators.context import Context
+from raydali.operators.values import Value
+from raydali.plan import Finish, ImagePlan
+
+
+class Copy(Op, name="copy"):
+    """Copies a batch to `device`. `DataNode.gpu()` and `DataNode.cpu()` are short for it.
+
+    Args:
+        data: Any batch.
+    """
+
+    data: DataNode
+
+    def run(self, context: Context) -> Value:
+        value = context.peek(self.data)
+        return value if value.on_gpu == context.on_gpu else context.input(self.data)
+
+
+class Cast(Op, name="cast"):
+    """Converts to another type. To an integer type, halves round away from zero and the range clamps.
+
+    Args:
+        data: Any batch.
+        dtype: The output's type.
+    """
+
+    data: DataNode
+    _: KW_ONLY
+    dtype: DALIDataType
+
+    def run(self, context: Context) -> Value:
+        value, dtype = context.peek(self.data), self.dtype.numpy
+        # A plan's finish works in float32, which holds every uint8 exactly.
+        if isinstance(value, ImagePlan) and value.on_gpu == context.on_gpu and value.dtype == np.uint8:
+            fused = value.finished(Finish.conversion(dtype), value.layout)
+            if fused is not None:
+                return fused
+        batch = context.input(self.data)
+        return batch if batch.dtype == dtype else batch.with_data(context.kernel(convert)(batch.data, dtype))
+
+
+class Reshape(Op, name="reshape"):
+    """Gives each sample another shape or layout.
+
+    Args:
+        data: Any batch.
+        shape_input: Each sample's new shape, in place of `shape`.
+        shape: The new shape. One extent may be -1, and takes what is left.
+        rel_shape: The new shape, as multiples of the old extents. One may be -1.
+        src_dims: For each new axis, the old axis whose extent it takes, or -1 for an extent of 1.
+        layout: The new layout. By default it is kept where the number of axes is.
+    """
+
+    data: DataNode
+    shape_input: DataNode | None = None
+    _: KW_ONLY
+    shape: IntsArgument | None = None
+    rel_shape: Sequence[float] | DataNode | None = None
+    src_dims: Sequence[int] | None = None
+    layout: str | None = None
+
+    def check(self) -> None:
+        if not self.given("shape_input", "shape", "rel_shape", "src_dims", "layout"):
+            raise ArgumentError("pass `shape`, `rel_shape`, `src_dims` or `layout`.")
+        self.require_at_most_one("shape_input", "shape", "rel_shape")
+        self.require_at_most_one("shape_input", "shape", "src_dims")
+        self.require_within("src_dims", -1)
+        for name in ("shape", "rel_shape"):
+            if sum(extent < 0 for extent in self.constant(name) or ()) > 1:
+                raise ArgumentError(f"only one extent of `{name}` may be -1.")
+
+    def run(self, context: Context) -> Batch:
+        batch = context.input(self.data)
+        shapes, sizes = self._requested(context, batch.shapes), np.diff(batch.offsets)
+        is_free = shapes < 0
+        if is_free.any():
+            fixed = np.where(is_free, 1, shapes).prod(axis=1)
+            shapes = np.where(is_free, (sizes // np.maximum(fixed, 1))[:, None], shapes)
+        wrong = shapes.prod(axis=1) != sizes
+        if wrong.any():
+            old, new = batch.shapes[wrong][0], np.where(is_free, -1, shapes)[wrong][0]
+            raise OperatorError(
+                f"A sample of shape {tuple(old.tolist())} cannot become {tuple(new.tolist())}."
+            )
+        layout = self.layout
+        if layout is None:
+            layout = batch.layout if shapes.shape[1] == batch.ndim else ""
+        if layout and len(layout) != shapes.shape[1]:
+            raise OperatorError(f"The layout {layout!r} does not suit samples with {shapes.shape[1]} axes.")
+        return Batch(batch.data, shapes, layout)
+
+    def _requested(self, context: Context, shapes: Ints) -> Ints:
+        for name in self.given("shape_input", "shape"):
+            return context.per_sample(name, np.int64)
+        if self.src_dims is not None:
+            if max(self.src_dims, default=-1) >= shapes.shape[1]:
+                raise OperatorError(f"`src_dims` names an axis that {shapes.shape[1]}-D samples lack.")
+            shapes = np.column_stack([shapes, np.ones(len(shapes), np.int64)])[:, list(self.src_dims)]
+        if self.rel_shape is None:
+            return shapes
+        factors = context.per_sample("rel_shape")
+        if (factors[:, shapes.shape[1] :] >= 0).any():
+            raise OperatorError(f"`rel_shape` has more extents than the samples' {shapes.shape[1]} axes.")
+        extents = np.ones(factors.shape, np.int64)
+        extents[:, : shapes.shape[1]] = shapes[:, : factors.shape[1]]
+        return np.where(factors < 0, -1, (factors * extents + 0.5).astype(np.int64))

@@ -1,0 +1,189 @@
+"""`fn.crop`, `fn.flip` and `fn.crop_mirror_normalize`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from raydali.batch import HostArray
+from raydali.errors import ArgumentError, OperatorError
+from raydali.graph.enums import DALIDataType
+from raydali.graph.node import DataNode
+from raydali.operators.base import FloatArgument, Floats, FloatsArgument, IntArgument, Op
+from raydali.operators.context import Context
+from raydali.operators.images import extend, plan_of
+from raydali.plan import Finish, ImagePlan
+
+
+class CropWindow(Op):
+    """An operator that crops a window of a given size.
+
+    Args:
+        crop: The window's height and width. By default the whole image.
+        crop_h: Its height, in place of `crop`.
+        crop_w: Its width, in place of `crop`.
+        crop_pos_x: Where it lies, from 0 at the left edge to 1 at the right.
+        crop_pos_y: Where it lies, from 0 at the top to 1 at the bottom.
+        rounding: How its corner becomes a whole pixel.
+    """
+
+    _: KW_ONLY
+    crop: Sequence[float] | DataNode | None = None
+    crop_h: FloatArgument | None = None
+    crop_w: FloatArgument | None = None
+    crop_pos_x: FloatArgument = 0.5
+    crop_pos_y: FloatArgument = 0.5
+    rounding: Literal["round", "truncate"] = "round"
+
+    def check(self) -> None:
+        super().check()
+        self.require_at_most_one("crop", "crop_h")
+        self.require_at_most_one("crop", "crop_w")
+        self.require_length("crop", 2)
+        for name in ("crop", "crop_h", "crop_w"):
+            self.require_within(name, 0)
+        for name in ("crop_pos_x", "crop_pos_y"):
+            self.require_within(name, 0, 1)
+
+    def cropped(self, context: Context, plan: ImagePlan, policy: str = "error") -> ImagePlan:
+        """Adds the crop. Under the policy "pad" it may overhang, and the caller must finish the plan."""
+        if not self.given("crop", "crop_h", "crop_w"):
+            return plan
+        sizes = _columns(context, "crop_h", "crop_w") if self.crop is None else context.per_sample("crop")
+        if sizes.shape[1] != 2:
+            raise OperatorError(f"`crop` needs 2 values a sample, but has {sizes.shape[1]}.")
+        sizes = np.where(sizes >= 1, sizes.astype(np.int64), plan.sizes)
+        position = _columns(context, "crop_pos_y", "crop_pos_x")
+        if not ((position >= 0) & (position <= 1)).all():
+            raise OperatorError("`crop_pos_x` and `crop_pos_y` must lie in [0, 1].")
+        if policy == "trim_to_shape":
+            sizes = np.minimum(sizes, plan.sizes)
+        slack = plan.sizes - sizes
+        if policy == "error" and slack.min() < 0:
+            row = int(slack.min(axis=1).argmin())
+            raise OperatorError(
+                f"A crop of {tuple(sizes[row].tolist())} does not fit an image of "
+                f"{tuple(plan.sizes[row].tolist())}. Resize first, or set `out_of_bounds_policy`."
+            )
+        corners = position.astype(np.float64) * slack
+        if self.rounding == "round":
+            corners += np.copysign(0.5, corners)
+        rectangles = np.hstack([corners.astype(np.int64), sizes])
+        return extend(context, plan, lambda plan: plan.cropped(rectangles))
+
+
+class Crop(CropWindow, name="crop"):
+    """Crops images.
+
+    Args:
+        images: Images with layout HWC, CHW or HW.
+        out_of_bounds_policy: What becomes of a window larger than its image: an error, a smaller window, or
+            padding with `fill_values`.
+        fill_values: What padding holds: one value a channel, or one for all.
+        dtype: The output's type. By default the input's.
+    """
+
+    images: DataNode
+    _: KW_ONLY
+    out_of_bounds_policy: Literal["error", "pad", "trim_to_shape"] = "error"
+    fill_values: Floats = 0.0
+    dtype: DALIDataType | None = None
+
+    tuning_hints = frozenset({"image_type"})
+    argument_aliases: ClassVar[Mapping[str, str]] = {"output_dtype": "dtype"}
+
+    def run(self, context: Context) -> ImagePlan:
+        plan = self.cropped(context, plan_of(context, self.images), self.out_of_bounds_policy)
+        dtype = plan.dtype if self.dtype is None else self.dtype.numpy
+        if dtype == plan.dtype and (plan.finish is not None or not plan.overhangs):
+            return plan
+        finish = Finish.conversion(dtype, self.fill(plan))
+        return extend(context, plan, lambda plan: plan.finished(finish, plan.layout))
+
+    def fill(self, plan: ImagePlan, channels: int | None = None) -> tuple[float, ...]:
+        values = self.constant("fill_values") or (0.0,)
+        if len(values) not in (1, channels):
+            _check_channels("fill_values", len(values), plan)
+        return (
+            values if channels is None or len(values) == 1 else (*values, *[0.0] * (channels - len(values)))
+        )
+
+
+class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
+    """Crops, mirrors, and computes `scale * (pixel - mean) / std + shift`. Padding is not normalised.
+
+    Args:
+        mirror: Flips the image horizontally where it is not 0.
+        mean: One value a channel, or one for all.
+        std: One value a channel, or one for all.
+        scale: Multiplies the normalised value.
+        shift: Is added last.
+        dtype: The output's type.
+        output_layout: The order of the output's axes; "" keeps the input's.
+        pad_output: Adds channels, up to a power of two.
+    """
+
+    _: KW_ONLY
+    mirror: IntArgument = 0
+    mean: FloatsArgument = 0.0
+    std: FloatsArgument = 1.0
+    scale: float = 1.0
+    shift: float = 0.0
+    dtype: DALIDataType = DALIDataType.FLOAT
+    output_layout: Literal["CHW", "HWC", ""] = "CHW"
+    pad_output: bool = False
+
+    def check(self) -> None:
+        super().check()
+        mean, std = self.constant("mean"), self.constant("std")
+        if 0 in (std or ()):
+            raise ArgumentError("`std` must not be 0.")
+        if mean and std and len(mean) > 1:
+            self.require_length("std", 1, len(mean))
+
+    def run(self, context: Context) -> ImagePlan:
+        plan = self.cropped(context, plan_of(context, self.images), self.out_of_bounds_policy)
+        flips = np.zeros((len(plan), 2), np.bool_)
+        flips[:, 1] = context.scalars("mirror", np.bool_)
+        channels = 1 << (int(plan.channels.max()) - 1).bit_length() if self.pad_output else None
+        finish = Finish(*self._factors(context, plan), self.dtype.numpy, self.fill(plan, channels), channels)
+        layout = self.output_layout or plan.layout
+        return extend(context, plan.flipped(flips), lambda plan: plan.finished(finish, layout))
+
+    def _factors(self, context: Context, plan: ImagePlan) -> tuple[HostArray, HostArray]:
+        rows = None if isinstance(self.mean, DataNode) or isinstance(self.std, DataNode) else 1
+        mean, std = context.per_sample("mean")[:rows], context.per_sample("std")[:rows]
+        _check_channels("mean", mean.shape[1], plan)
+        _check_channels("std", std.shape[1], plan)
+        multiplier = self.scale / std.astype(np.float64)
+        offset = (self.shift - mean * multiplier).astype(np.float32)
+        return np.full(offset.shape, multiplier, np.float32), offset
+
+
+class Flip(Op, name="flip"):
+    """Flips images.
+
+    Args:
+        images: Images with layout HWC, CHW or HW.
+        horizontal: Reverses the columns where it is not 0.
+        vertical: Reverses the rows where it is not 0.
+    """
+
+    images: DataNode
+    _: KW_ONLY
+    horizontal: IntArgument = 1
+    vertical: IntArgument = 0
+
+    def run(self, context: Context) -> ImagePlan:
+        return plan_of(context, self.images).flipped(_columns(context, "vertical", "horizontal") != 0)
+
+
+def _columns(context: Context, *names: str) -> HostArray:
+    return np.column_stack([context.scalars(name, default=0) for name in names])
+
+
+def _check_channels(name: str, values: int, plan: ImagePlan) -> None:
+    if values != 1 and (plan.channels != values).any():
+        found = plan.channels[plan.channels != values][0]
+        raise OperatorError(f"`{name}` has {values} values, but an image has {found} channel(s).")

@@ -1,0 +1,1 @@
+"""The operators that bring a dataset into the graph."""

@@ -1,0 +1,83 @@
+"""What all readers have in common."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import Literal
+
+import numpy as np
+
+from raydali.batch import Batch
+from raydali.counters import timed
+from raydali.errors import ArgumentError
+from raydali.operators.base import Op
+from raydali.operators.context import Context
+from raydali.order.ordering import Ordering
+from raydali.sources.source import Source
+
+
+class Reader(Op):
+    """An operator that reads the samples that the epoch's order names.
+
+    Args:
+        device: Readers run on the host.
+        random_shuffle: Reads each epoch in a fresh permutation of the whole dataset.
+        shuffle_after_epoch: The same as `random_shuffle`.
+        weights: One weight a sample. Each epoch then draws its samples with replacement, in proportion.
+        seed: Keys the order under DALI's iterators. `DistributedIterator` takes its own `seed` instead.
+        shuffle_after_epoch_seed: Keys the permutation that all shards share, under DALI's iterators.
+        shard_id: This pipeline's shard. Under `DistributedIterator` it must equal the rank, or be left out.
+        num_shards: The number of shards. Under `DistributedIterator` it must equal the world size, or be
+            left out.
+        stick_to_shard: Under DALI's iterators, reads the same shard in every epoch.
+        pad_last_batch: Under DALI's iterators, fills a shard's last batch by repeating its last sample.
+    """
+
+    _: KW_ONLY
+    device: Literal["cpu"] | None = None
+    random_shuffle: bool = False
+    shuffle_after_epoch: bool = False
+    weights: Sequence[float] | None = None
+    seed: int | None = None
+    shuffle_after_epoch_seed: int | None = None
+    shard_id: int | None = None
+    num_shards: int | None = None
+    stick_to_shard: bool = False
+    pad_last_batch: bool = False
+
+    tuning_hints = frozenset(
+        {
+            "dont_use_mmap",
+            "initial_fill",
+            "lazy_init",
+            "prefetch_queue_depth",
+            "read_ahead",
+            "skip_cached_images",
+            "tensor_init_bytes",
+        }
+    )
+
+    def open(self) -> Source:
+        """Finds the dataset and indexes it."""
+        raise TypeError(f"{type(self).__name__} names no dataset.")
+
+    def check(self) -> None:
+        self.require_within("num_shards", 1)
+        self.require_within("shard_id", 0, (self.num_shards or 1) - 1)
+        if self.weights is not None:
+            weights = np.array(self.weights)
+            if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.sum() > 0):
+                raise ArgumentError("`weights` must be finite and not negative, and not all zero.")
+
+    def ordering(self, length: int) -> Ordering:
+        if self.weights is None:
+            return Ordering(length, self.random_shuffle or self.shuffle_after_epoch)
+        if len(self.weights) != length:
+            raise ArgumentError(f"{self} has {len(self.weights)} weights for its {length} samples.")
+        return Ordering(length, True, np.array(self.weights, np.float64))
+
+    def run(self, context: Context) -> tuple[Batch, ...]:
+        with timed("read"):
+            return context.sources[self].read(context.request.indices, context.allocate)
+
+    def sample_name(self, context: Context, row: int) -> str:
+        return context.sources[self].describe(int(context.request.indices[row]))

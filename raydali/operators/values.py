@@ -1,0 +1,42 @@
+"""Moves what operators produce between devices, and picks the kernels that suit it."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
+
+from raydali.batch import Array, Batch
+from raydali.cpu.render import render
+from raydali.plan import ImagePlan
+
+Value: TypeAlias = Batch | ImagePlan
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel_on(gpu: bool, cpu_kernel: F) -> F:
+    """`cpu_kernel`, or for the GPU its twin: the function of that name and module under `raydali.cuda`."""
+    return cast(F, _cuda_twin(cpu_kernel)) if gpu else cpu_kernel
+
+
+def realise(value: Value, out: Array | None = None) -> Batch:
+    """The value as a batch, in the flat buffer `out` if one is given."""
+    if isinstance(value, ImagePlan):
+        return kernel_on(value.on_gpu, render)(value, out)
+    if out is None:
+        return value
+    out[...] = value.data
+    return value.with_data(out)
+
+
+def move(batch: Batch, to_gpu: bool) -> Batch:
+    if batch.on_gpu == to_gpu:
+        return batch
+    from raydali.cuda.lane import download, upload
+
+    return batch.with_data(upload(batch.data) if to_gpu else download(batch.data))
+
+
+@functools.cache
+def _cuda_twin(cpu_kernel: Callable[..., Any]) -> Any:
+    module = importlib.import_module(cpu_kernel.__module__.replace("raydali.cpu", "raydali.cuda", 1))
+    return getattr(module, cpu_kernel.__name__)

@@ -1,0 +1,193 @@
+"""Fusion: decode, crop, resize, flip and normalise, gathered into one plan and carried out in one pass.
+
+The operators only add to a plan. Each method here returns None where the addition would change a
+result, and the caller then renders the plan and starts another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydali.batch import Batch, HostArray, Ints
+from raydali.graph.enums import DALIImageType
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedImages:
+    """Image files whose sizes are known and whose JPEGs are not yet decoded.
+
+    Attributes:
+        files: The encoded bytes, on the host.
+        headers: One `cpu.jpeg_header.HEADER` record a file. Its orientation is the one to apply.
+        shapes: Height, width and channels of each decoded image, once it is upright.
+        decoded: By row, the images that had to be decoded to learn their size.
+        colour: The colour space to decode to.
+        decoder: The user's choice of "auto", "cpu" or "nvjpeg".
+    """
+
+    files: Batch
+    headers: HostArray
+    shapes: Ints
+    decoded: Mapping[int, HostArray]
+    colour: DALIImageType
+    decoder: str
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class Resampling:
+    """A separable resize. Each array has one row a sample and the columns (y, x).
+
+    Output pixel i is centred at `origin + (i + 0.5) * step` in the plan's window, whose edges repeat.
+
+    Attributes:
+        origin: Where the output's first edge falls in the window.
+        step: Source pixels for each output pixel; negative to mirror.
+        filter: A `DALIInterpType`.
+        radius: How far the filter reaches from the centre, in source pixels.
+        dtype: The type that the result is rounded to.
+    """
+
+    origin: NDArray[np.float64]
+    step: NDArray[np.float64]
+    filter: Ints
+    radius: NDArray[np.float64]
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Finish:
+    """The last step: `value * multiplier + offset` in float32, converted to `dtype`.
+
+    Attributes:
+        multiplier: One row a sample, or one for all; one column a channel, or one for all.
+        offset: Shaped like `multiplier`.
+        dtype: The output's type.
+        fill: What pixels outside the image and added channels hold: one value a channel, or one for all.
+        channels: The output's channels, where it has more than the input.
+    """
+
+    multiplier: NDArray[np.float32]
+    offset: NDArray[np.float32]
+    dtype: np.dtype[Any]
+    fill: tuple[float, ...] = (0.0,)
+    channels: int | None = None
+
+    @classmethod
+    def conversion(cls, dtype: np.dtype[Any], fill: tuple[float, ...] = (0.0,)) -> Finish:
+        return cls(np.ones((1, 1), np.float32), np.zeros((1, 1), np.float32), dtype, fill)
+
+
+@dataclass(frozen=True, eq=False)
+class ImagePlan:
+    """Images that are described but not yet computed. The steps apply in the order of the attributes.
+
+    Rectangles have one row a sample and the columns (y, x, height, width).
+
+    Attributes:
+        source: Encoded files, or pixels in HWC order.
+        on_gpu: Where the plan is carried out.
+        window: The rectangle of the source that is kept.
+        resampling: The resize of that window, if any.
+        extent: Height and width after the resize.
+        view: The rectangle of that extent which is kept. It overhangs only where `finish` fills the rest.
+        flips: Whether to reverse the rows, and whether the columns.
+        finish: Normalisation and conversion, if any.
+        layout: "HWC", "CHW" or "HW", or "" for unnamed axes in HWC order.
+    """
+
+    source: Batch | EncodedImages
+    on_gpu: bool
+    window: Ints
+    resampling: Resampling | None
+    extent: Ints
+    view: Ints
+    flips: NDArray[np.bool_]
+    finish: Finish | None
+    layout: str
+
+    @classmethod
+    def of(cls, source: Batch | EncodedImages, on_gpu: bool, layout: str = "HWC") -> ImagePlan:
+        """The plan that leaves `source` as it is."""
+        sizes = source.shapes[:, :2]
+        whole = _at_origin(sizes)
+        return cls(source, on_gpu, whole, None, sizes, whole, np.zeros(sizes.shape, np.bool_), None, layout)
+
+    def __len__(self) -> int:
+        return len(self.view)
+
+    @property
+    def sizes(self) -> Ints:
+        """The output's height and width."""
+        return self.view[:, 2:]
+
+    @property
+    def channels(self) -> Ints:
+        if self.finish is not None and self.finish.channels is not None:
+            return np.full(len(self), self.finish.channels, np.int64)
+        return self.source.shapes[:, 2]
+
+    @property
+    def shapes(self) -> Ints:
+        """The output's shapes, in its layout."""
+        columns = {"H": self.view[:, 2], "W": self.view[:, 3], "C": self.channels}
+        shapes = np.empty((len(self), len(self.layout or "HWC")), np.int64)
+        for axis, letter in enumerate(self.layout or "HWC"):
+            shapes[:, axis] = columns[letter]
+        return shapes
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return (self.finish or self.resampling or self.source).dtype
+
+    def cropped(self, rectangles: Ints) -> ImagePlan | None:
+        """Keeps these rectangles of the output. Where one overhangs, `finished` must follow."""
+        corners, sizes = rectangles[:, :2], rectangles[:, 2:]
+        overhangs = bool((corners < 0).any() or (corners + sizes > self.sizes).any())
+        if self.finish is not None or (overhangs and not self._views_all):
+            return None
+        view = rectangles.copy()
+        view[:, :2] = self.view[:, :2] + np.where(self.flips, self.sizes - sizes - corners, corners)
+        if self.resampling is not None or overhangs:
+            return replace(self, view=view)
+        view[:, :2] += self.window[:, :2]
+        return replace(self, window=view, extent=sizes, view=_at_origin(sizes))
+
+    def resized(self, resampling: Resampling, sizes: Ints) -> ImagePlan | None:
+        if self.resampling is not None or self.finish is not None or self.flips.any():
+            return None
+        return replace(self, resampling=resampling, extent=sizes, view=_at_origin(sizes))
+
+    def flipped(self, flips: NDArray[np.bool_]) -> ImagePlan:
+        return replace(self, flips=self.flips ^ flips)
+
+    def finished(self, finish: Finish, layout: str) -> ImagePlan | None:
+        return replace(self, finish=finish, layout=layout) if self.finish is None else None
+
+    def without_finish(self) -> ImagePlan | None:
+        """The plan up to its finish, in HWC order, where that makes uint8 pixels that need no filling."""
+        bare = replace(self, finish=None, layout="HWC")
+        return bare if self.finish is not None and bare.dtype == np.uint8 and not self.overhangs else None
+
+    @property
+    def overhangs(self) -> bool:
+        corners = self.view[:, :2]
+        return bool((corners < 0).any() or (corners + self.sizes > self.extent).any())
+
+    @property
+    def _views_all(self) -> bool:
+        return bool((self.sizes == self.extent).all())
+
+
+def _at_origin(sizes: Ints) -> Ints:
+    rectangles = np.zeros((len(sizes), 4), np.int64)
+    rectangles[:, 2:] = sizes
+    return rectangles

@@ -1,0 +1,41 @@
+"""What every format provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeAlias
+
+from raydali.batch import Batch, HostArray, Ints
+
+Allocate: TypeAlias = Callable[[int], HostArray]
+"""Returns that many uninitialised bytes, in pinned memory where the batch is bound for a GPU."""
+
+
+class Source(ABC):
+    """An indexed dataset.
+
+    It is opened once, in the trainer, and pickled to the actors, so that all of them see one listing. It
+    therefore keeps its index in NumPy arrays and opens handles on first use. Several threads read at once.
+    """
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
+        """One host batch for each of the reader's outputs.
+
+        Raises:
+            BadRowsError: Samples are missing or their own bytes are bad. All such rows are named.
+            DatasetError: Anything else, such as an I/O error that outlasted its retries.
+        """
+
+    @abstractmethod
+    def describe(self, index: int) -> str:
+        """Where a person finds this sample: its file, or its container and key."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A digest of the samples' ordered names or keys, which survives moving the data.
+
+        Saved states hold it, so how it is computed is a stored format.
+        """

@@ -1,0 +1,52 @@
+"""Settings and fixtures that all tests share."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from raydali.cuda.device import gpu_count
+from support import images
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not gpu_count():
+        pytest.skip("this machine has no GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs a test once on each back end."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Finds public data by its path under RAYDALI_TEST_DATA, and skips the test where it is absent."""
+
+    def find(name):
+        root = os.environ.get("RAYDALI_TEST_DATA")
+        if not root:
+            pytest.skip("RAYDALI_TEST_DATA is not set")
+        if not Path(root, name).exists():
+            pytest.skip(f"RAYDALI_TEST_DATA has no {name}")
+        return Path(root, name).resolve()
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def photos(real_data):
+    return real_data("imagenet-200")
+
+
+@pytest.fixture(scope="session")
+def image_folder(tmp_path_factory):
+    """24 small JPEGs of different sizes, in three class folders."""
+    return images.write_class_folders(tmp_path_factory.mktemp("images"), count=24, classes=3)
