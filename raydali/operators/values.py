@@ -1,16 +1,45 @@
-"""Moves what operators produce between devices, and picks the kernels that suit it."""
+"""What operators produce, how it moves between devices, and the kernels that suit it."""
 
 import functools
 import importlib
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
-from raydali.batch import Array, Batch
+import numpy as np
+
+from raydali.batch import Array, Batch, Ints
 from raydali.cpu.render import render
 from raydali.plan import ImagePlan
 
-Value: TypeAlias = Batch | ImagePlan
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class LazyValue(Protocol):
+    """A batch that is described but not yet computed, so that the next operator can fuse with it.
+
+    An operator that recognises the kind finds it with `Context.peek` and returns a longer one. Any other
+    reader gets it rendered, and one with several readers is rendered once, as soon as it is made.
+    """
+
+    @property
+    def shapes(self) -> Ints: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def layout(self) -> str: ...
+
+    @property
+    def on_gpu(self) -> bool: ...
+
+    def __len__(self) -> int: ...
+
+    def render(self, out: Array | None = None) -> Batch:
+        """Computes the batch on its own device, in the flat buffer `out` if one is given."""
+
+
+Value: TypeAlias = Batch | ImagePlan | LazyValue
 
 
 def kernel_on(gpu: bool, cpu_kernel: F) -> F:
@@ -22,6 +51,8 @@ def realise(value: Value, out: Array | None = None) -> Batch:
     """The value as a batch, in the flat buffer `out` if one is given."""
     if isinstance(value, ImagePlan):
         return kernel_on(value.on_gpu, render)(value, out)
+    if not isinstance(value, Batch):
+        return value.render(out)
     if out is None:
         return value
     out[...] = value.data
