@@ -37,15 +37,18 @@ class SampleError(RaydaliError):
         reason: What is wrong with it.
     """
 
-    def __init__(self, name: str, index: int, reason: str) -> None:
-        super().__init__(
-            f"Cannot load {name} (sample {index}): {reason}. "
-            'Mend or remove it, or pass on_error="replace" to train past bad samples.'
-        )
-        self.name, self.index, self.reason = name, index, reason
+    def __init__(
+        self,
+        name: str,
+        index: int,
+        reason: str,
+        advice: str = 'Mend or remove it, or pass on_error="replace" to train past bad samples.',
+    ) -> None:
+        super().__init__(f"Cannot load {name} (sample {index}): {reason}. {advice}")
+        self.name, self.index, self.reason, self._advice = name, index, reason, advice
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.name, self.index, self.reason)
+        return type(self), (self.name, self.index, self.reason, self._advice)
 
 
 class BadRowsError(RaydaliError):

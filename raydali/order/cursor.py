@@ -22,7 +22,9 @@ class Cursor:
 
     def set_epoch(self, epoch: int) -> None:
         # Training loops load a state and then set its epoch, which must not lose the position.
-        if not (self._loaded and epoch == self.next_loop.epoch):
+        if self._loaded and epoch == self.next_loop.epoch:
+            self.load(self.next_loop)
+        else:
             self._aim(Step(self.next_loop.seed, epoch), loaded=False)
 
     def load(self, step: Step) -> None:

@@ -31,6 +31,7 @@ class Request:
         positions: Each row's place in the epoch, which keys its random draws.
         indices: Each row's sample.
         valid: False for the rows that are padding.
+        iteration: The step's number within its epoch.
     """
 
     seed: int
@@ -38,6 +39,7 @@ class Request:
     positions: Ints
     indices: Ints
     valid: NDArray[np.bool_]
+    iteration: int = 0
 
 
 class Schedule(Protocol):
@@ -83,7 +85,7 @@ class StridedSchedule:
             kept = max(int(valid.sum()), 1)  # A rank with no rows would break its peers' collectives.
             positions, valid = positions[:kept], valid[:kept]
         indices = self.ordering.indices(step.seed, step.epoch, positions)
-        return Request(step.seed, step.epoch, positions, indices, valid)
+        return Request(step.seed, step.epoch, positions, indices, valid, step.delivered // self.global_batch)
 
     def after(self, step: Step) -> Step:
         if self.steps_left(step.delivered) > 1:

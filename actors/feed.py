@@ -1,0 +1,79 @@
+"""The loaders behind a `DistributedIterator`: one for each device that loads rows of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from raydali.actors.loader import Loader
+from raydali.actors.producer import LoaderOptions
+from raydali.batch import Batch
+from raydali.engine.program import Program
+from raydali.errors import SampleError
+from raydali.order.ordering import Ordering
+from raydali.order.schedule import Step, StridedSchedule
+
+SAMPLE_INFO = ("index", "valid")
+
+
+class Share(NamedTuple):
+    """The rows that one device loads, and the GPU that they are delivered on."""
+
+    schedule: StridedSchedule
+    gpu: int | None
+
+
+class Feed:
+    """Fetches a step from each share's loader, and names its outputs.
+
+    Attributes:
+        schedule: Counts the steps, which are the same for all shares.
+        loaders: One for each share.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        shares: Sequence[Share],
+        options: LoaderOptions,
+        substitutes: Ordering | None,
+        names: Sequence[str],
+        sample_info: bool,
+    ) -> None:
+        self.schedule, self._names, self._sample_info = shares[0].schedule, names, sample_info
+        if options.threads is not None:
+            options = replace(options, threads=max(options.threads // len(shares), 1))
+        self._gpus = [share.gpu for share in shares]
+        self.loaders: list[Loader] = []
+        with ExitStack() as stack:
+            for schedule, gpu in shares:
+                self.loaders.append(Loader(program, schedule, gpu, options, substitutes))
+                stack.callback(self.loaders[-1].close)
+            self._closing = stack.pop_all()
+
+    def fetch(
+        self, step: Step, stream_on: Callable[[int], int]
+    ) -> tuple[list[dict[str, Batch]], list[SampleError]]:
+        """Each share's batches by name, and the samples that were replaced in them."""
+        parts, replaced = [], list[SampleError]()
+        for loader, gpu in zip(self.loaders, self._gpus, strict=True):
+            request, outputs, result = loader.fetch(step, 0 if gpu is None else stream_on(gpu))
+            part = dict(zip(self._names, outputs, strict=True))
+            if self._sample_info:
+                valid = request.valid.copy()
+                valid[list(result.replaced)] = False
+                part.update(
+                    zip(SAMPLE_INFO, map(Batch.from_dense, (request.indices.copy(), valid)), strict=True)
+                )
+            parts.append(part)
+            replaced += result.replaced.values()
+        return parts, replaced
+
+    def stats(self) -> dict[str, Any]:
+        first, *others = [loader.stats() for loader in self.loaders]
+        return {**first, "devices": [first, *others]} if others else first
+
+    def close(self) -> None:
+        self._closing.close()

@@ -1,0 +1,60 @@
+"""Turns NumPy and CuPy arrays into JAX's. What is on a GPU stays there."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from raydali.batch import Array
+from raydali.errors import OperatorError
+
+_keeper = ThreadPoolExecutor(1, thread_name_prefix="raydali-jax")
+
+
+def to_jax(array: Array, device: Any = None) -> jax.Array:
+    """The array on `device`: by default its own GPU, or JAX's default device for a host array.
+
+    Unless `jax_enable_x64` is set, 64-bit types become 32-bit ones, and integers that do not fit are refused.
+    """
+    array = _narrowed(array)
+    if isinstance(array, np.ndarray):
+        return jnp.asarray(jax.device_put(array, device))
+    # JAX lets go of a buffer once the work that reads it is queued, which is too soon for memory that the
+    # loader writes to again. So JAX gets a copy, and the original is held until that copy has been made.
+    copy, copied = _copy(jax.dlpack.from_dlpack(array))
+    _keeper.submit(_hold, array, copied)
+    return jnp.asarray(copy if device is None else jax.device_put(copy, device))
+
+
+@jax.jit
+def _copy(array: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A copy, and a marker to wait on, since the caller may donate the copy itself."""
+    return jnp.copy(array), jnp.zeros((), bool)
+
+
+def _hold(array: Array, marker: jax.Array) -> None:
+    marker.block_until_ready()
+
+
+def _narrowed(array: Array) -> Array:
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+    if dtype == array.dtype:
+        return array
+    if isinstance(array, np.ndarray):
+        return _cast(array, dtype)
+    with array.device:
+        return _cast(array, dtype)
+
+
+def _cast(array: Array, dtype: np.dtype[Any]) -> Array:
+    narrow = array.astype(dtype)
+    if dtype.kind in "iu" and (wrapped := narrow != array).any():
+        raise OperatorError(
+            f"JAX would wrap the {array.dtype} value {array[wrapped][0]} round to fit {dtype}. Call "
+            'jax.config.update("jax_enable_x64", True), or cast it in the pipeline.'
+        )
+    return narrow

@@ -1,0 +1,51 @@
+"""raydali for PyTorch."""
+
+from __future__ import annotations
+
+import torch
+import torch.distributed
+
+from raydali.actors import iterator
+from raydali.actors.ranks import Ranks
+from raydali.batch import Array, Batch
+from raydali.cuda.device import choose_gpu
+
+__all__ = ["DistributedIterator"]
+
+
+def to_torch(array: Array) -> torch.Tensor:
+    """A tensor over the memory of a NumPy or CuPy array, which it keeps alive."""
+    if hasattr(array, "__cuda_array_interface__"):
+        return torch.from_dlpack(array)
+    return torch.from_numpy(array if array.flags.writeable else array.copy())
+
+
+class DistributedIterator(iterator.DistributedIterator):
+    """`raydali.DistributedIterator` with `torch.Tensor`s, and the rank of `torch.distributed`."""
+
+    @property
+    def sampler(self) -> _Sampler:
+        """Has the `set_epoch` that training frameworks call on a `DataLoader`'s sampler."""
+        return _Sampler(self)
+
+    def _detect_ranks(self) -> Ranks:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return Ranks(torch.distributed.get_rank(), torch.distributed.get_world_size())
+        return super()._detect_ranks()
+
+    def _detect_gpu(self) -> int | None:
+        # Device 0 is also what torch reports where none was chosen, so there the launcher knows better.
+        if torch.cuda.is_initialized() and (current := torch.cuda.current_device()):
+            return choose_gpu(current)
+        return super()._detect_gpu()
+
+    def _stream(self, gpu: int) -> int:
+        return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+    def _convert(self, batch: Batch) -> torch.Tensor:
+        return to_torch(batch.dense())
+
+
+class _Sampler:
+    def __init__(self, batches: DistributedIterator) -> None:
+        self.set_epoch = batches.set_epoch
