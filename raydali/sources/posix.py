@@ -22,12 +22,13 @@ _close = types.ExternalFunction("close", types.int32(types.int32))
 _errno_location = types.ExternalFunction("__errno_location", types.CPointer(types.int32)())
 
 MAX_RECORD_BYTES = 2**31 - 1
+RETRY_DELAYS = (0.1, 0.5, 2.0)
 
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # Without O_NONBLOCK, a named pipe would hang.
 _SEEK_END = os.SEEK_END
+_WORKING_FOLDER = -100  # AT_FDCWD
 _TOO_LARGE, _SHRANK = errno.EFBIG, errno.EAGAIN
 _SAMPLE_FAULTS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ESPIPE, errno.EFBIG)
-_RETRY_DELAYS = (0.1, 0.5, 2.0)
 
 
 class FileReader:
@@ -67,26 +68,21 @@ class FileReader:
         return Batch(buffer[:used], sizes[:, None]), errors
 
 
-def read_ranges(path: str, starts: Ints, sizes: Ints, allocate: Allocate) -> Batch:
-    """Byte ranges of one local file, as a batch."""
+def read_ranges(paths: Names, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> Ints:
+    """Copies ranges of the files `paths[files]` to `addresses`. Returns each range's error number, or 0."""
+    errors = np.zeros(len(files), np.int64)
+    order = files.argsort(kind="stable")  # Each file is then opened once.
+    _read_ranges(paths.text.ctypes.data + paths.starts[files], order, starts, sizes, addresses, errors)
+    return errors
 
-    def read_once() -> tuple[Batch, Ints]:
-        buffer, errors = allocate(int(sizes.sum())), np.zeros(len(sizes), np.int64)
-        try:
-            with open(path, "rb", buffering=0) as file:
-                _read_ranges(file.fileno(), starts, sizes, buffer, errors)
-        except OSError as error:
-            raise DatasetError(
-                f"Cannot open {path}: {error.strerror}. Every node needs the data at this path."
-            ) from None
-        return Batch(buffer, sizes[:, None]), errors
 
-    return _retrying(read_once, lambda row: path)
+def reason_for(code: int) -> str:
+    return "it is shorter than when it was opened" if code == _SHRANK else os.strerror(code).lower()
 
 
 def _retrying(read: Callable[[], tuple[Batch, Ints]], path_of: Callable[[int], str]) -> Batch:
     """Sorts failures into the samples' own faults and I/O errors, which may pass."""
-    for delay in (*_RETRY_DELAYS, None):
+    for delay in (*RETRY_DELAYS, None):
         batch, errors = read()
         if not errors.any():
             return batch
@@ -96,13 +92,12 @@ def _retrying(read: Callable[[], tuple[Batch, Ints]], path_of: Callable[[int], s
             raise BadRowsError({row: os.strerror(code).lower() for row, code in failed.items()})
         if delay is not None:
             time.sleep(delay)
-    code = failed[passing[0]]
-    reason = "it is shorter than when it was opened" if code == _SHRANK else os.strerror(code)
-    raise DatasetError(f"Cannot read {path_of(passing[0])}: {reason}. Tried {len(_RETRY_DELAYS) + 1} times.")
+    reason = reason_for(failed[passing[0]])
+    raise DatasetError(f"Cannot read {path_of(passing[0])}: {reason}. Tried {len(RETRY_DELAYS) + 1} times.")
 
 
 @compiled
-def _read_exactly(descriptor: int, address: int, size: int, offset: int) -> int:
+def read_exactly(descriptor: int, address: int, size: int, offset: int) -> int:
     """Returns 0, or the error's number."""
     done = 0
     while done < size:
@@ -129,7 +124,7 @@ def _read_files(
             return row, used
         else:
             sizes[row] = size
-            errors[row] = _read_exactly(descriptor, np.int64(buffer.ctypes.data) + used, size, 0)  # type: ignore[arg-type]
+            errors[row] = read_exactly(descriptor, np.int64(buffer.ctypes.data) + used, size, 0)  # type: ignore[arg-type]
             used += size
         if descriptor >= 0:
             _close(descriptor)
@@ -137,8 +132,19 @@ def _read_files(
 
 
 @compiled
-def _read_ranges(descriptor: int, starts: Ints, sizes: Ints, buffer: HostArray, errors: Ints) -> None:
-    address = int(buffer.ctypes.data)
-    for row in range(len(sizes)):
-        errors[row] = _read_exactly(descriptor, address, sizes[row], starts[row])
-        address += sizes[row]
+def _read_ranges(paths: Ints, order: Ints, starts: Ints, sizes: Ints, addresses: Ints, errors: Ints) -> None:
+    path, descriptor = 0, -1
+    for row in order:
+        if sizes[row] <= 0:
+            continue
+        if paths[row] != path or descriptor < 0:
+            if descriptor >= 0:
+                _close(descriptor)
+            path = paths[row]
+            descriptor = _openat(_WORKING_FOLDER, path, _OPEN_FLAGS)
+        if descriptor < 0:
+            errors[row] = _errno_location()[0]
+        else:
+            errors[row] = read_exactly(descriptor, addresses[row], sizes[row], starts[row])
+    if descriptor >= 0:
+        _close(descriptor)

@@ -1,0 +1,58 @@
+"""Numbered files from which ranges of bytes are read, many at a time."""
+
+import errno
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+import numpy as np
+
+from raydali.batch import Batch, Ints
+from raydali.errors import DatasetError
+from raydali.sources import posix
+from raydali.sources.names import Names
+from raydali.sources.ragged import host_bytes, starts_of
+from raydali.sources.source import Allocate
+
+
+class Store(ABC):
+    """Files that are reached by number. It can be pickled, and several threads read at once."""
+
+    is_remote = False
+    """Whether a request costs far more than the bytes that it brings."""
+
+    @abstractmethod
+    def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
+        """Copies each range to its address, or raises DatasetError. The arrays are contiguous."""
+
+    def read(self, files: Ints, starts: Ints, sizes: Ints, allocate: Allocate = host_bytes) -> Batch:
+        """The ranges, as a batch."""
+        places = starts_of(sizes)
+        buffer = allocate(int(places[-1]))
+        self.fill(files, starts, sizes, buffer.ctypes.data + places[:-1])
+        return Batch(buffer, sizes[:, None])
+
+    def read_one(self, file: int, start: int, size: int) -> bytes:
+        files, starts, sizes = np.array([[file], [start], [size]], np.int64)
+        return bytes(self.read(files, starts, sizes).data)
+
+
+class LocalStore(Store):
+    """Files that every node has at the same path."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._paths = Names.of(map(os.fsencode, paths))
+
+    def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
+        for delay in (*posix.RETRY_DELAYS, None):
+            errors = posix.read_ranges(self._paths, files, starts, sizes, addresses)
+            if not errors.any():
+                return
+            row = errors.argmax()
+            failure = f"Cannot read {self._paths[files[row]]}: {posix.reason_for(int(errors[row]))}."
+            if errors[row] == errno.ENOENT:
+                raise DatasetError(f"{failure} Every node needs the data at this path.")
+            if delay is not None:
+                time.sleep(delay)
+        raise DatasetError(f"{failure} Tried {len(posix.RETRY_DELAYS) + 1} times.")
