@@ -5,28 +5,67 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable
-from typing import Any, overload
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, overload
 
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError
-from raydali.graph.arguments import require_integer
+from raydali.graph.arguments import conform, require_integer
+from raydali.graph.enums import DALIDataType
 from raydali.graph.graph import Graph
 from raydali.graph.node import DataNode
+from raydali.operators.external import ExternalSource
+from raydali.operators.readers.reader import Reader
+from raydali.order.schedule import Schedule
+from raydali.tensors import Describe, tensor_list
 
-__all__ = ["DataNode", "Pipeline", "pipeline_def"]
+if TYPE_CHECKING:
+    from raydali.stream import Stream
 
+__all__ = ["DataNode", "Pipeline", "experimental", "pipeline_def"]
+
+TUNING_HINTS = frozenset(
+    {
+        "bytes_per_sample",
+        "concurrency",
+        "default_cuda_stream_priority",
+        "enable_checkpointing",
+        "enable_memory_stats",
+        "exec_async",
+        "exec_dynamic",
+        "exec_pipelined",
+        "experimental_exec_dynamic",
+        "max_streams",
+        "prefetch_queue_depth",
+        "py_callback_pickler",
+        "py_num_workers",
+        "py_start_method",
+        "set_affinity",
+        "stream_policy",
+    }
+)
+"""DALI's arguments that only tune its executor, or switch on what is always on: accepted, with no effect."""
+_UNSET = (None, -1, -99999)  # DALI's ways to leave a number out. The last is its CPU_ONLY_DEVICE_ID.
 _defining = threading.local()
 
 
 class Pipeline:
     """A graph of operators, and the size of the batches that it makes.
 
+    Define the graph with `pipeline_def`, with `set_outputs`, or in a subclass's `define_graph`.
+
     Args:
         batch_size: The samples in one rank's batch.
         num_threads: The CPU threads that work on this pipeline. By default a fair share of the cores.
         device_id: The GPU. By default the iterator's.
         seed: Keys augmentation, in place of the iterator's seed.
+        checkpoint: Where `run` and DALI's iterators start: what `checkpoint` or `checkpoints` returned.
+        output_dtype: The type that each output must have under `run` and DALI's iterators.
+        output_ndim: Likewise, the number of dimensions of each output's samples.
+        output_layout: Likewise, each output's layout.
+        **hints: DALI's tuning arguments, which have no effect.
     """
 
     def __init__(
@@ -35,15 +74,36 @@ class Pipeline:
         num_threads: int | None = None,
         device_id: int | None = None,
         seed: int | None = None,
+        *,
+        checkpoint: bytes | str | None = None,
+        output_dtype: DALIDataType | Sequence[DALIDataType | None] | None = None,
+        output_ndim: int | Sequence[int | None] | None = None,
+        output_layout: str | Sequence[str | None] | None = None,
+        **hints: Any,
     ) -> None:
-        if batch_size is None:
+        _refuse_unknown("Pipeline", hints)
+        if batch_size in _UNSET:
             raise ArgumentError("`batch_size` is required: pass it to @pipeline_def or when calling it.")
         self.batch_size = self.max_batch_size = require_integer("batch_size", batch_size, 1)
-        self.num_threads = None if num_threads is None else require_integer("num_threads", num_threads, 1)
-        self.device_id = None if device_id is None else require_integer("device_id", device_id, 0)
-        self.seed = None if seed in (None, -1) else require_integer("seed", seed, 0)
+        self.num_threads = None if num_threads in _UNSET else require_integer("num_threads", num_threads, 1)
+        self.device_id = None if device_id in _UNSET else require_integer("device_id", device_id, 0)
+        self.seed = None if seed in _UNSET else require_integer("seed", seed, 0)
+        self.is_restored_from_checkpoint = checkpoint is not None
+        declared = {
+            "output_dtype": (output_dtype, DALIDataType),
+            "output_ndim": (output_ndim, int),
+            "output_layout": (output_layout, str),
+        }
+        self._declared = {
+            name: conform(name, value, kind | Sequence[kind | None])  # type: ignore[valid-type]
+            for name, (value, kind) in declared.items()
+            if value is not None
+        }
+        self._checkpoint = checkpoint
         self._graph: Graph | None = None
         self._program: Program | None = None
+        self._own_stream: Stream | None = None
+        self._latest_stream: Stream | None = None
 
     @staticmethod
     def current() -> Pipeline | None:
@@ -58,33 +118,148 @@ class Pipeline:
     def __exit__(self, *exception: object) -> None:
         _defining.stack.pop()
 
-    def set_outputs(self, *outputs: DataNode) -> None:
+    def define_graph(self) -> Any:
+        """In a subclass, joins the operators and returns the outputs."""
+        raise ArgumentError("This pipeline has no outputs. Call set_outputs(), or override define_graph().")
+
+    def iter_setup(self) -> None:
+        """In a subclass, calls `feed_input` before each step."""
+
+    def set_outputs(self, *outputs: Any) -> None:
         """Says what a step returns."""
         if not outputs:
             raise ArgumentError("A pipeline needs at least one output.")
-        for number, output in enumerate(outputs):
-            if not isinstance(output, DataNode):
-                raise ArgumentError(
-                    f"Output {number} of the pipeline is a {type(output).__name__}, not a DataNode. "
-                    "Return the operators' results one by one."
-                )
-        self._graph, self._program = Graph.leading_to(outputs, self.seed), None
+        nodes = [_output_node(number, output) for number, output in enumerate(outputs)]
+        self._graph = Graph.leading_to(nodes, self.seed)
+        self._program = self._own_stream = self._latest_stream = None
+
+    @property
+    def num_outputs(self) -> int:
+        return len(graph_of(self).outputs)
 
     def build(self) -> None:
         """Finds and indexes the datasets. Whatever needs them calls this itself."""
         program_of(self)
 
+    def run(self, **inputs: Any) -> tuple[Any, ...]:
+        """Computes the next batch in this process, and returns a tensor list for each output.
 
-def program_of(pipeline: Pipeline) -> Program:
-    """The pipeline's graph and datasets, which are opened once."""
+        Batches are full, and run on from one epoch into the next.
+
+        Args:
+            **inputs: A batch for each external source that has no `source`, by its name.
+
+        Raises:
+            StopIteration: An external source has ended the epoch. `reset` begins the next.
+        """
+        for name, data in inputs.items():
+            self.feed_input(name, data)
+        self._latest_stream = self._own_stream = self._own_stream or open_stream(self)
+        request, outputs = self._own_stream.take()
+        describe = describer_of(program_of(self), request.indices)
+        return tuple(tensor_list(output, describe) for output in outputs)
+
+    def schedule_run(self) -> None:
+        """Gets ready for `share_outputs`. Batches are prefetched without further calls."""
+        self.build()
+
+    def share_outputs(self) -> tuple[Any, ...]:
+        """The same as `run`."""
+        return self.run()
+
+    outputs = share_outputs
+
+    def release_outputs(self) -> None:
+        """Has nothing to do, since outputs belong to the caller."""
+
+    def reset(self) -> None:
+        """Begins the next epoch, if an external source has ended this one."""
+        if self._own_stream is not None and self._own_stream.ended:
+            self._own_stream.reset()
+
+    def feed_input(self, data_node: DataNode | str, data: Any, layout: str | None = None) -> None:
+        """Queues a copy of one batch for an external source, given by its node or its name."""
+        sources = [op for op in graph_of(self).operators if isinstance(op, ExternalSource)]
+        for source in sources:
+            if source is getattr(data_node, "source", None) or source.name == data_node:
+                return source.feed(data, layout)
+        names = ", ".join(repr(source.name) for source in sources if source.name) or "none"
+        raise ArgumentError(
+            f"No output depends on an external source {data_node!r}. The named ones: {names}."
+        )
+
+    def epoch_size(self, name: str | None = None) -> Any:
+        """A reader's number of samples, with the padding between shards; or all of them, by name."""
+        if name is None:
+            return {name: meta["epoch_size_padded"] for name, meta in self.reader_meta().items()}
+        return self.reader_meta(name)["epoch_size_padded"]
+
+    def reader_meta(self, name: str | None = None) -> dict[str, Any]:
+        """A reader's size and sharding; or those of all readers, by name."""
+        program = program_of(self)
+        readers = {
+            reader.name or f"__{type(reader).__name__}_{number}": _meta_of(reader, program.length or 0)
+            for number, reader in enumerate(program.readers)
+        }
+        if name is not None and name not in readers:
+            known = ", ".join(repr(reader.name) for reader in program.readers if reader.name) or "none"
+            raise ArgumentError(f"No reader has name={name!r}. The pipeline's named readers: {known}.")
+        return readers if name is None else readers[name]
+
+    def checkpoint(self, filename: str | Path | None = None) -> bytes:
+        """Where `run`, or the DALI iterator over this pipeline, stands. It is also written to `filename`."""
+        state = (self._latest_stream or open_stream(self)).checkpoint()
+        if filename is not None:
+            Path(filename).write_bytes(state)
+        return state
+
+
+def graph_of(pipeline: Pipeline) -> Graph:
     if not isinstance(pipeline, Pipeline):
         advice = " Call it to make one." if callable(pipeline) else ""
         raise ArgumentError(f"Expected a Pipeline, but got a {type(pipeline).__name__}.{advice}")
     if pipeline._graph is None:
-        raise ArgumentError("This pipeline has no outputs. Call set_outputs() first.")
+        _trace(pipeline, pipeline.define_graph)
+    assert pipeline._graph is not None
+    return pipeline._graph
+
+
+def program_of(pipeline: Pipeline) -> Program:
+    """The pipeline's graph and datasets, which are opened once."""
+    graph = graph_of(pipeline)
     if pipeline._program is None:
-        pipeline._program = Program.open(pipeline._graph)
+        pipeline._program = Program.open(graph)
     return pipeline._program
+
+
+def open_stream(pipeline: Pipeline, schedule: Schedule | None = None, actors: int | None = 0) -> Stream:
+    """The pipeline's batches in DALI's order, from its checkpoint if it has one."""
+    from raydali.stream import Setup, Stream
+
+    program, count, declared = program_of(pipeline), pipeline.num_outputs, {}
+    for name, value in pipeline._declared.items():
+        declared[name] = value if isinstance(value, tuple) else (value,) * count
+        if len(declared[name]) != count:
+            raise ArgumentError(f"`{name}` has {len(value)} entries, but the pipeline has {count} outputs.")
+    feeds = type(pipeline).iter_setup is not Pipeline.iter_setup
+    setup = Setup(
+        program,
+        pipeline.batch_size,
+        pipeline.device_id,
+        pipeline.num_threads,
+        declared,
+        pipeline.iter_setup if feeds else None,
+    )
+    stream = pipeline._latest_stream = Stream(setup, schedule, actors)
+    if pipeline._checkpoint is not None:
+        stream.restore(pipeline._checkpoint)
+    return stream
+
+
+def describer_of(program: Program, indices: Any) -> Describe | None:
+    """What names the rows of a batch that holds these samples."""
+    source = next(iter(program.sources.values()), None)
+    return None if source is None else lambda row: source.describe(int(indices[row]))
 
 
 @overload
@@ -92,24 +267,67 @@ def pipeline_def(function: Callable[..., Any], /, **defaults: Any) -> Callable[.
 @overload
 def pipeline_def(**defaults: Any) -> Callable[[Callable[..., Any]], Callable[..., Pipeline]]: ...
 def pipeline_def(function: Callable[..., Any] | None = None, /, **defaults: Any) -> Any:
-    """Turns a function that joins operators into one that returns a `Pipeline`.
+    """Turns a function or a method that joins operators into one that returns a `Pipeline`.
 
-    `Pipeline`'s arguments may be given here or at the call, mixed with the function's own.
+    `Pipeline`'s arguments may be given here or at the call, mixed with the function's own. With
+    `enable_conditionals=True`, the function's `if` statements may test nodes, sample by sample.
     """
+    _refuse_unknown("pipeline_def", defaults.keys() - SETTINGS)
     if function is None:
         return functools.partial(pipeline_def, **defaults)
-    settings = inspect.signature(Pipeline).parameters
     own = inspect.signature(function).parameters
-    for name in defaults.keys() - settings.keys():
-        raise ArgumentError(f"pipeline_def: `{name}` is not supported. It takes: {', '.join(settings)}.")
 
     @functools.wraps(function)
     def make_pipeline(*args: Any, **kwargs: Any) -> Pipeline:
-        chosen = {name: value for name, value in kwargs.items() if name in settings}
-        passed = {name: value for name, value in kwargs.items() if name in own or name not in settings}
-        with Pipeline(**{**defaults, **chosen}) as pipeline:
-            outputs = function(*args, **passed)
-            pipeline.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
+        chosen = defaults | {name: value for name, value in kwargs.items() if name in SETTINGS}
+        passed = {name: value for name, value in kwargs.items() if name in own or name not in SETTINGS}
+        define = function
+        if chosen.pop("enable_conditionals", False):
+            from raydali.graph.conditionals import convert
+
+            define = convert(function)
+        pipeline = Pipeline(**chosen)
+        _trace(pipeline, functools.partial(define, *args, **passed))
         return pipeline
 
     return make_pipeline
+
+
+experimental = SimpleNamespace(pipeline_def=pipeline_def)
+_ARGUMENTS = [name for name in inspect.signature(Pipeline).parameters if name != "hints"]
+SETTINGS = frozenset({*_ARGUMENTS, *TUNING_HINTS, "enable_conditionals"})
+"""The arguments of a `pipeline_def` function that go to its pipeline."""
+
+
+def _refuse_unknown(where: str, names: Any) -> None:
+    for name in sorted(set(names) - TUNING_HINTS):
+        raise ArgumentError(f"{where}: `{name}` is not supported. It takes: {', '.join(_ARGUMENTS)}.")
+
+
+def _trace(pipeline: Pipeline, define: Callable[[], Any]) -> None:
+    with pipeline:
+        outputs = define()
+        if outputs is None:
+            raise ArgumentError("The pipeline's definition returned nothing. Return its outputs.")
+        pipeline.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
+
+
+def _output_node(number: int, output: Any) -> DataNode:
+    if not isinstance(output, DataNode):
+        raise ArgumentError(
+            f"Output {number} of the pipeline is a {type(output).__name__}, not a DataNode. "
+            "Return the operators' results one by one."
+        )
+    return output
+
+
+def _meta_of(reader: Reader, length: int) -> dict[str, Any]:
+    shards = reader.num_shards or 1
+    return {
+        "epoch_size": length,
+        "epoch_size_padded": -(-length // shards) * shards if reader.pad_last_batch else length,
+        "number_of_shards": shards,
+        "shard_id": reader.shard_id or 0,
+        "pad_last_batch": reader.pad_last_batch,
+        "stick_to_shard": reader.stick_to_shard or reader.shuffle_after_epoch,
+    }

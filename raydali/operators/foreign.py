@@ -1,0 +1,80 @@
+"""Turns what users' code returns, in any array library, into batches."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from raydali.batch import Array, Batch
+from raydali.errors import OperatorError
+
+_DLPACK_CUDA = 2
+_PYTHON_NUMBERS = {"i": np.int32, "f": np.float32}
+
+
+def array_of(value: Any) -> Array:
+    """`value` as a NumPy array, or as a CuPy array if it is on a GPU. It may share `value`'s memory."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return np.frombuffer(value, np.uint8)
+    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA:
+        import cupy
+
+        return value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise OperatorError(f"Cannot make an array of a {type(value).__name__}: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise OperatorError(
+            f"Expected an array of numbers, or bytes, but got a {type(value).__name__} that reads as {array.dtype}."
+        )
+    if _is_plain_python(value) and (narrow := _PYTHON_NUMBERS.get(array.dtype.kind)):
+        converted = array.astype(narrow)
+        return converted if array.dtype.kind == "f" or (converted == array).all() else array
+    return array
+
+
+def batch_of(data: Any, layout: str = "") -> Batch:
+    """A copy of `data`: an array whose first axis counts the samples, or a sequence of samples."""
+    is_dense = hasattr(data, "__dlpack__") or hasattr(data, "__array__")
+    if is_dense and (not hasattr(data, "is_dense_tensor") or data.is_dense_tensor()):
+        array = array_of(data)
+        if not array.ndim:
+            raise OperatorError(
+                "Expected a batch, but got one number. The first axis must count the samples."
+            )
+        batch = Batch.from_dense(array.copy(), layout)
+    elif hasattr(data, "__iter__") and not isinstance(data, str | bytes | dict):
+        batch = _joined([array_of(sample) for sample in data], layout)
+    else:
+        raise OperatorError(f"Expected an array or a list of samples, but got a {type(data).__name__}.")
+    if layout and len(layout) != batch.ndim:
+        raise OperatorError(f"The layout {layout!r} does not fit samples of {batch.ndim} dimension(s).")
+    if batch.on_gpu:
+        import cupy
+
+        # The caller is free to overwrite its own memory as soon as this returns.
+        cupy.cuda.get_current_stream().synchronize()
+    return batch
+
+
+def outputs_in(result: Any, count: int) -> Sequence[Any]:
+    """The separate outputs in what a function with several returned."""
+    if not isinstance(result, tuple | list) or len(result) != count:
+        found = f"{len(result)} outputs" if isinstance(result, tuple | list) else f"a {type(result).__name__}"
+        raise OperatorError(f"`num_outputs` is {count}, so a tuple of {count} was expected, but got {found}.")
+    return result
+
+
+def _is_plain_python(value: Any) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return type(value) in (int, float)
+
+
+def _joined(samples: list[Array], layout: str) -> Batch:
+    if len({isinstance(sample, np.ndarray) for sample in samples}) > 1:
+        raise OperatorError("Some samples of the batch are on the host and some on the GPU.")
+    return Batch.from_samples(samples, layout)  # NumPy hands the concatenation of CuPy arrays to CuPy.

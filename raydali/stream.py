@@ -1,0 +1,212 @@
+"""One pipeline's batches in DALI's order, for `Pipeline.run` and DALI's iterators."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import logging
+import sys
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from raydali.actors.loader import Loader
+from raydali.actors.producer import LoaderOptions
+from raydali.batch import Batch
+from raydali.cpu.threads import usable_cores
+from raydali.cuda.device import choose_gpu
+from raydali.engine.executor import Executor, Settings
+from raydali.engine.program import Program
+from raydali.errors import ArgumentError, OperatorError, StateError
+from raydali.operators.external import EndOfDataError, ExternalSource
+from raydali.operators.values import realise
+from raydali.order.schedule import Request, Schedule, Step
+from raydali.order.shards import CountingSchedule, RunningSchedule, Shards
+from raydali.order.state import load_state, save_state
+
+_log = logging.getLogger("raydali")
+SHARDS_VERSION = 1
+"""Names the order that `raydali.order.shards` computes, which checkpoints rely on."""
+_SHARD_ARGUMENTS = ("shard_id", "num_shards", "stick_to_shard", "pad_last_batch", "shuffle_after_epoch_seed")
+
+
+def shards_of(program: Program) -> Shards | None:
+    """The part of the dataset that a program's readers name, or None where it has no reader."""
+    if not program.readers:
+        return None
+    reader, *others = program.readers
+    for other in others:
+        for name in _SHARD_ARGUMENTS:
+            default = 1 if name == "num_shards" else 0
+            if (getattr(other, name) or default) != (getattr(reader, name) or default):
+                raise ArgumentError(f"{reader} and {other} share one order, so they need the same `{name}`.")
+    return Shards(
+        program.ordering(),
+        reader.shard_id or 0,
+        reader.num_shards or 1,
+        rotate=not (reader.stick_to_shard or reader.shuffle_after_epoch),
+        pad=reader.pad_last_batch,
+        shared_seed=reader.shuffle_after_epoch_seed,
+    )
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a stream needs of its pipeline.
+
+    Attributes:
+        program: What to run.
+        batch_size: The rows of a step.
+        device_id: The GPU, if the pipeline names one.
+        threads: The CPU threads, if the pipeline names a number.
+        declared: By the name of the argument, what the pipeline says of each output.
+        before_step: Feeds the external sources that have no source of their own.
+    """
+
+    program: Program
+    batch_size: int
+    device_id: int | None
+    threads: int | None
+    declared: Mapping[str, tuple[Any, ...]]
+    before_step: Callable[[], None] | None
+
+    def check(self, outputs: list[Batch]) -> None:
+        for name, values in self.declared.items():
+            for number, (expected, batch) in enumerate(zip(values, outputs, strict=True)):
+                found = getattr(batch, name.removeprefix("output_"))
+                if expected is not None and found != getattr(expected, "numpy", expected):
+                    raise OperatorError(f"`{name}` says {expected!r} for output {number}, but it is {found}.")
+
+
+class Stream:
+    """A position in a schedule, and the loader that works ahead of it. The loader starts on first use.
+
+    Args:
+        setup: The pipeline.
+        schedule: The steps. By default full batches without end.
+        actors: How many Ray actors compute batches. None is one if Ray is initialised and they can be used.
+
+    Attributes:
+        step: The next step.
+        taken: The rows delivered since the last reset, padding included.
+        ended: Whether an external source has ended the epoch.
+    """
+
+    def __init__(self, setup: Setup, schedule: Schedule | None = None, actors: int | None = 0) -> None:
+        program = setup.program
+        self.setup, self.shards = setup, shards_of(program)
+        self.gpu = choose_gpu(setup.device_id or 0) if program.graph.uses_gpu else None
+        self._externals = [op for op in program.graph.operators if isinstance(op, ExternalSource)]
+        self._is_aligned = schedule is not None
+        self._schedule = schedule or (
+            RunningSchedule(self.shards, setup.batch_size)
+            if self.shards
+            else CountingSchedule(setup.batch_size)
+        )
+        self._options = LoaderOptions(actors=self._choose_actors(actors), threads=setup.threads)
+        seeds = [*(reader.seed for reader in program.readers), program.graph.seed, 0]
+        self.step = Step(next(seed for seed in seeds if seed is not None and seed >= 0), 0)
+        self.taken, self.ended = 0, False
+        self._worker: Loader | Executor | None = None
+
+    def start(self) -> Loader | Executor:
+        if self._worker is None:
+            program, threads = self.setup.program, self.setup.threads
+            if any(op.source is None for op in self._externals):  # What is not yet fed cannot be prefetched.
+                self._worker = Executor(program, self.gpu, Settings(threads or usable_cores()))
+                weakref.finalize(self, self._worker.close)
+            else:
+                self._worker = Loader(program, self._schedule, self.gpu, self._options)
+        return self._worker
+
+    def take(self, cuda_stream: int = 0) -> tuple[Request, list[Batch]]:
+        """The next step's request and outputs, for use on `cuda_stream`.
+
+        Raises:
+            StopIteration: An external source has ended the epoch.
+        """
+        try:
+            if self.ended:
+                raise StopIteration
+            request, outputs = self._fetch(cuda_stream)
+        except (EndOfDataError, StopIteration):
+            if not (self.ended or self.taken) and self.step.delivered:
+                # The last loop stopped just short of the source's end, which is not this loop's end.
+                self.step = Step(self.step.seed, self.step.epoch + 1)
+                return self.take(cuda_stream)
+            self.ended = True
+            raise StopIteration from None
+        self.setup.check(outputs)
+        self.step, self.taken = self._schedule.after(self.step), self.taken + self.setup.batch_size
+        return request, outputs
+
+    def reset(self, ended: bool = False) -> None:
+        """Begins the next epoch, unless this one is untouched. `ended` says that another stream ran out."""
+        if self.ended or ((ended or self._is_aligned) and self.step.delivered):
+            self.step = Step(self.step.seed, self.step.epoch + 1)
+        self.taken, self.ended = 0, False
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
+            self._worker = None
+
+    def checkpoint(self) -> bytes:
+        step = Step(self.step.seed, self.step.epoch + 1) if self.ended else self.step
+        # The offset is kept apart because, padding included, it may pass the dataset's length.
+        state = save_state(step._replace(delivered=0), self._fingerprint())
+        own = {"shard_id": self._shard_id, "offset": step.delivered, "taken": 0 if self.ended else self.taken}
+        return json.dumps({**state, **own}).encode()
+
+    def restore(self, checkpoint: bytes | str) -> None:
+        try:
+            state = json.loads(checkpoint)
+            shard_id, offset, taken = own = [state[name] for name in ("shard_id", "offset", "taken")]
+        except (KeyError, TypeError, ValueError):
+            raise StateError(
+                "This is not what raydali's checkpoint() or checkpoints() returned. "
+                "DALI's own checkpoints cannot be loaded."
+            ) from None
+        if not all(type(number) is int and number >= 0 for number in own):
+            raise StateError(f"The checkpoint is damaged: {own} should be whole numbers.")
+        step = load_state(state, self._fingerprint())
+        # Trainers often keep only rank 0's checkpoint, and its seed is not the other ranks'.
+        seed = step.seed if shard_id == self._shard_id else self.step.seed
+        self.step, self.taken, self.ended = Step(seed, step.epoch, offset), taken, False
+        for source in self._externals:
+            if source.needs_one_process and source.source is not None:
+                _log.warning("%s cannot be replayed: the step count resumes, but its data does not.", source)
+
+    @property
+    def _shard_id(self) -> int:
+        return self.shards.first if self.shards else 0
+
+    def _fingerprint(self) -> dict[str, Any]:
+        if (shards := self.shards) is None:
+            return {"length": sys.maxsize, "shards_version": SHARDS_VERSION}
+        return {
+            **self.setup.program.fingerprint(shards.ordering),
+            "shards_version": SHARDS_VERSION,
+            "num_shards": shards.count,
+            "stick_to_shard": not shards.rotate,
+            "shuffle_after_epoch_seed": shards.shared_seed,
+        }
+
+    def _choose_actors(self, actors: int | None) -> int:
+        local = [op for op in self._externals if op.source is None or inspect.isgenerator(op.source)]
+        if actors is None:
+            ray = sys.modules.get("ray")
+            return int(ray is not None and ray.is_initialized() and not local)
+        if actors and local:
+            raise ArgumentError(f"The data of {local[0]} exists only in this process. Pass actors=0.")
+        return actors
+
+    def _fetch(self, cuda_stream: int) -> tuple[Request, list[Batch]]:
+        worker = self.start()
+        if not isinstance(worker, Executor):
+            return worker.fetch(self.step, cuda_stream)[:2]
+        if self.setup.before_step:
+            self.setup.before_step()
+        request = self._schedule.request(self.step)
+        return request, [realise(output) for output in worker.run(request).outputs]
