@@ -1,74 +1,127 @@
-"""Carries out an image plan, one image a thread."""
+"""Carries out an image plan. Each thread takes a chunk of images at a time: one large, or many small."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from raydali.batch import Array, Batch, HostArray, Ints, offsets_of, saturate
-from raydali.counters import count
+from raydali.counters import count, timed
+from raydali.cpu import regions
 from raydali.cpu.decode import decode
 from raydali.cpu.resample import resample
 from raydali.cpu.threads import for_each_row
-from raydali.jit import compiled
-from raydali.plan import EncodedImages, Finish, ImagePlan
+from raydali.errors import BadRowsError
+from raydali.plan import EncodedImages, Finish, ImagePlan, Resampling
+
+_CHUNK = 1 << 17  # The numbers read and written that make a call from Python worth its cost.
+_BYTE_VALUES = np.arange(256, dtype=np.float32)
 
 
 def render(plan: ImagePlan, out: Array | None = None) -> Batch:
     """The plan's images, written to the flat buffer `out` if one is given."""
     shapes = plan.shapes
-    data = np.empty(offsets_of(shapes)[-1], plan.dtype) if out is None else out
-    batch = Batch(data, shapes, plan.layout)
-    source, finish = plan.source, plan.finish
-    corners = plan.view[:, :2].clip(0, plan.extent)
-    visible = np.hstack([corners, (plan.view[:, :2] + plan.sizes).clip(0, plan.extent) - corners])
-    levels = None
-    if finish is not None and (plan.resampling or source).dtype == np.uint8:
-        levels = _finish(np.arange(256)[:, None, None], finish, slice(None)).transpose(1, 2, 0).copy()
+    data = np.empty(shapes.prod(axis=1).sum(), plan.dtype) if out is None else out
+    if len(plan):
+        with timed("render"):
+            rendering = _Rendering(plan, data)
+            for_each_row(rendering.render_chunk, range(len(rendering.bounds) - 1))
+    if isinstance(plan.source, EncodedImages):
+        count("images.cpu", len(plan) - len(plan.source.decoded))
+    return Batch(data, shapes, plan.layout)
 
-    def render_row(row: int) -> None:
-        image = decode(source, row) if isinstance(source, EncodedImages) else source.sample(row)
-        target = _unflipped_hwc(batch.sample(row), plan, row)
-        if finish is not None and target.shape != (*visible[row, 2:], image.shape[2]):
-            target[:] = saturate(np.resize(finish.fill, target.shape[2]), finish.dtype)
-            target = _cut(target, visible[row], -plan.view[row])[..., : image.shape[2]]
-        if not target.size:
-            return
+
+class _Rendering:
+    """Works out, for the whole batch at once, where each image is read and written."""
+
+    def __init__(self, plan: ImagePlan, target: HostArray) -> None:
+        self.plan, self.target, self.target_bits = plan, target, regions.bits(target)
+        corners, sizes = plan.view[:, :2], plan.sizes
+        self.visible = plan.view
+        places = regions.packed(np.column_stack([sizes, plan.channels]), plan.layout == "CHW")
+        self.whole = self.places = regions.flipped(places, plan.flips) if plan.flips.any() else places
+        self.fill: HostArray | None = None
+        if plan.finish is not None and (plan.finish.channels is not None or plan.overhangs):
+            inside = corners.clip(0, plan.extent)
+            self.visible = np.hstack([inside, (corners + sizes).clip(0, plan.extent) - inside])
+            self.places = regions.cut(self.whole, inside - corners, self.visible[:, 2:])
+            self.fill = regions.bits(saturate(np.resize(plan.finish.fill, places[:, 6].max()), plan.dtype))
+
+        self.source_offsets = offsets_of(plan.source.shapes)
+        work = (self.source_offsets[:-1] + places[:, 0]) // _CHUNK
+        self.bounds: list[int] = [0, *(np.flatnonzero(work[1:] != work[:-1]) + 1).tolist(), len(plan)]
+        chunk_starts = np.repeat(self.bounds[:-1], np.diff(self.bounds))
+
+        def in_chunks(shapes: Ints) -> Ints:
+            images = regions.packed(shapes)
+            images[:, 0] -= images[chunk_starts, 0]
+            return images
+
+        images = in_chunks(plan.source.shapes)
         if plan.resampling is None:
-            pixels = _cut(image, visible[row], plan.window[row])
+            self.windows = regions.cut(images, plan.window[:, :2] + self.visible[:, :2], self.visible[:, 2:])
         else:
-            pixels = resample(image, plan.window[row], plan.resampling, row, visible[row])
-        if levels is not None:
-            bits = f"u{levels.itemsize}"  # Numba has no float16, and a table only moves bits.
-            _look_up(pixels, levels[row % len(levels)].view(bits), target.view(bits))
+            self.windows = regions.cut(images, plan.window[:, :2], plan.window[:, 2:])
+        shapes = np.column_stack([self.visible[:, 2:], images[:, 6]])
+        self.results, self.result_offsets = in_chunks(shapes), offsets_of(shapes)
+        self.levels: HostArray | None = None
+        is_bytes = (plan.resampling or plan.source).dtype == np.uint8
+        if plan.finish is not None and is_bytes and plan.dtype != np.float32:
+            levels = _BYTE_VALUES * plan.finish.multiplier[..., None] + plan.finish.offset[..., None]
+            self.levels = regions.bits(saturate(levels, plan.dtype))
+
+    def render_chunk(self, number: int) -> None:
+        rows = slice(self.bounds[number], self.bounds[number + 1])
+        pixels, where = self._source(rows), self.windows[rows]
+        if self.plan.resampling is not None:
+            pixels, where = self._resampled(pixels, self.plan.resampling, rows), self.results[rows]
+        if self.fill is not None:
+            one_pixel = self.whole[rows] * (0, 0, 0, 0, 1, 1, 1) + (0, 0, 0, 1, 0, 0, 0)
+            regions.copy(self.fill, one_pixel, self.target_bits, self.whole[rows])
+        if self.plan.finish is None:
+            regions.copy(regions.bits(pixels), where, self.target_bits, self.places[rows])
         else:
-            target[:] = pixels if finish is None else _finish(pixels, finish, row % len(finish.offset))
+            self._finish(pixels, where, self.plan.finish, rows)
 
-    for_each_row(render_row, range(len(plan)))
-    if isinstance(source, EncodedImages):
-        count("images.cpu", len(plan) - len(source.decoded))
-    return batch
+    def _finish(self, pixels: HostArray, where: Ints, finish: Finish, rows: slice) -> None:
+        places = self.places[rows]
+        factors = _rows_of(finish.multiplier, rows), _rows_of(finish.offset, rows)
+        if self.levels is not None:
+            regions.look_up(pixels, where, _rows_of(self.levels, rows), self.target_bits, places)
+        elif finish.dtype == np.float32:
+            pixels = pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32, copy=False)
+            regions.normalise(pixels, where, *factors, self.target, places)
+        elif (finish.multiplier == 1).all() and not finish.offset.any():
+            # Padding or converting alone must not round large integers or float64 to float32.
+            regions.copy(regions.bits(saturate(pixels, finish.dtype)), where, self.target_bits, places)
+        else:
+            values, results = self._room_for_results(rows, np.float32), self.results[rows]
+            regions.normalise(pixels.astype(np.float32, copy=False), where, *factors, values, results)
+            regions.copy(regions.bits(saturate(values, finish.dtype)), results, self.target_bits, places)
+
+    def _source(self, rows: slice) -> HostArray:
+        source = self.plan.source
+        if isinstance(source, Batch):
+            pixels: HostArray = source.data[self.source_offsets[rows.start] : self.source_offsets[rows.stop]]
+            return pixels
+        images, bad = [], dict[int, str]()
+        for row in range(rows.start, rows.stop):
+            try:
+                images.append(decode(source, row).ravel())
+            except BadRowsError as error:
+                bad.update(error.reasons)
+        if bad:
+            raise BadRowsError(bad)
+        return images[0] if len(images) == 1 else np.concatenate(images)
+
+    def _resampled(self, pixels: HostArray, how: Resampling, rows: slice) -> HostArray:
+        working = np.uint8 if pixels.dtype == how.dtype == np.uint8 else np.float32
+        out = self._room_for_results(rows, working)
+        filters = how.origin[rows], how.step[rows], how.filter[rows], how.radius[rows]
+        resample(pixels.astype(working, copy=False), self.windows[rows], self.visible[rows], filters, out)
+        return out if out.dtype == how.dtype else saturate(out, how.dtype)
+
+    def _room_for_results(self, rows: slice, dtype: DTypeLike) -> HostArray:
+        return np.empty(self.result_offsets[rows.stop] - self.result_offsets[rows.start], dtype)
 
 
-def _cut(image: HostArray, rectangle: Ints, shift: Ints) -> HostArray:
-    top, left = rectangle[:2] + shift[:2]
-    return image[top : top + rectangle[2], left : left + rectangle[3]]
-
-
-def _unflipped_hwc(sample: HostArray, plan: ImagePlan, row: int) -> HostArray:
-    """A view of an output sample, such that plain pixels written to it land flipped and in its layout."""
-    if plan.layout == "CHW":
-        sample = sample.transpose(1, 2, 0)
-    elif plan.layout == "HW":
-        sample = sample[..., None]
-    return sample[:: -1 if plan.flips[row, 0] else 1, :: -1 if plan.flips[row, 1] else 1]
-
-
-def _finish(pixels: HostArray, finish: Finish, rows: int | slice) -> HostArray:
-    return saturate(pixels.astype(np.float32) * finish.multiplier[rows] + finish.offset[rows], finish.dtype)
-
-
-@compiled
-def _look_up(pixels: HostArray, levels: HostArray, target: HostArray) -> None:
-    for y in range(pixels.shape[0]):
-        for channel in range(pixels.shape[2]):
-            table = levels[channel % len(levels)]
-            for x in range(pixels.shape[1]):
-                target[y, x, channel] = table[pixels[y, x, channel]]
+def _rows_of(table: HostArray, rows: slice) -> HostArray:
+    return table if len(table) == 1 else table[rows]
