@@ -1,18 +1,21 @@
 """`fn.crop`, `fn.flip` and `fn.crop_mirror_normalize`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
+from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from raydali.batch import HostArray
+from raydali.batch import HostArray, Ints
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
+from raydali.jit import compiled
 from raydali.operators.base import FloatArgument, Floats, FloatsArgument, IntArgument, Op
 from raydali.operators.context import Context
-from raydali.operators.images import extend, plan_of
+from raydali.operators.images import MAX_EXTENT, extend, pairs, plan_of
 from raydali.plan import Finish, ImagePlan
 
 
@@ -42,7 +45,7 @@ class CropWindow(Op):
         self.require_at_most_one("crop", "crop_w")
         self.require_length("crop", 2)
         for name in ("crop", "crop_h", "crop_w"):
-            self.require_within(name, 0)
+            self.require_within(name, 0, MAX_EXTENT)
         for name in ("crop_pos_x", "crop_pos_y"):
             self.require_within(name, 0, 1)
 
@@ -50,26 +53,20 @@ class CropWindow(Op):
         """Adds the crop. Under the policy "pad" it may overhang, and the caller must finish the plan."""
         if not self.given("crop", "crop_h", "crop_w"):
             return plan
-        sizes = _columns(context, "crop_h", "crop_w") if self.crop is None else context.per_sample("crop")
-        if sizes.shape[1] != 2:
-            raise OperatorError(f"`crop` needs 2 values a sample, but has {sizes.shape[1]}.")
-        sizes = np.where(sizes >= 1, sizes.astype(np.int64), plan.sizes)
-        position = _columns(context, "crop_pos_y", "crop_pos_x")
-        if not ((position >= 0) & (position <= 1)).all():
+        sizes = pairs(context, "crop_h", "crop_w") if self.crop is None else pairs(context, "crop")
+        position = pairs(context, "crop_pos_y", "crop_pos_x")
+        if not (position.min() >= 0 and position.max() <= 1):
             raise OperatorError("`crop_pos_x` and `crop_pos_y` must lie in [0, 1].")
-        if policy == "trim_to_shape":
-            sizes = np.minimum(sizes, plan.sizes)
-        slack = plan.sizes - sizes
-        if policy == "error" and slack.min() < 0:
-            row = int(slack.min(axis=1).argmin())
+        if not sizes.max() <= MAX_EXTENT:
+            raise OperatorError(f"A crop's size must be a number up to {MAX_EXTENT:,}, not {sizes.max()}.")
+        rectangles = np.empty((len(plan), 4), np.int64)
+        trims, rounds = policy == "trim_to_shape", self.rounding == "round"
+        row = _place(np.ascontiguousarray(plan.sizes), sizes, position, trims, rounds, rectangles)
+        if policy == "error" and row >= 0:
             raise OperatorError(
-                f"A crop of {tuple(sizes[row].tolist())} does not fit an image of "
+                f"A crop of {tuple(rectangles[row, 2:].tolist())} does not fit an image of "
                 f"{tuple(plan.sizes[row].tolist())}. Resize first, or set `out_of_bounds_policy`."
             )
-        corners = position.astype(np.float64) * slack
-        if self.rounding == "round":
-            corners += np.copysign(0.5, corners)
-        rectangles = np.hstack([corners.astype(np.int64), sizes])
         return extend(context, plan, lambda plan: plan.cropped(rectangles))
 
 
@@ -104,7 +101,7 @@ class Crop(CropWindow, name="crop"):
     def fill(self, plan: ImagePlan, channels: int | None = None) -> tuple[float, ...]:
         values = self.constant("fill_values") or (0.0,)
         if len(values) not in (1, channels):
-            _check_channels("fill_values", len(values), plan)
+            _check_channels("`fill_values`", len(values), plan)
         return (
             values if channels is None or len(values) == 1 else (*values, *[0.0] * (channels - len(values)))
         )
@@ -144,18 +141,31 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
 
     def run(self, context: Context) -> ImagePlan:
         plan = self.cropped(context, plan_of(context, self.images), self.out_of_bounds_policy)
-        flips = np.zeros((len(plan), 2), np.bool_)
-        flips[:, 1] = context.scalars("mirror", np.bool_)
+        if self.constant("mirror") != (0,):
+            flips = np.zeros((len(plan), 2), np.bool_)
+            flips[:, 1] = context.scalars("mirror", np.bool_)
+            plan = plan.flipped(flips)
         channels = 1 << (int(plan.channels.max()) - 1).bit_length() if self.pad_output else None
-        finish = Finish(*self._factors(context, plan), self.dtype.numpy, self.fill(plan, channels), channels)
+        multiplier, offset = self._constant_factors or self._factors(
+            context.per_sample("mean"), context.per_sample("std")
+        )
+        _check_channels("`mean` or `std`", offset.shape[1], plan)
+        finish = Finish(multiplier, offset, self.dtype.numpy, self.fill(plan, channels), channels)
         layout = self.output_layout or plan.layout
-        return extend(context, plan.flipped(flips), lambda plan: plan.finished(finish, layout))
+        return extend(context, plan, lambda plan: plan.finished(finish, layout))
 
-    def _factors(self, context: Context, plan: ImagePlan) -> tuple[HostArray, HostArray]:
-        rows = None if isinstance(self.mean, DataNode) or isinstance(self.std, DataNode) else 1
-        mean, std = context.per_sample("mean")[:rows], context.per_sample("std")[:rows]
-        _check_channels("mean", mean.shape[1], plan)
-        _check_channels("std", std.shape[1], plan)
+    @cached_property
+    def _constant_factors(self) -> tuple[HostArray, HostArray] | None:
+        mean, std = self.constant("mean"), self.constant("std")
+        return (
+            self._factors(np.array([mean], np.float32), np.array([std], np.float32)) if mean and std else None
+        )
+
+    def _factors(self, mean: HostArray, std: HostArray) -> tuple[HostArray, HostArray]:
+        if mean.shape[1] != std.shape[1] and 1 not in (mean.shape[1], std.shape[1]):
+            raise OperatorError(f"`mean` has {mean.shape[1]} values, but `std` has {std.shape[1]}.")
+        if not std.all():
+            raise OperatorError("`std` must not be 0.")
         multiplier = self.scale / std.astype(np.float64)
         offset = (self.shift - mean * multiplier).astype(np.float32)
         return np.full(offset.shape, multiplier, np.float32), offset
@@ -176,14 +186,27 @@ class Flip(Op, name="flip"):
     vertical: IntArgument = 0
 
     def run(self, context: Context) -> ImagePlan:
-        return plan_of(context, self.images).flipped(_columns(context, "vertical", "horizontal") != 0)
+        return plan_of(context, self.images).flipped(pairs(context, "vertical", "horizontal") != 0)
 
 
-def _columns(context: Context, *names: str) -> HostArray:
-    return np.column_stack([context.scalars(name, default=0) for name in names])
+@compiled
+def _place(images: Ints, sizes: HostArray, position: HostArray, trims: bool, rounds: bool, out: Ints) -> int:
+    """Fills `out` with rectangles, and returns the first row in which one overhangs, or else -1."""
+    overhanging = -1
+    for row in range(len(out) - 1, -1, -1):
+        for axis in range(2):
+            whole = images[row, axis]
+            size = int(sizes[row, axis]) if sizes[row, axis] >= 1 else whole
+            size = min(size, whole) if trims else size
+            corner = np.float64(position[row, axis]) * (whole - size)
+            out[row, axis] = int(corner + math.copysign(0.5, corner) if rounds else corner)
+            out[row, 2 + axis] = size
+            if size > whole:
+                overhanging = row
+    return overhanging
 
 
 def _check_channels(name: str, values: int, plan: ImagePlan) -> None:
     if values != 1 and (plan.channels != values).any():
         found = plan.channels[plan.channels != values][0]
-        raise OperatorError(f"`{name}` has {values} values, but an image has {found} channel(s).")
+        raise OperatorError(f"{name} has {values} values, but an image has {found} channel(s).")

@@ -1,16 +1,20 @@
-"""How image operators get a plan to add to."""
+"""How image operators get a plan to add to, and their arguments."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
-from raydali.batch import Batch, strides_of
+from raydali.batch import Batch, HostArray, strides_of
 from raydali.cpu.copy import gather
 from raydali.errors import OperatorError
 from raydali.graph.node import DataNode
 from raydali.operators.context import Context
 from raydali.operators.values import realise
 from raydali.plan import ImagePlan
+
+MAX_EXTENT = 1 << 24
+"""The largest height, width or coordinate. Up to it float32 counts pixels exactly, and no size overflows."""
 
 
 def plan_of(context: Context, node: DataNode) -> ImagePlan:
@@ -28,6 +32,31 @@ def extend(context: Context, plan: ImagePlan, step: Callable[[ImagePlan], ImageP
         extended = step(_plan_over(context, realise(plan)))
     assert extended is not None, "A new plan takes any step."
     return extended
+
+
+def pairs(context: Context, name: str, x_name: str | None = None) -> HostArray:
+    """Arguments as float32 (y, x) for each sample, where an absent one is 0. Read-only.
+
+    Without `x_name`, `name` holds both numbers, or one that stands for both.
+    """
+    names = (name,) if x_name is None else (name, x_name)
+    arguments = [getattr(context.operator, name) for name in names]
+    if not any(isinstance(argument, DataNode) for argument in arguments):
+        return _constant_pairs(context.batch_size, *arguments)
+    both = np.empty((context.batch_size, 2), np.float32)
+    if x_name is not None:
+        both[:, 0], both[:, 1] = (context.scalars(name, default=0) for name in names)
+        return both
+    rows = context.per_sample(name)
+    if rows.shape[1] not in (1, 2):
+        raise OperatorError(f"`{name}` needs 1 or 2 values a sample, but has {rows.shape[1]}.")
+    both[:, 0], both[:, 1] = rows[:, 0], rows[:, -1]
+    return both
+
+
+@functools.lru_cache(maxsize=256)
+def _constant_pairs(count: int, *arguments: float | tuple[float, ...] | None) -> HostArray:
+    return np.full((count, 2), np.ravel([argument or 0 for argument in arguments]), np.float32)
 
 
 def _plan_over(context: Context, images: Batch) -> ImagePlan:

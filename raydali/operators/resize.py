@@ -1,7 +1,7 @@
 """`fn.resize` and `fn.random_resized_crop`."""
 
 from dataclasses import KW_ONLY
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -9,14 +9,17 @@ from raydali.batch import HostArray, Ints
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIDataType, DALIInterpType
 from raydali.graph.node import DataNode
+from raydali.jit import compiled
 from raydali.operators.base import FloatArgument, Floats, FloatsArgument, Op
 from raydali.operators.context import Context
-from raydali.operators.images import extend, plan_of
+from raydali.operators.images import MAX_EXTENT, extend, pairs, plan_of
 from raydali.operators.random_window import RandomWindow
 from raydali.plan import ImagePlan, Resampling
 
 _RADII = np.array([0.5, 1.0, 2.0, 3.0, 1.0, 1.0])  # By DALIInterpType.
 Mode = Literal["default", "stretch", "not_larger", "not_smaller"]
+_MODES = get_args(Mode)
+_DEFAULT, _STRETCH, _NOT_LARGER, _NOT_SMALLER = range(len(_MODES))
 
 
 class Resampler(Op):
@@ -24,7 +27,7 @@ class Resampler(Op):
 
     Args:
         images: Images with layout HWC, CHW or HW.
-        interp_type: The filter. Linear by default.
+        interp_type: The filter: nearest, linear, cubic, Lanczos or Gaussian.
         min_filter: The filter for an axis that shrinks, in place of `interp_type`.
         mag_filter: The filter for an axis that grows, in place of `interp_type`.
         antialias: Widens the filter on an axis that shrinks, so that every source pixel counts.
@@ -47,18 +50,22 @@ class Resampler(Op):
         """Adds the resize in which output pixel i is centred at `origin + (i + 0.5) * step`."""
         if not plan.sizes.all():
             raise OperatorError("It cannot resize an image with no pixels.")
-        scale = np.abs(step)
-        kinds = np.where(scale > 1, self._filter(context, "min_filter"), self._filter(context, "mag_filter"))
-        radius = _RADII[kinds] * np.maximum(scale, 1) if self.antialias else _RADII[kinds]
+        kinds, radius = np.empty(step.shape, np.int64), np.empty(step.shape)
+        shrinking, growing = self._filter(context, "min_filter"), self._filter(context, "mag_filter")
+        _choose_filters(step, shrinking, growing, self.antialias, kinds, radius)
         dtype = plan.dtype if self.dtype is None else self.dtype.numpy
         resampling = Resampling(origin, step, kinds, radius, dtype)
         return extend(context, plan, lambda plan: plan.resized(resampling, sizes))
 
     def _filter(self, context: Context, name: str) -> Ints:
-        kinds = context.scalars(name if self.given(name) else "interp_type", np.int64)
+        """One filter for each sample, or one for all."""
+        name = name if self.given(name) else "interp_type"
+        if (constant := self.constant(name)) is not None:
+            return np.array(constant, np.int64)
+        kinds = np.array(context.scalars(name, np.int64))
         if kinds.min() < 0 or kinds.max() >= len(_RADII):
-            raise OperatorError(f"A filter must be one of types.INTERP_*, but got {set(kinds.tolist())}.")
-        return kinds[:, None]
+            raise OperatorError(f"`{name}` must be one of types.INTERP_*, but got {set(kinds.tolist())}.")
+        return kinds
 
 
 class Resize(Resampler, name="resize"):
@@ -103,6 +110,16 @@ class Resize(Resampler, name="resize"):
             raise ArgumentError("`roi_start` and `roi_end` must be given together.")
         for name in ("size", "max_size", "roi_start", "roi_end"):
             self.require_length(name, 1, 2)
+        for name in (
+            "size",
+            "resize_x",
+            "resize_y",
+            "resize_shorter",
+            "resize_longer",
+            "roi_start",
+            "roi_end",
+        ):
+            self.require_within(name, -MAX_EXTENT, MAX_EXTENT)
         self.require_within("max_size", 1)
 
     def run(self, context: Context) -> ImagePlan:
@@ -111,47 +128,30 @@ class Resize(Resampler, name="resize"):
 
     def geometry(self, context: Context, source: Ints) -> tuple[HostArray, HostArray, Ints]:
         """The origin, the step and the output's size, for images of these heights and widths."""
-        start, span = np.zeros(source.shape), source.astype(np.float64)
+        start, end = pairs(context, "roi_start"), source.astype(np.float32)
         if self.roi_start is not None:
-            unit = source if self.roi_relative else 1
-            start = _pairs(context, "roi_start") * unit
-            span = _pairs(context, "roi_end") * unit - start
-            span[np.abs(span) < 1e-3] = 1e-3
+            unit = end if self.roi_relative else np.float32(1)
+            start, end = start * unit, pairs(context, "roi_end") * unit
+            if not ((np.abs(start) <= MAX_EXTENT) & (np.abs(end) <= MAX_EXTENT)).all():
+                raise OperatorError(f"`roi_start` and `roi_end` must be within {MAX_EXTENT:,} pixels of 0.")
         requested, mode = self._requested(context)
-        wanted = self._fit(np.abs(requested), np.abs(span), mode)
-        sizes = np.maximum(wanted + np.float32(0.5), 1).astype(np.int64)
-        step = np.where(requested < 0, -span, span) / (wanted if self.subpixel_scale else sizes)
-        return start + (span - sizes * step) / 2, step, sizes
+        origin, step, sizes = np.empty(end.shape), np.empty(end.shape), np.empty(end.shape, np.int64)
+        limits, rule = pairs(context, "max_size"), _MODES.index(mode)
+        row = _fit(start, end, requested, limits, rule, self.subpixel_scale, origin, step, sizes)
+        if row >= 0:
+            raise OperatorError(
+                f"A size must be a number up to {MAX_EXTENT:,}, but {tuple(requested[row].tolist())} "
+                f"for an image of {tuple(source[row].tolist())} gives none."
+            )
+        return origin, step, sizes
 
     def _requested(self, context: Context) -> tuple[HostArray, Mode]:
         if self.resize_shorter is not None:
-            return _pairs(context, "resize_shorter"), "not_smaller"
+            return pairs(context, "resize_shorter"), "not_smaller"
         if self.resize_longer is not None:
-            return _pairs(context, "resize_longer"), "not_larger"
-        if self.size is not None:
-            return _pairs(context, "size"), self.mode or "default"
-        extents = [context.scalars(name, default=0) for name in ("resize_y", "resize_x")]
-        return np.column_stack(extents).astype(np.float64), self.mode or "default"
-
-    def _fit(self, requested: HostArray, span: HostArray, mode: Mode) -> HostArray:
-        """The output's size before rounding. It is float32, as DALI's is, so that ties round alike."""
-        if not np.isfinite(requested).all():
-            raise OperatorError("The size must be finite.")
-        limit = np.array(self.max_size or np.inf)
-        if mode in ("default", "stretch") and requested.all():
-            return np.asarray(np.minimum(requested, limit), np.float32)
-        is_given, scales = requested > 0, requested / span
-        scales[~is_given.any(axis=1)] = 1
-        largest = scales.max(axis=1, keepdims=True)
-        if mode in ("default", "stretch"):
-            wanted = np.minimum(
-                np.where(is_given, requested, span * (largest if mode == "default" else 1)), limit
-            )
-        else:
-            smallest = np.where(is_given, scales, largest).min(axis=1, keepdims=True)
-            scale = largest if mode == "not_smaller" else smallest
-            wanted = span * np.minimum(scale, (limit / span).min(axis=1, keepdims=True))
-        return np.asarray(wanted, np.float32)
+            return pairs(context, "resize_longer"), "not_larger"
+        names = ("resize_y", "resize_x") if self.size is None else ("size",)
+        return pairs(context, *names), self.mode or "default"
 
 
 class RandomResizedCrop(RandomWindow, Resampler, name="random_resized_crop"):
@@ -167,19 +167,71 @@ class RandomResizedCrop(RandomWindow, Resampler, name="random_resized_crop"):
     def check(self) -> None:
         super().check()
         self.require_length("size", 1, 2)
-        self.require_within("size", 1)
+        self.require_within("size", 1, MAX_EXTENT)
 
     def run(self, context: Context) -> ImagePlan:
         plan = plan_of(context, self.images)
-        windows, sizes = self.windows(context, plan.sizes), _pairs(context, "size").astype(np.int64)
+        windows, sizes = self.windows(context, plan.sizes), pairs(context, "size").astype(np.int64)
         return self.resample(context, plan, windows[:, :2].astype(np.float64), windows[:, 2:] / sizes, sizes)
 
 
-def _pairs(context: Context, name: str) -> HostArray:
-    """An argument as (y, x) for each sample, where one number stands for both."""
-    rows = context.per_sample(name)
-    if rows.shape[1] not in (1, 2):
-        raise OperatorError(f"`{name}` needs 1 or 2 values a sample, but has {rows.shape[1]}.")
-    pairs = np.empty((len(rows), 2))
-    pairs[:] = rows
-    return pairs
+# These two are compiled because NumPy would take some forty calls, under the GIL, for each batch.
+
+
+@compiled
+def _choose_filters(
+    step: HostArray, shrinking: Ints, growing: Ints, antialias: bool, kinds: Ints, radius: HostArray
+) -> None:
+    for row in range(len(step)):
+        for axis in range(2):
+            scale = abs(step[row, axis])
+            choices = shrinking if scale > 1 else growing
+            kinds[row, axis] = choices[row if len(choices) > 1 else 0]
+            radius[row, axis] = _RADII[kinds[row, axis]] * (max(scale, 1.0) if antialias else 1.0)
+
+
+@compiled
+def _fit(
+    start: HostArray,
+    end: HostArray,
+    requested: HostArray,
+    limits: HostArray,
+    mode: int,
+    subpixel: bool,
+    origin: HostArray,
+    step: HostArray,
+    sizes: Ints,
+) -> int:
+    """Fills `origin`, `step` and `sizes`, and returns the first row that has no usable size, or else -1.
+
+    The inputs are float32, and lengths and scales are rounded to that too, so that ties fall as DALI's do.
+    A request or a limit of 0 is absent.
+    """
+    spans, scales = np.empty(2, np.float32), np.empty(2, np.float32)
+    for row in range(len(sizes)):
+        for axis in range(2):
+            spans[axis] = max(abs(end[row, axis] - start[row, axis]), 1e-3)
+            scales[axis] = abs(requested[row, axis]) / spans[axis]
+        smaller, larger = min(scales[0], scales[1]), max(scales[0], scales[1])
+        common = np.float64(smaller if mode == _NOT_LARGER and smaller else larger)
+        if mode == _STRETCH or not common:
+            common = 1.0
+        keeps_aspect = mode >= _NOT_LARGER
+        for axis in range(2):
+            if keeps_aspect and limits[row, axis]:
+                common = min(common, np.float64(limits[row, axis]) / spans[axis])
+        for axis in range(2):
+            wanted = abs(requested[row, axis])
+            if not wanted or (keeps_aspect and np.isfinite(wanted) and scales[axis] != common):
+                wanted = np.float32(spans[axis] * common)
+            if 0 < limits[row, axis] < wanted:
+                wanted = limits[row, axis]
+            if not wanted <= MAX_EXTENT:
+                return row
+            size = sizes[row, axis] = max(int(np.float64(wanted) + 0.5), 1)
+            covered = spans[axis] * (min(size / np.float64(wanted), 10.0) if subpixel else 1.0)
+            if (requested[row, axis] < 0) != (end[row, axis] < start[row, axis]):
+                covered = -covered
+            origin[row, axis] = (np.float64(start[row, axis]) + end[row, axis] - covered) / 2
+            step[row, axis] = np.float32(covered / size)
+    return -1
