@@ -60,6 +60,36 @@ class Result:
     counters: Mapping[str, float]
 
 
+class Lanes:
+    """Gives each thread that works on `gpu` a lane of its own. Where that is None, there are none to give."""
+
+    def __init__(self, gpu: int | None, memory_limit: int | None = None) -> None:
+        self._gpu, self._memory_limit = gpu, memory_limit
+        self._idle: list[Lane] = []
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[Allocate]:
+        """Puts a lane in use, and yields the maker of the host buffers that suit it."""
+        if self._gpu is None:
+            yield _host_bytes
+            return
+        from raydali.cuda.lane import Lane, pinned_bytes
+
+        try:
+            lane = self._idle.pop()
+        except IndexError:
+            lane = Lane(self._gpu, self._memory_limit)
+        try:
+            with lane.in_use():
+                yield pinned_bytes
+        finally:
+            self._idle.append(lane)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+
 class Executor:
     """Runs a program on `gpu`, or wholly on the CPU where that is None. Several threads may call `run`."""
 
@@ -67,20 +97,19 @@ class Executor:
         self._program, self._gpu, self._settings = program, gpu, settings
         self._evaluation, self._ordinals = Evaluation(program.graph), program.graph.ordinals()
         self._workers = Workers(settings.threads)
-        self._idle_lanes: list[Lane] = []
+        self._lanes = Lanes(gpu, settings.lane_memory_limit)
 
     def run(self, request: Request, deliver: Deliver | None = None) -> Result:
         """Computes a batch, by default as `Batch`es. The GPU has finished when it returns."""
         with counters.collecting() as totals, counters.timed("total"):
-            with self._workers.in_use(), self._lane() as allocate:
+            with self._workers.in_use(), self._lanes.borrowed() as allocate:
                 outputs, replaced = self._run_replacing(request, allocate, deliver or _as_batch)
             counters.count("samples", len(request.positions))
         return Result(outputs, replaced, totals)
 
     def close(self) -> None:
         self._workers.close()
-        while self._idle_lanes:
-            self._idle_lanes.pop().close()
+        self._lanes.close()
 
     def _run_replacing(
         self, request: Request, allocate: Allocate, deliver: Deliver
@@ -106,23 +135,6 @@ class Executor:
                 position = int(request.positions[row])
                 indices[row] = substitutes.substitute(request.seed, request.epoch, position, attempt)
             request = replace(request, indices=indices)
-
-    @contextlib.contextmanager
-    def _lane(self) -> Iterator[Allocate]:
-        if self._gpu is None:
-            yield _host_bytes
-            return
-        from raydali.cuda.lane import Lane, pinned_bytes
-
-        try:
-            lane = self._idle_lanes.pop()
-        except IndexError:
-            lane = Lane(self._gpu, self._settings.lane_memory_limit)
-        try:
-            with lane.in_use():
-                yield pinned_bytes
-        finally:
-            self._idle_lanes.append(lane)
 
 
 def _as_batch(number: int, value: Value) -> Value:

@@ -1,0 +1,131 @@
+"""The process that owns an embedded cluster, so that no rank does. It ends after its last client.
+
+It runs as a script, without raydali, and is given its folder and a listening Unix socket. A client holds a
+connection for as long as it uses Ray, and is sent one line of JSON: the cluster's address, or an error.
+"""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+LINGER_SECONDS = 2.0
+"""How long an unused cluster waits for the next iterator, unless its last client said that it was exiting."""
+
+_MOST_OBJECT_STORE_BYTES = 16 << 30
+
+
+def start_cluster(folder: str) -> tuple[str, Callable[[], bool]]:
+    """Returns the address of a new cluster, and a function that tells whether it still runs."""
+    from unittest.mock import patch
+
+    import psutil
+    import ray
+    from ray._private import node, worker
+    from ray._private.utils import get_system_memory
+
+    # The API server asks cloud metadata addresses where it runs, even with the dashboard off.
+    with patch.object(node.Node, "start_api_server"), patch.object(node.Node, "start_monitor"):
+        context = ray.init(
+            "local",
+            include_dashboard=False,
+            log_to_driver=False,
+            _temp_dir=folder,
+            _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
+            **_object_store(folder, get_system_memory()),
+        )
+    started = worker.global_worker.node.all_processes
+    vital = [psutil.Process(started[name][0].process.pid) for name in ("gcs_server", "raylet")]
+    return context.address_info["gcs_address"], lambda: all(map(_runs, vital))
+
+
+def _object_store(folder: str, memory: int) -> dict[str, Any]:
+    size = min(memory * 3 // 10, _MOST_OBJECT_STORE_BYTES)
+    shared = shutil.disk_usage("/dev/shm").free * 9 // 10 if os.path.isdir("/dev/shm") else 0
+    if shared >= min(size, 2 << 30):
+        return {"object_store_memory": min(size, shared)}
+    # A container's /dev/shm is often 64 MB. A mapped file is slower, but holds a batch.
+    size = min(size, shutil.disk_usage(folder).free // 2)
+    return {"object_store_memory": size, "_plasma_directory": folder}
+
+
+def serve(listener: socket.socket, greeting: bytes, healthy: Callable[[], bool]) -> socket.socket | None:
+    """Returns once no client is left, with the connection of one that waits to see this process end."""
+    clients: list[socket.socket] = []
+    last_used = time.monotonic()
+    while clients or time.monotonic() - last_used < LINGER_SECONDS:
+        readable = select.select([listener, *clients], [], [], 0.25)[0]
+        if not healthy():
+            break
+        if clients:
+            last_used = time.monotonic()
+        for connection in readable:
+            if connection is listener:
+                clients.append(listener.accept()[0])
+                with contextlib.suppress(OSError):
+                    clients[-1].sendall(greeting)
+                continue
+            clients.remove(connection)
+            with contextlib.suppress(OSError):
+                if connection.recv(1) and not clients and not select.select([listener], [], [], 0)[0]:
+                    return connection
+            connection.close()
+    return None
+
+
+def end_descendants() -> None:
+    """Ray's own shutdown leaves its agents and workers to notice by themselves, which takes seconds."""
+    import psutil
+
+    deadline = time.monotonic() + 5
+    processes = psutil.Process().children(recursive=True)
+    while (processes := list(filter(_runs, processes))) and time.monotonic() < deadline:
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.01)
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def _runs(process: Any) -> bool:
+    import psutil
+
+    try:
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False
+
+
+def main(folder: str, listener: socket.socket) -> None:
+    path, farewell = listener.getsockname(), None
+    try:
+        try:
+            address, healthy = start_cluster(folder)
+        except Exception:
+            greeting, healthy = {"error": traceback.format_exc()}, lambda: True
+        else:
+            greeting = {"address": address}
+        farewell = serve(listener, json.dumps(greeting).encode() + b"\n", healthy)
+    finally:
+        # A successor binds this path only once connections are refused, so it is still ours to remove.
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+        listener.close()
+        end_descendants()
+        shutil.rmtree(folder, ignore_errors=True)
+        if farewell is not None:
+            farewell.close()
+        os._exit(0)  # Ray's exit handlers would wait for the processes that were just ended.
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], socket.socket(fileno=int(sys.argv[2])))

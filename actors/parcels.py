@@ -1,0 +1,64 @@
+"""What passes between a trainer and its actors."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raydali.batch import HostArray, Ints
+from raydali.errors import SampleError
+from raydali.order.schedule import Request
+from raydali.plan import Finish
+
+
+class Order(NamedTuple):
+    """A request, with the handle and the size of the ring slot that is lent to each GPU output."""
+
+    request: Request
+    slots: dict[int, tuple[bytes, int]]
+
+
+class Parcel(NamedTuple):
+    """One output of a batch.
+
+    Attributes:
+        data: The flat buffer, or None where it was written to the order's slot.
+        size: The elements of the output.
+        dtype: Their type.
+        shapes: The shapes of the samples in `data`.
+        layout: The output's layout.
+        finish: What the receiver has still to do to `data`, which then holds uint8 pixels in HWC order.
+    """
+
+    data: HostArray | None
+    size: int
+    dtype: np.dtype[Any]
+    shapes: Ints
+    layout: str
+    finish: Finish | None = None
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the output once it is delivered."""
+        return self.size * self.dtype.itemsize
+
+
+class Shipment(NamedTuple):
+    """A computed batch.
+
+    Attributes:
+        parcels: One for each output.
+        replaced: By row, why its sample was replaced.
+        counters: What computing it took.
+        ipc_refusal: Why the actor could not map the slots that it was lent, if so.
+    """
+
+    parcels: list[Parcel]
+    replaced: dict[int, SampleError]
+    counters: dict[str, float]
+    ipc_refusal: str | None
+
+
+def element_count(shapes: Ints) -> int:
+    return int(shapes.prod(axis=1).sum())

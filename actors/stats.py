@@ -1,0 +1,119 @@
+"""What a loader has done, where its time went, and what would speed it up."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+_ROUTES = ("gpu", "nvjpeg", "cpu")
+_STARVED = 0.05
+_PUBLISH_SECONDS = 1.0
+
+
+class Tally:
+    """Adds up the counters of delivered batches.
+
+    The first batch is counted but not timed, since starting and compiling would hide everything else.
+    """
+
+    def __init__(self) -> None:
+        self.totals: dict[str, float] = Counter()  # type: ignore[assignment]
+        self._delivered_at: float | None = None
+
+    def add(self, counters: Mapping[str, float], asked_at: float) -> None:
+        now, totals = time.perf_counter(), self.totals
+        for name, amount in counters.items():
+            if self._delivered_at is not None or not name.startswith("seconds."):
+                totals[name] += amount
+        totals["batches"] += 1
+        if self._delivered_at is None:
+            totals["trainer.starting"] = now - asked_at
+        else:
+            totals["trainer.working"] += asked_at - self._delivered_at
+            totals["trainer.waiting"] += now - asked_at
+        self._delivered_at = now
+
+    def report(self, transport: str, actors: int, on_gpu: bool) -> dict[str, Any]:
+        totals = self.totals
+        trainer = {state: float(totals[f"trainer.{state}"]) for state in ("starting", "working", "waiting")}
+        stages = self._under("seconds.")
+        whole = stages.pop("total", 0.0)
+        timed = sum(seconds for stage, seconds in stages.items() if stage != "receive")
+        stages["other"] = max(whole - timed, 0.0)
+        report = {
+            "batches": int(totals["batches"]),
+            "samples": int(totals["samples"]),
+            "trainer_seconds": trainer,
+            "stage_seconds": stages,
+            "images": {route: int(totals[f"images.{route}"]) for route in _ROUTES},
+            "transport": transport,
+            "bytes": {way: int(totals[f"bytes.{way}"]) for way in ("ipc", "object_store")},
+            "actors": actors,
+            "actors_replaced": int(totals["actors_replaced"]),
+        }
+        return {**report, "bottleneck": bottleneck(report, on_gpu)}
+
+    def _under(self, prefix: str) -> dict[str, float]:
+        return {name.removeprefix(prefix): n for name, n in self.totals.items() if name.startswith(prefix)}
+
+
+def bottleneck(report: Mapping[str, Any], on_gpu: bool) -> str:
+    """One sentence on what limits the rate, and what to change."""
+    if report["batches"] < 2:
+        return "Too few batches have been delivered to tell."
+    trainer, stages, images = report["trainer_seconds"], report["stage_seconds"], report["images"]
+    share = trainer["waiting"] / (trainer["waiting"] + trainer["working"])
+    if share < _STARVED:
+        return f"The trainer is the bottleneck: it waits for data {share:.0%} of the time, so change nothing."
+    stage = max(stages, key=stages.get)
+    more_cores = 'raise num_threads if cores are idle, or add actors with placement="cluster"'
+    if stage == "read":
+        cause = "reading samples; put the data on faster storage, or raise actors to read more at once"
+    elif stage == "receive":
+        cause = "copying out of the object store; deliver a smaller dtype, or use a colocated GPU actor"
+    elif on_gpu and images["cpu"] > 0.05 * sum(images.values()):
+        cause = (
+            f"the {images['cpu'] / sum(images.values()):.0%} of images that the CPU decodes; use "
+            'device="mixed" and baseline JPEGs, or raise num_threads'
+        )
+    elif stage == "gpu":
+        cause = 'the GPU\'s work on images; store smaller ones, or use other GPUs with placement="cluster"'
+    elif stage == "other" or on_gpu:
+        cause = "operators' Python code, which runs on one core an actor; raise actors or the batch size"
+    else:
+        cause = f"decoding and resizing on the CPU; {more_cores}"
+    return f"The trainer waits for data {share:.0%} of the time, mostly for {cause}."
+
+
+class Metrics:
+    """Publishes a tally as Ray metrics, for the dashboard and Prometheus."""
+
+    def __init__(self) -> None:
+        from ray.util.metrics import Counter as Metric
+
+        self._published: dict[str, float] = {}
+        self._published_at = 0.0
+        self._metrics = {
+            prefix: (Metric(f"raydali_{name}", description, (tag,) if tag else None), tag)
+            for prefix, name, tag, description in (
+                ("batches", "batches", None, "Batches delivered."),
+                ("samples", "samples", None, "Samples delivered."),
+                ("actors_replaced", "actors_replaced", None, "Actors that died or hung."),
+                ("images", "images", "route", "Images by decoder."),
+                ("bytes", "bytes", "transport", "Bytes from actors."),
+                ("seconds", "stage_seconds", "stage", "Time spent on batches, by stage."),
+                ("trainer", "trainer_seconds", "state", "The trainer's time working and waiting for data."),
+            )
+        }
+
+    def publish(self, tally: Tally, at_once: bool = False) -> None:
+        now = time.monotonic()
+        if now - self._published_at < _PUBLISH_SECONDS and not at_once:
+            return
+        self._published_at = now
+        for name, total in tally.totals.items():
+            prefix, _, value = name.partition(".")
+            if prefix in self._metrics and (added := total - self._published.get(name, 0)) > 0:
+                metric, tag = self._metrics[prefix]
+                metric.inc(added, {tag: value} if tag else {})
+                self._published[name] = total

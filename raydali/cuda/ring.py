@@ -1,0 +1,195 @@
+"""The GPU memory in which batches reach the trainer. The trainer owns it, and actors map it by CUDA IPC."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import weakref
+from collections import deque
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from raydali.batch import Array
+from raydali.errors import DeviceError
+
+_IPC_GRANULE = 2 << 20  # A handle exposes whole blocks of this size, so slots must not share one.
+_GRANULE = 512
+_STEPS_BEHIND = 2
+_IDLE_TURNS, _MOST_FREE, _MOST_STREAMS = 512, 128, 8
+_OUT_OF_MEMORY = 2
+
+
+class IpcRefusedError(DeviceError):
+    """CUDA will not share memory between these processes."""
+
+
+class Slot:
+    """One allocation.
+
+    Attributes:
+        handle: What another process maps it by, if it is shared.
+        last_turn: When its ring last took it back.
+    """
+
+    def __init__(self, device: int, size: int, shared: bool) -> None:
+        self.device, self.size, self.handle, self.last_turn = device, size, b"", 0
+        with cupy.cuda.Device(device):
+            try:
+                self.pointer: int = runtime.malloc(size)
+            except runtime.CUDARuntimeError as error:
+                if error.status != _OUT_OF_MEMORY:
+                    raise
+                raise DeviceError(
+                    f"GPU {device} has no room for a batch of {size:,} bytes. Lower prefetch or the batch "
+                    "size, keep fewer batches, or leave more of the GPU free."
+                ) from None
+            weakref.finalize(self, _free, device, self.pointer, os.getpid()).atexit = False
+            try:
+                self.handle = runtime.ipcGetMemHandle(self.pointer) if shared else b""
+            except runtime.CUDARuntimeError as error:
+                raise IpcRefusedError(str(error)) from None
+
+
+class Lease:
+    """The sole use of a slot, which lasts as long as this object or any array made from it."""
+
+    def __init__(self, slot: Slot, returns: deque[Slot]) -> None:
+        self.slot, self._returns = slot, weakref.ref(returns)
+
+    def array(self, count: int, dtype: np.dtype[Any]) -> Array:
+        return _array(self.slot.pointer, count, dtype, self, self.slot.device)
+
+    def __del__(self) -> None:
+        # This can run on any thread and in the midst of anything, so it only leaves a note.
+        if (returns := self._returns()) is not None:
+            returns.append(self.slot)
+
+
+class Ring:
+    """Slots that are reused once their arrays are gone and the trainer's streams have passed them."""
+
+    def __init__(self, device: int, shared: bool = False) -> None:
+        self._device, self._shared = device, shared
+        self._lock = threading.Lock()
+        self._returns: deque[Slot] = deque()
+        self._cooling: deque[tuple[list[Any], list[Slot]]] = deque()
+        self._free: list[Slot] = []
+        self._streams: dict[int, Any] = {}
+        self._turn = 0
+
+    def lease(self, size: int) -> Lease:
+        """A slot of at least `size` bytes. Where the trainer's stream is far behind, this waits for it."""
+        size = self.rounded(size)
+        with self._lock:
+            while (slot := self._pop_free(size)) is None and self._cooling:
+                if not self._cool(wait=len(self._cooling) > _STEPS_BEHIND):
+                    break
+        return Lease(slot or Slot(self._device, size, self._shared), self._returns)
+
+    def empty(self, count: int, dtype: np.dtype[Any]) -> Array:
+        return self.lease(count * dtype.itemsize).array(count, dtype)
+
+    def rounded(self, size: int) -> int:
+        """Sizes come in coarse steps, so that batches which differ a little fit the same slots."""
+        granule = max(_IPC_GRANULE if self._shared else _GRANULE, 1 << size.bit_length() >> 6)
+        return max(-(-size // granule), 1) * granule
+
+    def reclaim(self, stream: Any) -> list[Slot]:
+        """Takes back what the trainer has dropped, and returns the slots that the ring no longer needs.
+
+        Args:
+            stream: Where the trainer works on batches: a raw pointer, or a CuPy stream, which is kept alive.
+        """
+        pointer = getattr(stream, "ptr", stream)
+        self._streams.pop(pointer, None)
+        self._streams[pointer] = stream
+        if len(self._streams) > _MOST_STREAMS:
+            self._forget_stream()
+        if not self._returns:
+            return []
+        slots = [self._returns.popleft() for _ in range(len(self._returns))]
+        events = [self._mark(pointer) for pointer in self._streams]
+        with self._lock:
+            self._turn += 1
+            self._cooling.append((events, slots))
+            while self._cooling and self._cool(wait=False):
+                pass
+            surplus = []
+            while self._free and (
+                self._turn - self._free[0].last_turn > _IDLE_TURNS or len(self._free) > _MOST_FREE
+            ):
+                surplus.append(self._free.pop(0))
+        return surplus
+
+    def close(self) -> None:
+        """Frees the slots that are not leased. Each of the others is freed when its lease ends."""
+        with self._lock:
+            self._returns, self._cooling, self._free = deque(), deque(), []
+
+    def _pop_free(self, size: int) -> Slot | None:
+        # The newest goes first, so that slots which are not needed grow old and are let go.
+        for place in reversed(range(len(self._free))):
+            if size <= self._free[place].size < 2 * size:
+                return self._free.pop(place)
+        return None
+
+    def _cool(self, wait: bool) -> bool:
+        events, slots = self._cooling[0]
+        for event in events:
+            if wait:
+                event.synchronize()
+            elif not event.done:
+                return False
+        self._cooling.popleft()
+        for slot in slots:
+            slot.last_turn = self._turn
+        self._free += slots
+        return True
+
+    def _mark(self, stream: int) -> Any:
+        with cupy.cuda.Device(self._device):
+            event = cupy.cuda.Event(block=True, disable_timing=True)
+            runtime.eventRecord(event.ptr, stream)
+        return event
+
+    def _forget_stream(self) -> None:
+        oldest = next(iter(self._streams))
+        self._mark(oldest).synchronize()
+        del self._streams[oldest]
+
+
+class Mappings:
+    """An actor's view of its trainer's slots. The GPU must be current on the calling thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._pointers: dict[bytes, int] = {}
+
+    def array(self, handle: bytes, count: int, dtype: np.dtype[Any]) -> Array:
+        if handle not in self._pointers:
+            try:
+                with self._lock:
+                    self._pointers[handle] = runtime.ipcOpenMemHandle(handle)
+            except runtime.CUDARuntimeError as error:
+                raise IpcRefusedError(str(error)) from None
+        return _array(self._pointers[handle], count, dtype, self, 0)
+
+    def unmap(self, handles: list[bytes]) -> None:
+        with self._lock:
+            for handle in self._pointers.keys() & handles:
+                runtime.ipcCloseMemHandle(self._pointers.pop(handle))
+
+
+def _array(pointer: int, count: int, dtype: np.dtype[Any], owner: object, device: int) -> Array:
+    memory = cupy.cuda.UnownedMemory(pointer, count * dtype.itemsize, owner, device)
+    return cupy.ndarray((count,), dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+
+def _free(device: int, pointer: int, process: int) -> None:
+    if os.getpid() == process:  # A forked child cannot use CUDA.
+        with contextlib.suppress(runtime.CUDARuntimeError), cupy.cuda.Device(device):
+            runtime.free(pointer)  # Waits for whatever the GPU still does with it.
