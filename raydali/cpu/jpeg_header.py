@@ -194,6 +194,8 @@ def _note_scan(frame: Bytes, scan: Bytes, header: Any, quantisation: HostArray, 
         header["quantisation"][component] = quantisation[table]
         header["huffman"][2 * component] = huffman[2 * dc]
         header["huffman"][2 * component + 1] = huffman[2 * ac + 1]
+    if components == 3 and scan[4] != scan[6]:  # The GPU holds one pair of tables for both chroma planes.
+        return False
     across, down = frame[7] // 16, frame[7] % 16
     # A scan of one component is never interleaved, whatever its sampling factors say.
     header["luma_across"], header["luma_down"] = (across, down) if components == 3 else (1, 1)

@@ -55,15 +55,21 @@ template <class To, class From> __device__ __forceinline__ To saturate(From valu
   }
 }
 
-// The last of `count` ascending `starts` that is at most `item`: which sample an element or a block is in.
-template <class T> __device__ __forceinline__ int owner_of(T item, const T* starts, int count) {
+// The last of `count` owners whose ascending `start_of(owner)` is at most `item`: which sample an
+// element or a block is in.
+template <class T, class StartOf>
+__device__ __forceinline__ int find_owner(T item, int count, StartOf start_of) {
   int low = 0, high = count - 1;
   while (low < high) {
     const int middle = (low + high + 1) / 2;
-    if (starts[middle] <= item) low = middle;
+    if (start_of(middle) <= item) low = middle;
     else high = middle - 1;
   }
   return low;
+}
+
+template <class T> __device__ __forceinline__ int owner_of(T item, const T* starts, int count) {
+  return find_owner(item, count, [=](int owner) { return starts[owner]; });
 }
 
 __device__ __forceinline__ int64_t global_thread() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }

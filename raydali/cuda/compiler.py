@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 _FOLDER = Path(__file__).parent
-_C_TYPES = {
+C_TYPES = {
     "bool": "bool",
     "float16": "__half",
     "float32": "float",
@@ -19,10 +19,10 @@ _C_TYPES = {
 
 
 @functools.cache
-def kernel(file: str, name: str, **macros: np.dtype[Any] | int) -> Any:
+def kernel(file: str, name: str, **macros: np.dtype[Any] | int | str) -> Any:
     """The `extern "C"` kernel `name` of a file in this package, to be called as `(grid, block, arguments)`.
 
-    Each of `macros` is defined while the file compiles: a dtype as its C type, an integer as itself.
+    Each of `macros` is defined while the file compiles: a dtype as its C type, an integer or text as itself.
     The file gives each a default, so that it also compiles alone.
     """
     return _module(file, tuple(sorted(macros.items()))).get_function(name)
@@ -34,13 +34,16 @@ def blocks_for(items: int, per_block: int) -> int:
 
 
 @functools.cache
-def _module(file: str, macros: tuple[tuple[str, np.dtype[Any] | int], ...]) -> Any:
-    definitions = [
-        f"-D{macro}={_C_TYPES[value.name] if isinstance(value, np.dtype) else int(value)}"
-        for macro, value in macros
-    ]
-    source = f"{(_FOLDER / file).read_text()}\n// Headers: {_headers_digest()}\n"
-    return cupy.RawModule(code=source, options=("--std=c++17", f"-I{_FOLDER}", *definitions))
+def _module(file: str, macros: tuple[tuple[str, np.dtype[Any] | int | str], ...]) -> Any:
+    definitions = "".join(f"#define {macro} {_as_c(value)}\n" for macro, value in macros)
+    source = f"{definitions}{(_FOLDER / file).read_text()}\n// Headers: {_headers_digest()}\n"
+    return cupy.RawModule(code=source, options=("--std=c++17", f"-I{_FOLDER}"))
+
+
+def _as_c(value: np.dtype[Any] | int | str) -> str:
+    if isinstance(value, np.dtype):
+        return C_TYPES[value.name]
+    return value if isinstance(value, str) else str(int(value))
 
 
 @functools.cache

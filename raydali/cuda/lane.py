@@ -14,6 +14,7 @@ from raydali.counters import timed
 from raydali.errors import DeviceError
 
 _local = threading.local()
+_SCRATCH_BUDGET = 160 << 20
 
 
 class Lane:
@@ -21,11 +22,13 @@ class Lane:
 
     Attributes:
         stream: Where this lane's work is queued.
-        memory_limit: The most device memory that it may hold, in bytes.
+        scratch_budget: The working memory that a kernel should divide its batch to fit, in bytes.
     """
 
     def __init__(self, device: int, memory_limit: int | None = None) -> None:
-        self.device, self.memory_limit = device, memory_limit
+        self.device = device
+        self.scratch_budget = min(_SCRATCH_BUDGET, memory_limit // 2) if memory_limit else _SCRATCH_BUDGET
+        self._scratch: Array | None = None
         self._staged: list[HostArray] = []
         with cupy.cuda.Device(device):
             self.stream = cupy.cuda.Stream(non_blocking=True)
@@ -56,26 +59,42 @@ class Lane:
             self._idle.synchronize()
         self._staged.clear()
 
-    def upload(self, array: HostArray) -> Array:
+    def scratch(self, size: int) -> int:
+        """The address of `size` bytes of working memory, which the next call hands out again."""
+        if self._scratch is None or self._scratch.size < size:
+            # Batches differ in size, so a pool would keep a trail of blocks that are just too small.
+            self.wait()
+            self._scratch = None
+            self.memory.free_all_blocks()
+            self._scratch = cupy.empty(max(size, min(size * 9 // 8, self.scratch_budget)), np.uint8)
+        return int(self._scratch.data.ptr)
+
+    def copy_to(self, address: int, array: HostArray) -> None:
+        """Queues a copy of the array's bytes to device memory."""
         if not (array.flags.c_contiguous and _is_pinned(array)):
             staged = pinned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
             staged[...] = array
             array = staged
         self._staged.append(array)  # The copy is asynchronous, so its source must outlive this call.
-        is_records = array.dtype.names is not None
-        copy = cupy.empty(array.nbytes, np.uint8) if is_records else cupy.empty(array.shape, array.dtype)
-        copy.data.copy_from_host_async(array.ctypes.data, array.nbytes, self.stream)
-        return copy
+        self._copy(address, array.ctypes.data, array.nbytes)
 
-    def download(self, array: Array) -> HostArray:
-        copy: HostArray = pinned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
-        cupy.ascontiguousarray(array).data.copy_to_host_async(copy.ctypes.data, copy.nbytes, self.stream)
+    def copy_from(self, address: int, size: int) -> HostArray:
+        """Waits for the lane, and returns `size` bytes of device memory."""
+        copy = pinned_bytes(size)
+        self._copy(copy.ctypes.data, address, size)
         self.wait()
         return copy
 
     def close(self) -> None:
+        self._scratch = None
         with cupy.cuda.Device(self.device):
             self.memory.free_all_blocks()
+
+    def _copy(self, target: int, source: int, size: int) -> None:
+        if size:
+            cupy.cuda.runtime.memcpyAsync(
+                target, source, size, cupy.cuda.runtime.memcpyDefault, self.stream.ptr
+            )
 
 
 def current_lane() -> Lane:
@@ -85,12 +104,16 @@ def current_lane() -> Lane:
 
 def upload(array: HostArray) -> Array:
     """Queues a copy to the GPU. An array of records arrives as plain bytes."""
-    return current_lane().upload(array)
+    is_records = array.dtype.names is not None
+    copy = cupy.empty(array.nbytes, np.uint8) if is_records else cupy.empty(array.shape, array.dtype)
+    current_lane().copy_to(copy.data.ptr, array)
+    return copy
 
 
 def download(array: Array) -> HostArray:
     """Waits for the lane, and returns a copy on the host."""
-    return current_lane().download(array)
+    packed = cupy.ascontiguousarray(array)
+    return current_lane().copy_from(packed.data.ptr, packed.nbytes).view(array.dtype).reshape(array.shape)
 
 
 def pinned_bytes(size: int) -> HostArray:

@@ -1,0 +1,168 @@
+"""Launches the kernels that carry out a plan over pixels which are on the GPU."""
+
+import math
+from typing import Any
+
+import cupy
+import numpy as np
+
+from raydali.batch import Array, HostArray, Ints, offsets_of
+from raydali.cuda.compiler import kernel
+from raydali.cuda.lane import upload
+from raydali.graph.enums import DALIInterpType
+from raydali.jit import compiled
+from raydali.plan import ImagePlan
+
+_TILE_COLUMNS, _TILE_ROWS = 32, 32
+_NEAREST = int(DALIInterpType.INTERP_NN)
+
+# `Axis` and `Drawing` of draw.cu, which documents the fields.
+_AXIS = np.dtype(
+    [
+        *((name, np.float64) for name in ("origin", "step", "radius")),
+        ("taps_at", np.int64),
+        *((name, np.int32) for name in "filter taps start length first size extent is_flipped".split()),  # noqa: SIM905
+    ]
+)
+_DRAWING = np.dtype(
+    [
+        ("y", _AXIS),
+        ("x", _AXIS),
+        ("surface", np.int64),
+        ("out_at", np.int64),
+        *((name, np.int32) for name in ("row_stride", "pixel_stride", "channels", "out_channels")),
+        *((name, np.int32) for name in ("factors_at", "first_tile")),
+    ]
+)
+
+
+class Canvas:
+    """A plan's output on the GPU, which is drawn some rows at a time.
+
+    Attributes:
+        shapes: The output's shapes.
+        data: Its flat buffer.
+        regions: The rectangle (y, x, height, width) of each source image that the output depends on.
+    """
+
+    def __init__(self, plan: ImagePlan, out: Array | None) -> None:
+        self._plan, self.shapes = plan, plan.shapes
+        offsets = offsets_of(self.shapes)
+        self.data = cupy.empty(int(offsets[-1]), plan.dtype) if out is None else out
+        self._records = records = np.zeros(len(plan), _DRAWING)
+        self.regions = np.empty((len(plan), 4), np.int64)
+        if (how := plan.resampling) is not None:
+            _note_resampling(
+                records, *(np.ascontiguousarray(x) for x in (how.origin, how.step, how.radius, how.filter))
+            )
+        tables = (plan.window, plan.view, plan.extent, plan.flips)
+        _note_geometry(records, *(np.ascontiguousarray(table) for table in tables), self.regions)
+        records["out_at"], records["channels"] = offsets[:-1], plan.source.shapes[:, 2]
+        records["out_channels"] = channels = plan.channels
+        self._factors = self._tabulate_factors(int(channels.max()))
+
+    def prepare(self, rows: Ints, surfaces: Ints) -> "Stroke":
+        """Uploads what it takes to draw these rows from their regions' pixels."""
+        records = np.empty(len(rows) * _DRAWING.itemsize + self._factors.nbytes, np.uint8)
+        records[len(rows) * _DRAWING.itemsize :] = self._factors.view(np.uint8).ravel()
+        chosen = records[: len(rows) * _DRAWING.itemsize].view(_DRAWING)
+        tiles, taps = _select(self._records, rows, surfaces, chosen)
+        return Stroke(self._plan, upload(records), len(rows), tiles, taps, self.data)
+
+    def _tabulate_factors(self, channels: int) -> HostArray:
+        finish = self._plan.finish
+        if finish is None:
+            return np.empty(0, np.float32)
+        rows, given = finish.offset.shape
+        factors = np.zeros((rows, channels, 3), np.float32)
+        used = channels if given == 1 else given
+        factors[:, :used, 0], factors[:, :used, 1], factors[..., 2] = (
+            finish.multiplier,
+            finish.offset,
+            finish.fill,
+        )
+        if rows > 1:
+            self._records["factors_at"] = np.arange(rows) * channels
+        return factors
+
+
+class Stroke:
+    """Some rows of a canvas, ready to be drawn. Launching copies nothing, so it can follow a decoder at once."""
+
+    def __init__(
+        self, plan: ImagePlan, records: Array, count: int, tiles: int, taps: int, out: Array
+    ) -> None:
+        self._plan, self._records, self._count, self._tiles, self._out = plan, records, count, tiles, out
+        self._taps = cupy.empty(taps, np.float32)
+
+    def launch(self) -> None:
+        if not self._tiles:
+            return
+        plan = self._plan
+        macros: dict[str, Any] = {
+            "IN": plan.source.dtype,
+            "RESIZED": (plan.resampling or plan.source).dtype,
+            "OUT": plan.dtype,
+            "RESIZES": plan.resampling is not None,
+            "FINISHES": plan.finish is not None,
+            "TILE_COLUMNS": _TILE_COLUMNS,
+            "TILE_ROWS": _TILE_ROWS,
+        }
+        if plan.resampling is not None:
+            kernel("draw.cu", "compute_taps", **macros)((self._count, 2), (256,), (self._records, self._taps))
+        factors = np.int64(self._records.data.ptr + self._count * _DRAWING.itemsize)
+        is_planar = np.int32(plan.layout == "CHW")
+        arguments = (self._records, np.int32(self._count), self._taps, factors, is_planar, self._out)
+        kernel("draw.cu", "draw", **macros)((self._tiles,), (_TILE_COLUMNS, 8), arguments)
+
+
+@compiled
+def _note_resampling(records: Any, origin: HostArray, step: HostArray, radius: HostArray, kind: Ints) -> None:
+    for row in range(len(records)):
+        for side, axis in enumerate((records[row]["y"], records[row]["x"])):
+            axis["origin"], axis["step"], axis["radius"] = (
+                origin[row, side],
+                step[row, side],
+                radius[row, side],
+            )
+            axis["filter"] = kind[row, side]
+            axis["taps"] = 1 if kind[row, side] == _NEAREST else math.ceil(2 * radius[row, side])
+
+
+@compiled
+def _note_geometry(
+    records: Any, window: Ints, view: Ints, extent: Ints, flips: HostArray, regions: Ints
+) -> None:
+    for row in range(len(records)):
+        for side, axis in enumerate((records[row]["y"], records[row]["x"])):
+            first, size, length = view[row, side], view[row, 2 + side], window[row, 2 + side]
+            low, high = first, first + size - 1
+            if axis["taps"]:
+                one, other = (
+                    axis["origin"] + (low + 0.5) * axis["step"],
+                    axis["origin"] + (high + 0.5) * axis["step"],
+                )
+                low = math.floor(min(one, other) - axis["radius"]) - 1
+                high = math.ceil(max(one, other) + axis["radius"]) + 1
+            low = max(min(low, length - 1), 0)
+            count = max(min(high, length - 1), low) - low + 1  # Decoders want at least one pixel.
+            axis["start"], axis["length"], axis["taps"] = low, count, min(axis["taps"], count)
+            axis["first"], axis["size"], axis["extent"] = first, size, extent[row, side]
+            axis["is_flipped"] = flips[row, side]
+            regions[row, side], regions[row, 2 + side] = (window[row, side] + low if length else 0), count
+
+
+@compiled
+def _select(records: Any, rows: Ints, surfaces: Ints, chosen: Any) -> tuple[int, int]:
+    """Copies these rows' records and completes them. Returns how many tiles and taps they need."""
+    tiles = taps = 0
+    for at, row in enumerate(rows):
+        chosen[at] = records[row]
+        record = chosen[at]
+        record["surface"], record["row_stride"], record["pixel_stride"] = surfaces[at]
+        record["first_tile"] = tiles
+        tiles += -(-record["y"]["size"] // _TILE_ROWS) * -(-record["x"]["size"] // _TILE_COLUMNS)
+        for axis in (record["y"], record["x"]):
+            axis["taps_at"] = taps
+            taps += (axis["taps"] + 1) * axis["size"] if axis["taps"] else 0
+    return tiles, taps

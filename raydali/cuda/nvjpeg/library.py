@@ -1,0 +1,77 @@
+"""Finds nvJPEG and makes its handles."""
+
+import ctypes
+import functools
+import importlib.util
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import cupy
+
+from raydali.cuda.device import cuda_extra
+from raydali.errors import DeviceError
+
+SUCCESS, BAD_JPEG, NOT_SUPPORTED, ALLOCATOR_FAILURE, ARCH_MISMATCH = 0, 3, 4, 5, 7
+_GPU_HUFFMAN, _HARDWARE = 2, 3
+# Without it, chroma is repeated and pixels are up to 54 levels from libjpeg-turbo's.
+_UPSAMPLING_WITH_INTERPOLATION = 1 << 5
+
+_log = logging.getLogger("raydali")
+
+
+class Handle(NamedTuple):
+    pointer: ctypes.c_void_p
+    is_hardware: bool
+
+
+def wanted_major() -> int:
+    return int(cupy.cuda.runtime.runtimeGetVersion()) // 1000
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    for path in _candidates(wanted_major()):
+        try:
+            return ctypes.CDLL(path)
+        except OSError:
+            continue
+    raise DeviceError(f"nvJPEG is not installed. In raydali's checkout, run: pip install '.[{cuda_extra()}]'")
+
+
+def version() -> str:
+    """nvJPEG's version, and whether it can use a hardware decoder on the current GPU."""
+    parts = [ctypes.c_int() for _ in range(3)]
+    for number, part in enumerate(parts):
+        call("nvjpegGetProperty", number, ctypes.byref(part))
+    engine = (
+        "hardware decoder" if handle(cupy.cuda.runtime.getDevice()).is_hardware else "no hardware decoder"
+    )
+    return f"{'.'.join(str(part.value) for part in parts)}, {engine}"
+
+
+@functools.cache
+def handle(device: int) -> Handle:
+    """The handle of the current GPU, which is `device`. All threads share it."""
+    cupy.cuda.runtime.free(0)  # nvJPEG needs the context to exist.
+    pointer = ctypes.c_void_p()
+    rest = (None, None, _UPSAMPLING_WITH_INTERPOLATION, ctypes.byref(pointer))
+    if library().nvjpegCreateEx(_HARDWARE, *rest) == SUCCESS:
+        return Handle(pointer, True)
+    _log.warning("nvJPEG finds no hardware decoder on GPU %d, so it decodes on the multiprocessors.", device)
+    call("nvjpegCreateEx", _GPU_HUFFMAN, *rest)
+    return Handle(pointer, False)
+
+
+def call(function: str, *arguments: object) -> None:
+    if (status := getattr(library(), function)(*arguments)) != SUCCESS:
+        raise DeviceError(f'{function} failed with nvJPEG status {status}. Use decoder="auto" instead.')
+
+
+def _candidates(major: int) -> Iterator[str]:
+    """NVIDIA's wheels first, then the system's toolkit."""
+    name, wheels = f"libnvjpeg.so.{major}", importlib.util.find_spec("nvidia")
+    for folder in (wheels and wheels.submodule_search_locations) or ():
+        yield from map(str, Path(folder).glob(f"*/lib/{name}"))
+    yield name

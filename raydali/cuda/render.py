@@ -1,0 +1,77 @@
+"""Carries out an image plan on the GPU, sending each image to the decoder that suits it."""
+
+import numpy as np
+
+from raydali.batch import Array, Batch, HostArray, Ints, offsets_of
+from raydali.counters import count, timed
+from raydali.cpu.decode import decode
+from raydali.cpu.threads import for_each_row
+from raydali.cuda.drawing import Canvas
+from raydali.cuda.jpeg import decoder, layout
+from raydali.cuda.lane import pinned_bytes, upload
+from raydali.cuda.surfaces import surfaces_at
+from raydali.plan import EncodedImages, ImagePlan
+
+
+def render(plan: ImagePlan, out: Array | None = None) -> Batch:
+    canvas = Canvas(plan, out)
+    if isinstance(plan.source, EncodedImages):
+        _draw_files(canvas, plan.source)
+    else:
+        _draw_pixels(canvas, plan.source)
+    return Batch(canvas.data, canvas.shapes, plan.layout)
+
+
+def _draw_pixels(canvas: Canvas, images: Batch) -> None:
+    data = images.data if images.on_gpu else upload(images.data)
+    columns, channels = images.shapes[:, 1], images.shapes[:, 2]
+    corners = images.offsets[:-1] + (canvas.regions[:, 0] * columns + canvas.regions[:, 1]) * channels
+    surfaces = surfaces_at(data.data.ptr + corners * data.itemsize, columns, channels)
+    canvas.prepare(np.arange(len(images)), surfaces).launch()
+
+
+def _draw_files(canvas: Canvas, images: EncodedImages) -> None:
+    """Each decoder passes on the rows that it cannot take. Which those are depends on each image alone."""
+    suits_gpu = (images.headers["is_plain"] != 0) & (images.files.shapes[:, 0] <= layout.MAX_FILE_BYTES)
+    if images.decoder == "cpu":
+        suits_gpu[:] = False
+    rows = np.flatnonzero(suits_gpu)
+    if images.decoder == "nvjpeg":
+        from raydali.cuda.nvjpeg import draw_with_nvjpeg
+
+        rows = draw_with_nvjpeg(canvas, images, rows)
+    rows = np.concatenate([np.flatnonzero(~suits_gpu), *_draw_with_gpu_decoder(canvas, images, rows)])
+    if len(rows):
+        _draw_with_cpu_decoder(canvas, images, rows)
+
+
+def _draw_with_gpu_decoder(canvas: Canvas, images: EncodedImages, rows: Ints) -> list[Ints]:
+    """Returns the rows that it refuses."""
+    left_over = []
+    for part in decoder.decode_in_parts(images, rows, canvas.regions):
+        # Everything is uploaded before the first launch, so that the kernels reach the GPU as one burst:
+        # a trainer on the same GPU loses its turn once, not once a gap.
+        stroke = canvas.prepare(part.rows, part.surfaces)
+        part.launch()
+        stroke.launch()
+        left_over.append(part.refused())
+        count("images.gpu", len(part.rows) - len(left_over[-1]))
+    return left_over
+
+
+def _draw_with_cpu_decoder(canvas: Canvas, images: EncodedImages, rows: Ints) -> None:
+    shapes = np.column_stack([canvas.regions[rows, 2:], images.shapes[rows, 2]])
+    regions = Batch(pinned_bytes(int(offsets_of(shapes)[-1])), shapes)
+    targets: dict[int, HostArray] = {row: regions.sample(at) for at, row in enumerate(rows.tolist())}
+
+    def decode_region(row: int) -> None:
+        top, left, height, width = canvas.regions[row]
+        targets[row][:] = decode(images, row)[top : top + height, left : left + width]
+
+    with timed("cpu_decode"):
+        for_each_row(decode_region, list(targets))
+    count("images.cpu", len(rows) - len(images.decoded))
+    pixels = upload(regions.data)
+    canvas.prepare(
+        rows, surfaces_at(pixels.data.ptr + regions.offsets[:-1], shapes[:, 1], shapes[:, 2])
+    ).launch()

@@ -1,0 +1,63 @@
+"""`decoder="nvjpeg"`."""
+
+import functools
+
+import numpy as np
+import pytest
+
+from raydali import SampleError, fn, types
+from raydali.errors import DeviceError
+from support import jpegs
+from support.decoding import decode, libjpeg_turbo
+from support.images import encode, picture, write_files
+
+pytestmark = pytest.mark.gpu
+decode_with_nvjpeg = functools.partial(decode, decoder="nvjpeg")
+
+
+@pytest.fixture(autouse=True, scope="module", params=[12, 13])
+def major_version(request):
+    from raydali.cuda.nvjpeg import library
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(library, "wanted_major", lambda: request.param)
+        library.library.cache_clear()
+        library.handle.cache_clear()
+        try:
+            assert library.version().startswith(f"{request.param}.")
+        except DeviceError:
+            pytest.skip(f"nvJPEG {request.param} is not installed")
+        yield
+
+
+def errors(ours, theirs):
+    return np.array([np.abs(a.astype(int) - b).max() for a, b in zip(ours, theirs, strict=True)])
+
+
+@pytest.mark.parametrize("colour", [types.RGB, types.BGR, types.GRAY])
+def test_regions_of_photographs_are_close_to_libjpeg_turbos(photos, colour):
+    paths = sorted(map(str, photos.glob("*/*")))[:64]
+    arguments = {"operator": fn.decoders.image_random_crop, "output_type": colour}
+    images, result = decode_with_nvjpeg(paths, **arguments)
+    assert result.counters["images.nvjpeg"] == len(paths)
+    assert errors(images, decode(paths, None, **arguments)[0]).max() <= 5
+
+
+def test_what_nvjpeg_refuses_is_decoded_by_the_others(tmp_path):
+    files = [
+        *jpegs.every_kind()[-60:],
+        encode(picture(30, 40), "PNG"),
+        encode(picture(30, 40), progressive=True),
+    ]
+    paths = write_files(tmp_path, files)
+    images, result = decode_with_nvjpeg(paths, memory=4 << 20)
+    routes = [result.counters[f"images.{route}"] for route in ("nvjpeg", "gpu", "cpu")]
+    assert min(routes) > 0 and sum(routes) == len(paths)
+    assert np.median(errors(images, map(libjpeg_turbo, paths))) <= 5
+
+
+def test_a_truncated_file_is_named(tmp_path):
+    file = encode(picture(60, 80))
+    paths = write_files(tmp_path, [file, file[:-200]])
+    with pytest.raises(SampleError, match=paths[1]):
+        decode_with_nvjpeg(paths)
