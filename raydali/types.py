@@ -2,12 +2,15 @@
 
 from typing import Final
 
+from raydali.graph.constants import Constant, ScalarConstant
 from raydali.graph.enums import DALIDataType, DALIImageType, DALIInterpType
+from raydali.operators.external import BatchInfo, SampleInfo
 
 __all__ = [
     "ANY_DATA",
     "BGR",
     "BOOL",
+    "CPU_ONLY_DEVICE_ID",
     "FLOAT",
     "FLOAT16",
     "FLOAT64",
@@ -29,9 +32,13 @@ __all__ = [
     "UINT16",
     "UINT32",
     "UINT64",
+    "BatchInfo",
+    "Constant",
     "DALIDataType",
     "DALIImageType",
     "DALIInterpType",
+    "SampleInfo",
+    "ScalarConstant",
     "YCbCr",
 ]
 
@@ -63,3 +70,5 @@ INTERP_GAUSSIAN = DALIInterpType.INTERP_GAUSSIAN
 
 NCHW: Final = "CHW"
 NHWC: Final = "HWC"
+
+CPU_ONLY_DEVICE_ID: Final = -99999

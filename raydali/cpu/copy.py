@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from raydali.batch import Array, HostArray, Ints, offsets_of, saturate
+from raydali.batch import Array, HostArray, Ints, offsets_of, saturate, strides_of
 from raydali.jit import compiled
 
 
@@ -21,23 +21,60 @@ def gather(data: Array, starts: Ints, strides: Ints, shapes: Ints) -> Array:
     """
     offsets = offsets_of(shapes)
     out = np.empty(offsets[-1], data.dtype)
-    bits = f"u{data.itemsize}"
-    starts, strides, shapes = (np.array(table, np.int64, order="C") for table in (starts, strides, shapes))
-    _gather(data.view(bits), starts, strides, shapes, offsets, out.view(bits))
+    copy_strided(data, starts, strides, shapes, out, offsets[:-1], strides_of(shapes))
     return out
 
 
+def copy_strided(
+    data: HostArray,
+    starts: Ints,
+    strides: Ints,
+    shapes: Ints,
+    out: HostArray,
+    out_starts: Ints,
+    out_strides: Ints,
+) -> None:
+    """Copies a strided view of `data` to one of `out`, for each sample."""
+    # Numba compiles once for each kind of array, so all are brought to one kind for each element size.
+    bits = f"u{data.itemsize}"
+    source = np.ascontiguousarray(data).view(bits)
+    source.flags.writeable = False
+    tables = (
+        np.array(table, np.int64, order="C") for table in (starts, strides, out_starts, out_strides, shapes)
+    )
+    _copy_strided(source, out.view(bits), *tables)
+
+
 @compiled
-def _gather(
-    data: HostArray, starts: Ints, strides: Ints, shapes: Ints, offsets: Ints, out: HostArray
+def _copy_strided(
+    data: HostArray,
+    out: HostArray,
+    starts: Ints,
+    strides: Ints,
+    out_starts: Ints,
+    out_strides: Ints,
+    shapes: Ints,
 ) -> None:
     rank = shapes.shape[1]
+    index = np.zeros(rank, np.int64)
     for row in range(len(shapes)):
-        run, stride = (shapes[row, -1], strides[row, -1]) if rank else (1, 0)
-        for to in range(offsets[row], offsets[row + 1], max(run, 1)):
-            at, rest = starts[row], (to - offsets[row]) // run
+        run, step, out_step = (shapes[row, -1], strides[row, -1], out_strides[row, -1]) if rank else (1, 1, 1)
+        runs = 1
+        for axis in range(rank - 1):
+            runs *= shapes[row, axis]
+        at, to = starts[row], out_starts[row]
+        for _ in range(runs):
+            if step == 1 and out_step == 1 and run > 8:
+                source, target = data[at : at + run], out[to : to + run]
+                for i in range(run):  # Counting from 0 lets the compiler vectorise this.
+                    target[i] = source[i]
+            else:
+                for i in range(run):
+                    out[to + i * out_step] = data[at + i * step]
             for axis in range(rank - 2, -1, -1):
-                at += rest % shapes[row, axis] * strides[row, axis]
-                rest //= shapes[row, axis]
-            for i in range(run):
-                out[to + i] = data[at + i * stride]
+                index[axis] += 1
+                at, to = at + strides[row, axis], to + out_strides[row, axis]
+                if index[axis] < shapes[row, axis]:
+                    break
+                at, to = at - index[axis] * strides[row, axis], to - index[axis] * out_strides[row, axis]
+                index[axis] = 0

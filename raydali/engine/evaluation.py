@@ -3,15 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-from raydali.batch import Batch
+import numpy as np
+
+from raydali.batch import Batch, Ints
 from raydali.errors import BadRowsError, OperatorError
 from raydali.graph.graph import Graph
 from raydali.graph.node import DataNode
 from raydali.graph.operator import Operator
+from raydali.graph.scopes import Scope
 from raydali.operators.base import Op
 from raydali.operators.context import Context
+from raydali.operators.selection import Selection
 from raydali.operators.values import Value, move
 
 
@@ -20,7 +25,7 @@ class Evaluation:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        reads = [*(node for op in graph.operators for node in op.nodes()), *graph.outputs]
+        reads = [*(node for op in graph.operators for node in _data_read_by(op)), *graph.outputs]
         self._uses = Counter((node.source, node.index) for node in reads)
         last_reader = {node.source: op for op in graph.operators for node in op.nodes()}
         self._freed_after: dict[Operator[Any], list[Operator[Any]]] = {op: [] for op in graph.operators}
@@ -29,47 +34,89 @@ class Evaluation:
 
     def run(self, context: Context, deliver: Callable[[int, Value], Value]) -> tuple[Value, ...]:
         """Returns what `deliver` makes of each output, given its number and its value."""
-        for operator in self._graph.operators:
-            with _blaming(context, operator):
-                self._run_operator(context, operator)
-            for source in self._freed_after[operator]:
-                del context.values[source]
-        outputs = []
-        for number, node in enumerate(self._graph.outputs):
-            with _blaming(context, node.source):
+        try:
+            for operator in self._graph.operators:
+                if operator.scope is None:
+                    self._run_operator(context, operator)
+                elif len(_rows_of(context, operator.scope)):
+                    with _within(context, operator.scope):
+                        self._run_operator(context, operator)
+                for source in self._freed_after[operator]:
+                    context.values.pop(source, None)  # A branch without samples has no values.
+            outputs = []
+            for number, node in enumerate(self._graph.outputs):
+                context.operator = node.source
                 outputs.append(deliver(number, context.peek(node)))
-        return tuple(outputs)
+            return tuple(outputs)
+        except BadRowsError as error:
+            context.failed = context.failed or context.operator
+            if context.failed.scope is None:
+                raise
+            rows = context.rows[context.failed.scope]
+            raise BadRowsError({int(rows[row]): why for row, why in error.reasons.items()}) from None
+        except OperatorError as error:
+            raise OperatorError(f"{context.operator}: {error}") from error.__cause__
 
     def _run_operator(self, context: Context, operator: Operator[Any]) -> None:
+        context.operator = operator
         result = operator.run(context)
         values = context.values[operator] = list(result) if isinstance(result, tuple) else [result]
         for index, value in enumerate(values):
             uses = self._uses[operator, index]
             if uses and isinstance(value, Batch):
                 values[index] = move(value, context.on_gpu)
-            elif uses > 1:  # Each reader of a plan would otherwise decode the images again.
+            elif uses > 1 and not isinstance(
+                value, Selection
+            ):  # Each reader would otherwise do its work again.
                 context.batch(DataNode(operator, index))
 
 
 def sample_name(context: Context, row: int) -> str:
     """Where a bad row came from: the nearest operator upstream of the failure that can say."""
-    waiting = [context.failed]
+    waiting, seen = [context.failed], set()
     while waiting:
         operator = waiting.pop()
-        if isinstance(operator, Op):
-            if (name := operator.sample_name(context, row)) is not None:
-                return name
-            waiting.extend(reversed([node.source for node in operator.nodes()]))
+        if not isinstance(operator, Op) or operator in seen:
+            continue
+        seen.add(operator)
+        if operator.scope is None:
+            name = operator.sample_name(context, row)
+        elif row in (rows := context.rows[operator.scope]):
+            with _within(context, operator.scope):
+                name = operator.sample_name(context, int(rows.searchsorted(row)))
+        else:
+            continue
+        if name is not None:
+            return name
+        waiting.extend(reversed([node.source for node in operator.nodes()]))
     return f"the input of {context.failed}"
 
 
+def _data_read_by(operator: Operator[Any]) -> list[DataNode]:
+    # Shapes are known without rendering, so asking for them must not cost a plan its fusion.
+    return [] if operator.reads_only_shapes else list(operator.nodes())
+
+
+def _rows_of(context: Context, scope: Scope) -> Ints:
+    if scope not in context.rows:
+        if scope.condition is None:
+            rows = np.sort(np.concatenate([_rows_of(context, member) for member in scope.members]))
+        else:
+            divided = scope.condition.source.scope
+            rows = np.arange(context.batch_size) if divided is None else context.rows[divided]
+            if len(rows):
+                rows = rows[context.batch(scope.condition).data == scope.side]
+        context.rows[scope] = rows
+    return context.rows[scope]
+
+
 @contextmanager
-def _blaming(context: Context, operator: Operator[Any]) -> Iterator[None]:
-    context.operator = operator
+def _within(context: Context, scope: Scope) -> Iterator[None]:
+    whole, rows = context.request, context.rows[scope]
+    context.request = replace(
+        whole, positions=whole.positions[rows], indices=whole.indices[rows], valid=whole.valid[rows]
+    )
     try:
         yield
-    except BadRowsError:
-        context.failed = context.failed or operator
-        raise
-    except OperatorError as error:
-        raise OperatorError(f"{operator}: {error}") from error.__cause__
+    finally:
+        context.request = whole

@@ -10,6 +10,8 @@ from typing import Any, Literal, Union, get_args, get_origin
 import numpy as np
 
 from raydali.errors import ArgumentError
+from raydali.graph.constants import ScalarConstant, as_node
+from raydali.graph.node import DataNode
 
 _NAMES = {
     type(None): "None",
@@ -37,6 +39,19 @@ def conform(name: str, value: Any, annotation: Any) -> Any:
         raise ArgumentError(f"`{name}` must be {_describe(annotation)}, but is {shown}.") from None
 
 
+def conform_input(name: str, value: Any, annotation: Any) -> Any:
+    """Like `conform`, for an operator's input, where any constant may stand for a node."""
+    kind, parts = get_origin(annotation), get_args(annotation)
+    if kind is collections.abc.Sequence and isinstance(value, tuple):
+        return tuple(conform_input(name, item, parts[0]) for item in value)
+    try:
+        return conform(name, value, annotation)
+    except ArgumentError:
+        if DataNode not in (annotation, *parts) or (node := as_node(value)) is None:
+            raise
+        return node
+
+
 def require_integer(name: str, value: Any, minimum: int) -> int:
     """Returns `value` as an int, if it is one of at least `minimum`."""
     number: int = conform(name, value, int)
@@ -55,6 +70,9 @@ def _convert(value: Any, annotation: Any) -> Any:
                 return _convert(value, part)
             except _MismatchError:
                 continue
+        is_array = isinstance(value, np.ndarray) and value.ndim > 0
+        if DataNode in parts and is_array and (node := as_node(value)) is not None:
+            return node
     elif kind is Literal:
         if isinstance(value, str | int) and value in parts:
             return parts[parts.index(value)]
@@ -71,7 +89,11 @@ def _convert(value: Any, annotation: Any) -> Any:
 
 
 def _convert_scalar(value: Any, kind: Any) -> Any:
-    if kind is not np.ndarray and isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+    if kind in (np.ndarray, np.generic):
+        pass
+    elif isinstance(value, ScalarConstant):
+        value = value.value
+    elif isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
     if kind is bool and isinstance(value, numbers.Integral) and value in (0, 1):
         return bool(value)

@@ -9,7 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 
-class DALIDataType(enum.IntEnum):
+class _Named(enum.IntEnum):
+    def __repr__(self) -> str:
+        return f"types.{self.name}"
+
+
+class DALIDataType(_Named):
     """The type of a tensor's elements."""
 
     UINT8 = 0
@@ -35,7 +40,7 @@ class DALIDataType(enum.IntEnum):
         return cls.FLOAT if name == "float32" else cls[name.upper()]
 
 
-class DALIImageType(enum.IntEnum):
+class DALIImageType(_Named):
     """A colour space."""
 
     RGB = 0
@@ -45,7 +50,7 @@ class DALIImageType(enum.IntEnum):
     ANY_DATA = 4
 
 
-class DALIInterpType(enum.IntEnum):
+class DALIInterpType(_Named):
     """A resampling filter."""
 
     INTERP_NN = 0

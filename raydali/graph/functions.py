@@ -1,10 +1,12 @@
 """Turns an operator's declaration into the function that users call."""
 
+import collections.abc
 import inspect
 import re
 import textwrap
+import types
 from collections.abc import Callable
-from typing import Any, ParamSpec, cast
+from typing import Any, Literal, ParamSpec, Union, cast, get_args, get_origin, get_type_hints
 
 from raydali.graph.node import DataNode
 from raydali.graph.operator import Operator
@@ -38,10 +40,16 @@ def outputs_of(operator: Operator[Any]) -> DataNode | list[DataNode]:
 
 def signature_of(declaration: type[Operator[Any]]) -> inspect.Signature:
     """Inputs first, then the operator's own arguments, then those that it inherits."""
-    parameters = dict(inspect.signature(declaration).parameters)
+    hints = get_type_hints(declaration)
+    parameters = {
+        name: parameter.replace(annotation=_Shown(_brief(hints[name])))
+        for name, parameter in inspect.signature(declaration).parameters.items()
+    }
     inputs = [parameters.pop(name) for name in declaration.input_names()]
     if declaration.variadic:
-        inputs[-1] = inspect.Parameter(inputs[-1].name, inspect.Parameter.VAR_POSITIONAL, annotation=DataNode)
+        inputs[-1] = inspect.Parameter(
+            inputs[-1].name, inspect.Parameter.VAR_POSITIONAL, annotation=_Shown("DataNode")
+        )
     order = [name for base in declaration.__mro__ for name in inspect.get_annotations(base)]
     return inspect.Signature([*inputs, *sorted(parameters.values(), key=lambda p: order.index(p.name))])
 
@@ -68,6 +76,25 @@ def documentation_of(declaration: type[Operator[Any]]) -> str:
         f"Accepted, with no effect: {', '.join(sorted(declaration.accepted_hints()))}.", 100
     )
     return f"{summary_of(declaration)}\n\nArgs:\n{arguments}\n\n{hints}"
+
+
+class _Shown(str):
+    """An annotation that `help` prints as it is, without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _brief(annotation: Any) -> str:
+    """An annotation without the names of modules."""
+    kind, parts = get_origin(annotation) or annotation, get_args(annotation)
+    if kind in (Union, types.UnionType):
+        return " | ".join(dict.fromkeys(map(_brief, parts)))
+    if kind is Literal:
+        return " | ".join(map(repr, parts))
+    if kind is collections.abc.Sequence:
+        return f"Sequence[{_brief(parts[0])}]"
+    return "None" if kind is type(None) else getattr(kind, "__name__", str(kind))
 
 
 def _split_docstring(cls: type) -> tuple[str, dict[str, str]]:

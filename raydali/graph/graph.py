@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from raydali.errors import ArgumentError
 from raydali.graph.node import DataNode
 from raydali.graph.operator import Operator
+from raydali.graph.scopes import narrowed
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,11 @@ class Graph:
 
     @classmethod
     def leading_to(cls, outputs: Sequence[DataNode], seed: int | None = None) -> Graph:
+        for number, node in enumerate(outputs):
+            try:
+                narrowed(node, None)
+            except ArgumentError as error:
+                raise ArgumentError(f"Output {number} of the pipeline: {error}") from None
         found: set[Operator[Any]] = set()
         waiting = [node.source for node in outputs]
         while waiting:

@@ -10,14 +10,15 @@ import itertools
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, Generic, Literal, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar, get_type_hints
 
 from typing_extensions import Self, dataclass_transform
 
 from raydali.errors import ArgumentError
-from raydali.graph.arguments import conform
+from raydali.graph.arguments import conform, conform_input
 from raydali.graph.node import DataNode
 from raydali.graph.registry import OPERATORS
+from raydali.graph.scopes import Scope, current_scope, narrowed
 
 ContextT = TypeVar("ContextT")
 _serials = itertools.count()
@@ -28,6 +29,8 @@ class _Declared:
     """Makes each subclass a dataclass, and registers those that have a name."""
 
     canonical_name: ClassVar[str]
+    if TYPE_CHECKING:
+        __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         super().__init_subclass__()
@@ -59,6 +62,12 @@ class Operator(_Declared, Generic[ContextT]):
     """Old names of arguments, and the names that replaced them."""
     variadic: ClassVar[bool] = False
     """Whether the last positional field collects any number of inputs."""
+    follows_branch: ClassVar[bool] = False
+    """Whether inside a branch it computes only that branch's samples, even if it reads no node."""
+    crosses_scopes: ClassVar[bool] = False
+    """Whether it reads nodes as they are, although they hold other samples than its own."""
+    reads_only_shapes: ClassVar[bool] = False
+    """Whether it needs only the shapes and types of its inputs, which are known before they are computed."""
 
     def check(self) -> None:
         """Raises ArgumentError for arguments that are wrong together or out of range."""
@@ -79,8 +88,14 @@ class Operator(_Declared, Generic[ContextT]):
             operator._place()
             operator.check()
         except ArgumentError as error:
-            raise ArgumentError(f"fn.{cls.canonical_name}: {error}") from None
+            raise ArgumentError(f"{cls.title()}: {error}") from None
         return operator
+
+    @classmethod
+    def title(cls) -> str:
+        """What messages call it. A name that starts with an underscore has no function in `fn`."""
+        name = cls.canonical_name
+        return name[1:] if name.startswith("_") else f"fn.{name}"
 
     @classmethod
     def input_names(cls) -> list[str]:
@@ -92,12 +107,12 @@ class Operator(_Declared, Generic[ContextT]):
         return frozenset().union(*(vars(base).get("tuning_hints", ()) for base in cls.__mro__))
 
     def nodes(self) -> Iterator[DataNode]:
-        """Every node that this operator reads, once for each time that it was passed."""
+        """Every node that this operator reads, once for each time that it was passed, then its conditions."""
         return iter(self._nodes)
 
     def __str__(self) -> str:
         label = f" {self.name!r}" if self.name else ""
-        return f"fn.{self.canonical_name}{label} ({self.defined_at})"
+        return f"{self.title()}{label} ({self.defined_at})"
 
     @classmethod
     def _bind(cls, inputs: tuple[Any, ...], arguments: dict[str, Any]) -> dict[str, Any]:
@@ -124,10 +139,19 @@ class Operator(_Declared, Generic[ContextT]):
         for name, parameter in _parameters(cls).items():
             if parameter.default is parameter.empty and name not in given:
                 raise ArgumentError(f"`{name}` is required.")
-        return {name: conform(name, value, annotations[name]) for name, value in given.items()}
+        return {
+            name: (conform_input if name in names else conform)(name, value, annotations[name])
+            for name, value in given.items()
+        }
 
     def _place(self) -> None:
         """Settles where the operator runs, and notes what it reads and where the user defined it."""
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        # A source inside a branch must not skip a step, so it makes all samples and the branch takes its own.
+        is_source = not any(map(_nodes_in, values.values()))
+        self.scope: Scope | None = None if is_source and not self.follows_branch else current_scope()
+        if not (is_source or self.crosses_scopes):
+            vars(self).update({name: _narrowed(value, self.scope) for name, value in values.items()})
         inputs: list[DataNode] = []
         arguments: list[DataNode] = []
         for field in dataclasses.fields(self):
@@ -138,11 +162,11 @@ class Operator(_Declared, Generic[ContextT]):
                     "Pass the node from before `.gpu()`, or call `.cpu()` on it."
                 )
             (arguments if field.kw_only else inputs).extend(nodes)
-        self._nodes = (*inputs, *arguments)
+        self._nodes = (*inputs, *arguments, *(self.scope.conditions() if self.scope else ()))
         follows_input = self.device is None and any(node.device == "gpu" for node in inputs)
         self.on_gpu = follows_input or self.device in ("gpu", "mixed")
         self.serial = next(_serials)
-        self.defined_at = _users_line()
+        self.defined_at = users_line()
 
 
 @functools.cache
@@ -161,7 +185,14 @@ def _nodes_in(value: Any) -> list[DataNode]:
     return [item for item in items if isinstance(item, DataNode)]
 
 
-def _users_line() -> str:
+def _narrowed(value: Any, scope: Scope | None) -> Any:
+    if isinstance(value, DataNode):
+        return narrowed(value, scope)
+    return tuple(_narrowed(item, scope) for item in value) if _nodes_in(value) else value
+
+
+def users_line() -> str:
+    """The file and line from which raydali was called."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "raydali":
         frame = frame.f_back

@@ -62,3 +62,5 @@ class RandomOp(Op):
 
     _: KW_ONLY
     seed: int | None = None
+
+    follows_branch = True

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from raydali.batch import Batch, HostArray
+from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import BadRowsError, OperatorError
 from raydali.graph.node import DataNode
 from raydali.graph.operator import Operator
+from raydali.graph.scopes import Scope
+from raydali.operators.selection import Selection
 from raydali.operators.values import Value, kernel_on, move, realise
 from raydali.order.draws import Draws, derive_key
 from raydali.order.schedule import Request
@@ -26,7 +28,7 @@ class Context:
     """One batch on its way through the graph.
 
     Attributes:
-        request: The batch's seed, epoch, positions and samples.
+        request: The batch's seed, epoch, positions and samples. Inside a branch, only the branch's.
         seed: Keys the draws of operators that have no seed of their own.
         ordinals: Each operator's place among those of its name.
         sources: Each reader's opened dataset.
@@ -35,6 +37,7 @@ class Context:
         values: The outputs of the operators that have run and are still needed.
         operator: The operator now running.
         failed: The operator whose output held bad rows, once that has happened.
+        rows: Each scope's rows of the whole batch, in ascending order.
     """
 
     request: Request
@@ -46,6 +49,7 @@ class Context:
     values: dict[Operator[Any], list[Value]] = field(default_factory=dict)
     operator: Operator[Any] = field(init=False)
     failed: Operator[Any] | None = None
+    rows: dict[Scope, Ints] = field(default_factory=dict)
 
     @property
     def batch_size(self) -> int:
@@ -75,10 +79,15 @@ class Context:
 
     def input(self, node: DataNode) -> Batch:
         """The node's batch, on the running operator's device."""
-        return move(self.batch(node), self.on_gpu)
+        return self._batch_on(self.on_gpu, node)
 
     def host(self, node: DataNode) -> Batch:
-        return move(self.batch(node), False)
+        return self._batch_on(False, node)
+
+    def samples(self, node: DataNode) -> Selection:
+        """The node's samples, for a kernel that can read them wherever they lie in their buffer."""
+        value = self.peek(node)
+        return Selection.of(value if isinstance(value, Selection) else self.batch(node))
 
     def per_sample(self, name: str, dtype: DTypeLike = np.float32, default: Any = None) -> HostArray:
         """The running operator's argument, constant or not, with one row of numbers a sample. Read-only."""
@@ -107,3 +116,9 @@ class Context:
         else:
             key = derive_key("seeded", own_seed, self.request.epoch)
         return Draws(key, self.request.positions)
+
+    def _batch_on(self, gpu: bool, node: DataNode) -> Batch:
+        value = self.peek(node)
+        if isinstance(value, Selection) and value.on_gpu != gpu and not value.batch.on_gpu:
+            return replace(value, on_gpu=gpu).render()  # A constant travels once, and not once a sample.
+        return move(self.batch(node), gpu)

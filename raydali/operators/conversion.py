@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from typing import Any
 
 import numpy as np
 
 from raydali.batch import Batch, Ints
-from raydali.cpu.copy import convert
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.operators.base import IntsArgument, Op
 from raydali.operators.context import Context
+from raydali.operators.tensors.expression import pointwise
 from raydali.operators.values import Value
 from raydali.plan import Finish, ImagePlan
+from raydali.terms import saturated
 
 
 class Copy(Op, name="copy"):
@@ -43,14 +45,36 @@ class Cast(Op, name="cast"):
     dtype: DALIDataType
 
     def run(self, context: Context) -> Value:
-        value, dtype = context.peek(self.data), self.dtype.numpy
+        return cast(context, self.data, self.dtype.numpy)
+
+
+class CastLike(Op, name="cast_like"):
+    """Converts to the type of another batch, as `fn.cast` does.
+
+    Args:
+        data: Any batch.
+        dtype_like: A batch of the output's type.
+    """
+
+    data: DataNode
+    dtype_like: DataNode
+
+    def run(self, context: Context) -> Value:
+        return cast(context, self.data, context.peek(self.dtype_like).dtype)
+
+
+def cast(context: Context, data: DataNode | Value, dtype: np.dtype[Any]) -> Value:
+    """`data` in another type and on the running operator's device, fused with what is pending."""
+    value = context.peek(data) if isinstance(data, DataNode) else data
+    if value.on_gpu == context.on_gpu:
+        if value.dtype == dtype:
+            return value
         # A plan's finish works in float32, which holds every uint8 exactly.
-        if isinstance(value, ImagePlan) and value.on_gpu == context.on_gpu and value.dtype == np.uint8:
+        if isinstance(value, ImagePlan) and value.dtype == np.uint8:
             fused = value.finished(Finish.conversion(dtype), value.layout)
             if fused is not None:
                 return fused
-        batch = context.input(self.data)
-        return batch if batch.dtype == dtype else batch.with_data(context.kernel(convert)(batch.data, dtype))
+    return pointwise(context, lambda term: saturated(term, dtype), data)
 
 
 class Reshape(Op, name="reshape"):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY
 
-from raydali.errors import OperatorError
+from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.node import DataNode
 from raydali.operators.base import IntsArgument, Op
 from raydali.operators.context import Context
@@ -62,3 +62,19 @@ def distinct_axes(axes: Sequence[int], rank: int) -> list[int]:
 def layout_of(layout: str, axes: Iterable[int]) -> str:
     """The letters of these axes, where the layout has any."""
     return "".join(layout[axis] for axis in axes) if layout else ""
+
+
+def require_letter(axis_name: str | None) -> None:
+    if axis_name is not None and len(axis_name) != 1:
+        raise ArgumentError(f"`axis_name` must be one letter, but is {axis_name!r}.")
+
+
+def with_axis(layout: str, rank: int, axis: int, name: str | None) -> str:
+    """The layout of samples that gained an axis and now have `rank`. An unnamed axis clears it."""
+    if name is None:
+        return ""
+    if len(layout) != rank - 1:
+        raise OperatorError(
+            "Naming the new axis needs samples with a layout. Set it with fn.reshape(layout=...)."
+        )
+    return layout[:axis] + name + layout[axis:]

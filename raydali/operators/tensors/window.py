@@ -6,7 +6,6 @@ import numpy as np
 
 from raydali.batch import HostArray, Ints
 from raydali.errors import ArgumentError, OperatorError
-from raydali.graph.node import DataNode
 from raydali.operators.base import FloatsArgument, IntsArgument
 from raydali.operators.context import Context
 from raydali.operators.tensors.axes import Axes
@@ -63,9 +62,9 @@ class SliceWindow(Axes):
             first = self._coordinates(context, name, whole)
         for name in self.given("shape_input", *_ENDS):
             last = self._coordinates(context, name, whole) + (first if "shape" in name else 0)
-        if (last < first).any():
+        if (wrong := last < first).any():
             raise OperatorError(
-                f"The slice ends at {last[last < first][0]:g}, before its start at {first[last < first][0]:g}."
+                f"The slice ends at {last[wrong][0]:g}, before its start, {first[wrong][0]:g}."
             )
         starts, extents = np.zeros_like(shapes), shapes.copy()
         starts[:, axes] = _rounded(first)

@@ -1,0 +1,262 @@
+"""`fn.slice`, `fn.pad` and indexing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, replace
+from typing import ClassVar, Literal, get_args
+
+import numpy as np
+
+from raydali.batch import Batch, HostArray, Ints, saturate
+from raydali.cpu.arrange import Border, gather_bordered
+from raydali.errors import ArgumentError, OperatorError
+from raydali.graph.enums import DALIDataType
+from raydali.graph.indexing import NewAxis
+from raydali.graph.node import DataNode
+from raydali.operators.base import FloatArgument, Floats, IntsArgument, Op
+from raydali.operators.context import Context
+from raydali.operators.conversion import cast
+from raydali.operators.selection import Selection
+from raydali.operators.tensors.axes import Axes, axis_named
+from raydali.operators.tensors.expression import expression
+from raydali.operators.tensors.views import paste, samples_of, sliced
+from raydali.operators.tensors.window import SliceWindow
+from raydali.operators.values import Value, realise
+
+_BORDERS: dict[str, Border] = {
+    **{border: border for border in get_args(Border)},
+    "clamp": "edge",
+    "reflect_1001": "reflect",
+}
+
+
+class Slice(SliceWindow, name="slice"):
+    """Takes a box out of each sample. Its two ends round to the nearest element.
+
+    Args:
+        data: Any batch.
+        out_of_bounds_policy: What becomes of a box that overhangs. "trim_to_shape" cuts it, "pad" or
+            "constant" fills it, "edge" or "clamp" repeats the edge, "reflect" or "reflect_1001" mirrors the
+            sample, "reflect_101" does so without repeating the edge, and "wrap" tiles it.
+        fill_values: What padding holds: one value a channel, or one for all.
+        dtype: The output's type. By default the input's.
+    """
+
+    data: DataNode
+    anchor: DataNode | None = None
+    shape_input: DataNode | None = None
+    _: KW_ONLY
+    out_of_bounds_policy: Literal[
+        "error",
+        "trim_to_shape",
+        "pad",
+        "constant",
+        "edge",
+        "clamp",
+        "reflect",
+        "reflect_1001",
+        "reflect_101",
+        "wrap",
+    ] = "error"
+    fill_values: Floats = 0.0
+    dtype: DALIDataType | None = None
+
+    tuning_hints = frozenset({"image_type"})
+    argument_aliases: ClassVar[Mapping[str, str]] = {"output_dtype": "dtype"}
+
+    def run(self, context: Context) -> Value:
+        value, policy = context.peek(self.data), self.out_of_bounds_policy
+        shapes, dtype = value.shapes, value.dtype if self.dtype is None else self.dtype.numpy
+        corners, extents = self.window(context, shapes, value.layout)
+        overhangs = ((corners < 0) | (corners + extents > shapes)).any(axis=1)
+        if policy == "trim_to_shape" or not overhangs.any():
+            return cast(context, sliced(context, self.data, *_trimmed(corners, extents, shapes)), dtype)
+        if policy == "error":
+            start, extent, shape = (
+                tuple(table[overhangs][0].tolist()) for table in (corners, extents, shapes)
+            )
+            raise OperatorError(
+                f"A slice of shape {extent} at {start} does not fit a sample of shape {shape}. "
+                "Set `out_of_bounds_policy` to pad or trim it."
+            )
+        if policy in _BORDERS:
+            if (extents.all(axis=1) & ~shapes.all(axis=1)).any():
+                raise OperatorError(f"An empty sample has nothing for the policy {policy!r} to repeat.")
+            data = context.kernel(gather_bordered)(
+                context.input(self.data), corners, extents, _BORDERS[policy]
+            )
+            return cast(context, Batch(data, extents, value.layout), dtype)
+        samples = samples_of(context, self.data)
+        if dtype != value.dtype:
+            samples = Selection.of(realise(cast(context, samples, dtype)))
+        fill = _in_type(self._fill(extents, value.layout), samples)
+        return _padded(context, samples, corners, extents, Selection.repeating(fill, len(samples), False))
+
+    def _fill(self, extents: Ints, layout: str) -> HostArray:
+        values = np.array(self.constant("fill_values") or 0, np.float32)
+        if values.size == 1:
+            return values.reshape(())
+        axis = axis_named("C", layout)
+        if (wrong := extents[:, axis] != values.size).any():
+            raise OperatorError(
+                f"`fill_values` has {values.size} values for {extents[wrong][0, axis]} channel(s)."
+            )
+        return values.reshape(-1, *[1] * (len(layout) - 1 - axis))
+
+
+class Pad(Axes, name="pad"):
+    """Extends samples at their ends, by default to the largest in the batch. Nothing is ever cut.
+
+    Without `shape`, a sample's result depends on the others in its batch.
+
+    Args:
+        data: Any batch.
+        axes: The axes to extend. By default all.
+        shape: The least extent on each of those axes, or -1 for the batch's largest.
+        align: What each extent is rounded up to a multiple of.
+        fill_value: What the new elements hold.
+    """
+
+    data: DataNode
+    _: KW_ONLY
+    shape: IntsArgument | None = None
+    align: IntsArgument = 1
+    fill_value: FloatArgument = 0.0
+
+    def check(self) -> None:
+        super().check()
+        self.require_within("shape", -1)
+        self.require_within("align", 1)
+
+    def run(self, context: Context) -> Value:
+        value = context.peek(self.data)
+        shapes = value.shapes.copy()
+        everything = range(shapes.shape[1])
+        axes = self.chosen_axes(context, shapes.shape[1], value.layout, everything) or list(everything)
+        least, align = context.per_sample("shape", np.int64, -1), context.per_sample("align", np.int64)
+        for name, table in (("shape", least), ("align", align)):
+            if table.shape[1] not in (1, len(axes)):
+                raise OperatorError(f"`{name}` has {table.shape[1]} values for {len(axes)} axes.")
+        if (align < 1).any():
+            raise OperatorError("`align` must be at least 1.")
+        extents = shapes[:, axes]
+        shapes[:, axes] = (
+            -(-np.maximum(extents, np.where(least < 0, extents.max(axis=0), least)) // align) * align
+        )
+        if np.array_equal(shapes, value.shapes):
+            return value if value.on_gpu == context.on_gpu else context.input(self.data)
+        samples = samples_of(context, self.data)
+        fill = Batch.from_dense(_in_type(context.scalars("fill_value"), samples))
+        return _padded(context, samples, np.zeros_like(shapes), shapes, fill)
+
+
+class Index(Op, name="_index"):
+    """What `node[...]` makes. It follows NumPy's basic indexing.
+
+    Args:
+        data: Any batch.
+        kinds: For each entry between the brackets: "at", "range", "rest" for `...`, or a new axis.
+        index: One number for each "at", and the start, stop and step of each "range".
+    """
+
+    data: DataNode
+    _: KW_ONLY
+    kinds: Sequence[Literal["at", "range", "rest"] | NewAxis]
+    index: Sequence[int | DataNode | None]
+
+    def check(self) -> None:
+        if self.kinds.count("rest") > 1:
+            raise ArgumentError("an index may hold only one `...`.")
+
+    def run(self, context: Context) -> Value:
+        value = context.peek(self.data)
+        shapes, numbers = value.shapes, (self._per_sample(context, number) for number in self.index)
+        corners, extents, steps = np.zeros_like(shapes), shapes.copy(), np.ones_like(shapes)
+        axes: list[int] = []  # Those of the result, where -1 is a new one.
+        letters, axis = "", 0
+        for kind in self._for_every_axis(shapes.shape[1]):
+            if isinstance(kind, NewAxis):
+                axes.append(-1)
+                letters += kind.name
+                continue
+            if kind == "at":
+                corners[:, axis], extents[:, axis] = _position(next(numbers), shapes[:, axis], axis), 1
+            else:
+                if kind == "range":
+                    bounds = next(numbers), next(numbers), next(numbers)
+                    corners[:, axis], extents[:, axis], steps[:, axis] = _range(*bounds, shapes[:, axis])
+                axes.append(axis)
+                letters += value.layout[axis : axis + 1]
+            axis += 1
+        result = sliced(context, self.data, corners, extents, steps)
+        if axes == list(range(shapes.shape[1])):
+            return result
+        shapes = np.column_stack([extents, np.ones(len(extents), np.int64)])[:, axes]
+        return replace(realise(result), shapes=shapes, layout=letters if len(letters) == len(axes) else "")
+
+    def _for_every_axis(self, rank: int) -> list[str | NewAxis]:
+        """The kinds, with one "rest" for each axis that is taken whole."""
+        used = self.kinds.count("at") + self.kinds.count("range")
+        if used > rank:
+            raise OperatorError(f"There are {used} indices, but the samples have {rank} axes.")
+        kinds: list[str | NewAxis] = [*self.kinds, *([] if "rest" in self.kinds else ["rest"])]
+        at = kinds.index("rest")
+        kinds[at : at + 1] = ["rest"] * (rank - used)
+        return kinds
+
+    @staticmethod
+    def _per_sample(context: Context, number: int | DataNode | None) -> Ints | None:
+        if not isinstance(number, DataNode):
+            return None if number is None else np.full(context.batch_size, number, np.int64)
+        batch = context.host(number)
+        if batch.dtype.kind not in "iu" or batch.ndim:
+            raise OperatorError(
+                f"An index must be one integer a sample, with no axes, but is {batch.ndim}-D {batch.dtype}."
+            )
+        return np.asarray(batch.data, np.int64)
+
+
+def _position(index: Ints | None, sizes: Ints, axis: int) -> Ints:
+    assert index is not None, "None in an index is a new axis."
+    if (wrong := (index < -sizes) | (index >= sizes)).any():
+        raise OperatorError(
+            f"The index {index[wrong][0]} lies outside axis {axis}, of extent {sizes[wrong][0]}."
+        )
+    return index % sizes
+
+
+def _range(start: Ints | None, stop: Ints | None, step: Ints | None, sizes: Ints) -> tuple[Ints, Ints, Ints]:
+    """`slice.indices` for every sample at once: the first element, the count and the step."""
+    step = np.ones_like(sizes) if step is None else step
+    if not step.all():
+        raise OperatorError("A slice's step must not be 0.")
+    before = -(step < 0).astype(np.int64)
+    ends = np.where(step < 0, sizes - 1, 0), np.where(step < 0, -1, sizes)
+    first, last = (
+        end if bound is None else np.where(bound < 0, bound + sizes, bound).clip(before, sizes + before)
+        for bound, end in zip((start, stop), ends, strict=True)
+    )
+    return first.clip(0), np.maximum(-((first - last) // step), 0), step
+
+
+def _trimmed(corners: Ints, extents: Ints, shapes: Ints) -> tuple[Ints, Ints]:
+    inside = corners.clip(0, shapes)
+    return inside, (corners + extents).clip(0, shapes) - inside
+
+
+def _in_type(fill: HostArray, samples: Selection) -> HostArray:
+    """Fill values in the samples' type. DALI drops their fractions."""
+    return saturate((fill if samples.dtype.kind in "fb" else np.trunc(fill)).ravel(), samples.dtype).reshape(
+        fill.shape
+    )
+
+
+def _padded(
+    context: Context, samples: Selection, corners: Ints, extents: Ints, fill: Batch | Selection
+) -> Batch:
+    """The boxes at `corners`, which hold `fill` wherever they overhang."""
+    target = replace(
+        expression(context, lambda term: term, fill), shapes=extents, layout=samples.layout
+    ).render()
+    inside, overlap = _trimmed(corners, extents, samples.shapes)
+    paste(context, samples, inside, overlap, target, inside - corners)
+    return target
