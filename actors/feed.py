@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from raydali.actors.loader import Loader
 from raydali.actors.producer import LoaderOptions
+from raydali.actors.stats import bottleneck
+from raydali.actors.threads import fair_threads
 from raydali.batch import Batch
 from raydali.engine.program import Program
 from raydali.errors import SampleError
@@ -26,7 +28,7 @@ class Share(NamedTuple):
 
 
 class Feed:
-    """Fetches a step from each share's loader, and names its outputs.
+    """Fetches a step from each share's loader, and names its outputs. Dropping it closes the loaders.
 
     Attributes:
         schedule: Counts the steps, which are the same for all shares.
@@ -43,8 +45,8 @@ class Feed:
         sample_info: bool,
     ) -> None:
         self.schedule, self._names, self._sample_info = shares[0].schedule, names, sample_info
-        if options.threads is not None:
-            options = replace(options, threads=max(options.threads // len(shares), 1))
+        if len(shares) > 1 and options.threads is None and options.placement == "colocated":
+            options = replace(options, threads=fair_threads(len(shares) * max(options.actors, 1)))
         self._gpus = [share.gpu for share in shares]
         self.loaders: list[Loader] = []
         with ExitStack() as stack:
@@ -54,7 +56,7 @@ class Feed:
             self._closing = stack.pop_all()
 
     def fetch(
-        self, step: Step, stream_on: Callable[[int], int]
+        self, step: Step, stream_on: Callable[[int], Any]
     ) -> tuple[list[dict[str, Batch]], list[SampleError]]:
         """Each share's batches by name, and the samples that were replaced in them."""
         parts, replaced = [], list[SampleError]()
@@ -72,8 +74,17 @@ class Feed:
         return parts, replaced
 
     def stats(self) -> dict[str, Any]:
-        first, *others = [loader.stats() for loader in self.loaders]
-        return {**first, "devices": [first, *others]} if others else first
+        report, *others = [loader.stats() for loader in self.loaders]
+        for other in others:
+            for name in "samples", "actors", "actors_replaced":
+                report[name] += other[name]
+            for name in "stage_seconds", "images", "bytes":
+                for key, amount in other[name].items():
+                    report[name][key] = report[name].get(key, 0) + amount
+            # The first loader took the wait for the others to be the trainer's work.
+            trainer, waited = report["trainer_seconds"], other["trainer_seconds"]["waiting"]
+            trainer.update(waiting=trainer["waiting"] + waited, working=max(trainer["working"] - waited, 0.0))
+        return {**report, "bottleneck": bottleneck(report, self._gpus[0] is not None)} if others else report
 
     def close(self) -> None:
         self._closing.close()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -166,7 +165,7 @@ class DistributedIterator:
         """Stops the actors and frees their memory. Batches already handed out stay valid."""
         self._closed = True
         if self._feed is not None:
-            self._close_feed()
+            self._feed.close()
 
     # What an integration overrides.
 
@@ -176,12 +175,12 @@ class DistributedIterator:
     def _detect_gpu(self) -> int | None:
         return launcher_gpu()
 
-    def _stream(self, gpu: int) -> int:
+    def _stream(self, gpu: int) -> Any:
         """The CUDA stream on which the caller will use the batch."""
         import cupy
 
         with cupy.cuda.Device(gpu):
-            return int(cupy.cuda.get_current_stream().ptr)
+            return cupy.cuda.get_current_stream()
 
     def _convert(self, batch: Batch) -> Any:
         return batch.dense()
@@ -213,8 +212,9 @@ class DistributedIterator:
             gpus = self._gpus() if self._program.graph.uses_gpu else [None] * len(schedules)
             shares = [Share(*share) for share in zip(schedules, gpus, strict=True)]
             substitutes = self._ordering if self._replaces else None
-            feed = Feed(self._program, shares, self._options, substitutes, self._names, self._sample_info)
-            self._feed, self._close_feed = feed, weakref.finalize(self, feed.close)
+            self._feed = Feed(
+                self._program, shares, self._options, substitutes, self._names, self._sample_info
+            )
         return self._feed
 
     def _begin_loop(self, serial: int) -> Step:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,13 +22,20 @@ def to_jax(array: Array, device: Any = None) -> jax.Array:
     Unless `jax_enable_x64` is set, 64-bit types become 32-bit ones, and integers that do not fit are refused.
     """
     array = _narrowed(array)
-    if isinstance(array, np.ndarray):
-        return jnp.asarray(jax.device_put(array, device))
-    # JAX lets go of a buffer once the work that reads it is queued, which is too soon for memory that the
-    # loader writes to again. So JAX gets a copy, and the original is held until that copy has been made.
-    copy, copied = _copy(jax.dlpack.from_dlpack(array))
-    _keeper.submit(_hold, array, copied)
-    return jnp.asarray(copy if device is None else jax.device_put(copy, device))
+    with outside_mesh():
+        if isinstance(array, np.ndarray):
+            return cast(jax.Array, jax.device_put(array, device))
+        # JAX lets go of a buffer once the work that reads it is queued, which is too soon for memory that
+        # the loader writes to again. So JAX gets a copy, and the original is held until that has been made.
+        copy, copied = _copy(jax.dlpack.from_dlpack(array))
+        _keeper.submit(_hold, array, copied)
+        return cast(jax.Array, copy if device is None else jax.device_put(copy, device))
+
+
+def outside_mesh() -> AbstractContextManager[Any]:
+    """Sets aside the caller's `jax.set_mesh`, under which JAX refuses work on a single device."""
+    is_set = hasattr(jax, "set_mesh") and not jax.sharding.get_abstract_mesh().empty
+    return jax.set_mesh(None) if is_set else nullcontext()
 
 
 @jax.jit

@@ -1,0 +1,136 @@
+"""raydali for JAX."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+from jax._src import distributed  # Has the rank that jax.process_index() would start a back end to find.
+from jax.sharding import NamedSharding
+
+from raydali.actors import iterator
+from raydali.actors.ranks import Ranks
+from raydali.batch import Batch
+from raydali.cuda.device import choose_gpu, gpu_count
+from raydali.errors import ArgumentError
+from raydali.integrations.jax_arrays import to_jax
+from raydali.integrations.jax_layout import Layout, named_shardings
+from raydali.order.schedule import StridedSchedule
+from raydali.pipeline import Pipeline
+
+__all__ = ["DistributedIterator"]
+
+_log = logging.getLogger("raydali")
+
+
+class DistributedIterator(iterator.DistributedIterator):
+    """`raydali.DistributedIterator` with `jax.Array`s, and the rank of `jax.distributed`.
+
+    Args:
+        pipeline: What to run. Its batch is what this process loads, for all its devices together.
+        output_map: A name for each of the pipeline's outputs.
+        sharding: A `NamedSharding`, or a list or dict with one for each output. The batches are then global
+            arrays, each process loads the rows that its devices hold, and replicas get equal rows.
+        device: Without a sharding, where the arrays go. By default JAX's default device.
+        **options: As for `raydali.DistributedIterator`.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        output_map: Sequence[str],
+        *,
+        sharding: NamedSharding | Sequence[NamedSharding] | Mapping[str, NamedSharding] | None = None,
+        device: Any = None,
+        **options: Any,
+    ) -> None:
+        self._jax_device = device if isinstance(device, jax.Device) else None
+        if self._jax_device is not None:
+            if device.process_index != jax.process_index():
+                raise ArgumentError(f"{device} belongs to another process. Pick one of jax.local_devices().")
+            device = device.local_hardware_id if device.platform == "gpu" else "cpu"
+        self._layout: Layout | None = None
+        self._spans_processes = False
+        super().__init__(pipeline, output_map, device=device, **options)
+        if sharding is None:
+            return
+        if self._device is not None:
+            raise ArgumentError("`sharding` names the devices, so leave out `device` and the `device_id`.")
+        if self._last_batch == "partial":
+            raise ArgumentError(
+                'last_batch="partial" cannot be sharded, as a global array needs equal shards. Use "pad" '
+                'with sample_info=True and mask by "valid", or use "drop".'
+            )
+        self._shardings = named_shardings(sharding, self._names)
+        self._layout = Layout(self._shardings, self._batch_size)
+        self._spans_processes = not self._layout.row_sharding.is_fully_addressable
+        if self._spans_processes and self._given_ranks not in (None, self._detect_ranks()):
+            raise ArgumentError(
+                "`sharding` gives each process its rows, so leave out `rank` and `world_size`."
+            )
+
+    def _detect_ranks(self) -> Ranks:
+        if self._spans_processes:
+            return Ranks(jax.process_index(), jax.process_count())
+        state = distributed.global_state
+        if state.client is not None:
+            return Ranks(state.process_id, state.num_processes)
+        return super()._detect_ranks()
+
+    def _schedules(self, ranks: Ranks) -> list[StridedSchedule]:
+        if self._layout is None:
+            return super()._schedules(ranks)
+        # A mesh within one process holds that rank's batch, and one that spans processes holds everyone's.
+        rank, world_size = (0, 1) if self._spans_processes else ranks
+        global_batch = world_size * self._layout.global_batch
+        return [
+            StridedSchedule(self._ordering, rank + world_size * rows, global_batch, self._last_batch)
+            for rows in self._layout.rows
+        ]
+
+    def _gpus(self) -> list[int | None]:
+        devices = [self._target() or _default_device()] if self._layout is None else self._layout.devices
+        if devices[0].platform == "gpu":
+            return [choose_gpu(device.local_hardware_id) for device in devices]
+        if self._device != "cpu":
+            if gpu_count():
+                _log.warning(
+                    "JAX's arrays go to %s, so the pipeline's GPU operators run on the CPU.", devices[0]
+                )
+            else:
+                choose_gpu(0)  # Gives the usual notice.
+        return [None] * len(devices)
+
+    def _stream(self, gpu: int) -> int:
+        return 0  # XLA's stream has no name. `to_jax` holds each batch until XLA has read it.
+
+    def _convert(self, batch: Batch) -> jax.Array:
+        return to_jax(batch.dense(), self._target())
+
+    def _assemble(self, parts: list[dict[str, Batch]]) -> dict[str, Any]:
+        if (layout := self._layout) is None:
+            return super()._assemble(parts)
+        arrays = {}
+        for name in parts[0]:
+            with iterator.naming_output(name):
+                blocks = list(map(to_jax, (part[name].dense() for part in parts), layout.devices))
+                arrays[name] = layout.assemble(blocks, self._shardings.get(name, layout.row_sharding))
+        return arrays
+
+    def _target(self) -> Any:
+        """The device that the caller chose, or None."""
+        if self._jax_device is None and self._device is not None:
+            devices = jax.local_devices(backend="cpu" if self._device == "cpu" else None)
+            number = self._device if isinstance(self._device, int) else 0
+            by_number = {device.local_hardware_id: device for device in devices}
+            if number not in by_number and devices[0].platform == "gpu":
+                _log.warning("JAX has no GPU %d here, so it uses %s.", number, devices[number % len(devices)])
+            self._jax_device = by_number.get(number, devices[number % len(devices)])
+        return self._jax_device
+
+
+def _default_device() -> Any:
+    chosen = jax.config.jax_default_device
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
