@@ -1,0 +1,92 @@
+"""Fixed vectors. A failure here means that old checkpoints would resume wrongly.
+
+Never update these numbers: raise the state's version, and keep reading the old one.
+"""
+
+import json
+
+import numpy as np
+import pytest
+
+from raydali import DistributedIterator, fn, pipeline_def
+from raydali.order.draws import Draws, derive_key
+from raydali.order.ordering import Ordering
+
+
+def test_keys():
+    assert derive_key("order", 0, 0) == 0x8BE85E83F88A01BD
+
+
+@pytest.mark.parametrize(
+    ("length", "seed", "epoch", "expected"),
+    [
+        (10, 0, 0, [1, 6, 4, 5, 2, 1]),
+        (256, 0, 1, [60, 151, 91, 214, 220, 60]),
+        (257, 1, 0, [135, 208, 95, 131, 252, 135]),
+        (1281167, 42, 89, [519908, 415747, 105253, 716128, 1073474, 519908]),
+        (2**40 + 1, 2**63, 3, [149737628315, 246518858301, 755019061960, 712840281407, 252446663143]),
+    ],
+)
+def test_shuffled_order(length, seed, epoch, expected):
+    positions = np.array([0, 1, 2, length // 2, length - 1, length][: len(expected)])
+    assert Ordering(length, shuffle=True).indices(seed, epoch, positions).tolist() == expected
+
+
+def test_weighted_order():
+    ordering = Ordering(4, True, np.array([1.0, 0, 3, 4]))
+    assert [ordering.indices(1, epoch, np.arange(4)).tolist() for epoch in (2, 3)] == [
+        [3, 2, 3, 2],
+        [0, 2, 3, 2],
+    ]
+    assert ordering.description["weights"] == "272c491d29ea73170188182921286fdc"
+
+
+def test_substitutes():
+    keys = [(0, 0, 0, 1), (0, 0, 0, 2), (0, 0, 1, 1), (0, 1, 0, 1), (1, 0, 0, 1)]
+    assert [Ordering(1000, shuffle=True).substitute(*key) for key in keys] == [86, 864, 36, 999, 609]
+
+
+def test_draws():
+    assert Draws(1, np.array([0, 2**40])).uniform(3).tolist() == [
+        [0.8946847163350924, 0.7112680765766943, 0.25980214542417135],
+        [0.7481783342770517, 0.17236944420093903, 0.9812344025938899],
+    ]
+    normal = Draws(1, np.array([5])).normal(2)
+    np.testing.assert_allclose(normal, [[-0.054616631671924404, -0.5088404635915147]], rtol=1e-12)
+
+
+def test_operators_draws():
+    @pipeline_def(batch_size=2)
+    def pipeline():
+        first, second = fn.random.uniform(range=(0, 1)), fn.random.uniform(range=(0, 1))
+        seeded = fn.random.uniform(range=(0, 1), seed=9)
+        return first, second, seeded, fn.random.normal(), fn.random.coin_flip(shape=[8])
+
+    expected = {
+        "first": [0.0293423012, 0.4907596707],
+        "second": [0.3130022883, 0.1267416477],
+        "seeded": [0.2250053734, 0.6713930964],
+        "normal": [-0.6711750031, 0.8439613581],
+        "coins": [[1, 1, 0, 0, 0, 0, 0, 1], [0, 0, 0, 1, 1, 1, 0, 1]],
+    }
+    options = {"size": 8, "seed": 3, "rank": 1, "world_size": 2, "actors": 0}
+    with DistributedIterator(pipeline(), list(expected), **options) as batches:
+        batches.set_epoch(2)
+        batch = next(iter(batches))
+    for name, values in expected.items():
+        np.testing.assert_allclose(batch[name], values, rtol=1e-6, err_msg=name)
+
+
+def test_saved_state(tmp_path):
+    stored = (
+        '{"version": 1, "seed": 7, "epoch": 2, "delivered": 4, "fingerprint": {"length": 10, '
+        '"shuffle": true, "weights": null, "names": "89c7a4bc1ab63f3ac88dbb348ad074a7"}}'
+    )
+    for number in range(10):
+        (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        (tmp_path / "ab"[number % 2] / f"{number}.jpg").write_bytes(bytes([number]))
+    pipeline = pipeline_def(lambda: fn.readers.file(file_root=tmp_path, random_shuffle=True)[0])
+    with DistributedIterator(pipeline(batch_size=4), ["bytes"], actors=0) as batches:
+        batches.load_state_dict(json.loads(stored))
+        assert json.dumps(batches.state_dict()) == stored
+        assert [batch["bytes"].ravel().tolist() for batch in batches] == [[2, 4, 7, 9], [0, 3, 5, 1]]
