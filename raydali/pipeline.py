@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, overload
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError
 from raydali.graph.arguments import conform, require_integer
+from raydali.graph.conditionals import convert, do_not_convert
+from raydali.graph.constants import as_node
 from raydali.graph.enums import DALIDataType
 from raydali.graph.graph import Graph
 from raydali.graph.node import DataNode
@@ -24,7 +26,7 @@ from raydali.tensors import Describe, tensor_list
 if TYPE_CHECKING:
     from raydali.stream import Stream
 
-__all__ = ["DataNode", "Pipeline", "experimental", "pipeline_def"]
+__all__ = ["DataNode", "Pipeline", "do_not_convert", "experimental", "pipeline_def"]
 
 TUNING_HINTS = frozenset(
     {
@@ -232,8 +234,11 @@ def program_of(pipeline: Pipeline) -> Program:
     return pipeline._program
 
 
-def open_stream(pipeline: Pipeline, schedule: Schedule | None = None, actors: int | None = 0) -> Stream:
-    """The pipeline's batches in DALI's order, from its checkpoint if it has one."""
+def open_stream(
+    pipeline: Pipeline, schedule: Schedule | None = None, actors: int | None = 0, among: int = 1
+) -> Stream:
+    """The pipeline's batches in DALI's order, from its checkpoint if it has one, as one of `among` streams."""
+    from raydali.actors.threads import fair_threads
     from raydali.stream import Setup, Stream
 
     program, count, declared = program_of(pipeline), pipeline.num_outputs, {}
@@ -246,7 +251,7 @@ def open_stream(pipeline: Pipeline, schedule: Schedule | None = None, actors: in
         program,
         pipeline.batch_size,
         pipeline.device_id,
-        pipeline.num_threads,
+        pipeline.num_threads or fair_threads(among),
         declared,
         pipeline.iter_setup if feeds else None,
     )
@@ -283,8 +288,6 @@ def pipeline_def(function: Callable[..., Any] | None = None, /, **defaults: Any)
         passed = {name: value for name, value in kwargs.items() if name in own or name not in SETTINGS}
         define = function
         if chosen.pop("enable_conditionals", False):
-            from raydali.graph.conditionals import convert
-
             define = convert(function)
         pipeline = Pipeline(**chosen)
         _trace(pipeline, functools.partial(define, *args, **passed))
@@ -313,12 +316,12 @@ def _trace(pipeline: Pipeline, define: Callable[[], Any]) -> None:
 
 
 def _output_node(number: int, output: Any) -> DataNode:
-    if not isinstance(output, DataNode):
+    if (node := as_node(output)) is None:
         raise ArgumentError(
-            f"Output {number} of the pipeline is a {type(output).__name__}, not a DataNode. "
+            f"Output {number} of the pipeline is a {type(output).__name__}, not a node or a constant. "
             "Return the operators' results one by one."
         )
-    return output
+    return node
 
 
 def _meta_of(reader: Reader, length: int) -> dict[str, Any]:

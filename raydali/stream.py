@@ -14,7 +14,6 @@ from typing import Any
 from raydali.actors.loader import Loader
 from raydali.actors.producer import LoaderOptions
 from raydali.batch import Batch
-from raydali.cpu.threads import usable_cores
 from raydali.cuda.device import choose_gpu
 from raydali.engine.executor import Executor, Settings
 from raydali.engine.program import Program
@@ -59,7 +58,7 @@ class Setup:
         program: What to run.
         batch_size: The rows of a step.
         device_id: The GPU, if the pipeline names one.
-        threads: The CPU threads, if the pipeline names a number.
+        threads: The CPU threads.
         declared: By the name of the argument, what the pipeline says of each output.
         before_step: Feeds the external sources that have no source of their own.
     """
@@ -67,7 +66,7 @@ class Setup:
     program: Program
     batch_size: int
     device_id: int | None
-    threads: int | None
+    threads: int
     declared: Mapping[str, tuple[Any, ...]]
     before_step: Callable[[], None] | None
 
@@ -114,7 +113,7 @@ class Stream:
         if self._worker is None:
             program, threads = self.setup.program, self.setup.threads
             if any(op.source is None for op in self._externals):  # What is not yet fed cannot be prefetched.
-                self._worker = Executor(program, self.gpu, Settings(threads or usable_cores()))
+                self._worker = Executor(program, self.gpu, Settings(threads))
                 weakref.finalize(self, self._worker.close)
             else:
                 self._worker = Loader(program, self._schedule, self.gpu, self._options)
@@ -141,9 +140,9 @@ class Stream:
         self.step, self.taken = self._schedule.after(self.step), self.taken + self.setup.batch_size
         return request, outputs
 
-    def reset(self, ended: bool = False) -> None:
-        """Begins the next epoch, unless this one is untouched. `ended` says that another stream ran out."""
-        if self.ended or ((ended or self._is_aligned) and self.step.delivered):
+    def reset(self) -> None:
+        """Begins the next epoch, unless this one is untouched. A running schedule just carries on."""
+        if self.ended or (self._is_aligned and self.step.delivered):
             self.step = Step(self.step.seed, self.step.epoch + 1)
         self.taken, self.ended = 0, False
 

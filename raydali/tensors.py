@@ -91,7 +91,7 @@ class _TensorList(Generic[T]):
     def __init__(self, batch: Batch, describe: Describe | None = None) -> None:
         if not isinstance(batch, Batch):
             raise ArgumentError(
-                f"A {type(self).__name__} comes from Pipeline.run(). Sources take plain arrays, or lists of them."
+                f"A {type(self).__name__} comes from Pipeline.run(). Give sources plain arrays."
             )
         self._batch, self._describe = batch, describe
 

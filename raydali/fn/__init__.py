@@ -1,7 +1,8 @@
 """The operators, as functions. Names and arguments are DALI's."""
 
+import sys
+
 from raydali.fn import (
-    _aliases,
     _images,
     _python,
     _tensors,
@@ -13,13 +14,16 @@ from raydali.fn import (
     reductions,
     transforms,
 )
-from raydali.fn._aliases import *  # noqa: F403
+from raydali.fn._aliases import ALIASES
+from raydali.fn._catalogue import functions_in, publish
 from raydali.fn._images import *  # noqa: F403
 from raydali.fn._python import *  # noqa: F403
 from raydali.fn._tensors import *  # noqa: F403
 
 __all__ = ["decoders", "io", "noise", "random", "readers", "reductions", "transforms"]
-__all__ += _aliases.__all__
 __all__ += _images.__all__
 __all__ += _python.__all__
 __all__ += _tensors.__all__
+
+_functions = functions_in(sys.modules[__name__])
+publish(sys.modules[__name__], {old: _functions[new] for old, new in ALIASES.items() if new in _functions})

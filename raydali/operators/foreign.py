@@ -28,7 +28,7 @@ def array_of(value: Any) -> Array:
         raise OperatorError(f"Cannot make an array of a {type(value).__name__}: {error}") from None
     if array.dtype.kind not in "biuf":
         raise OperatorError(
-            f"Expected an array of numbers, or bytes, but got a {type(value).__name__} that reads as {array.dtype}."
+            f"Expected numbers or bytes, but got a {type(value).__name__} that reads as {array.dtype}."
         )
     if _is_plain_python(value) and (narrow := _PYTHON_NUMBERS.get(array.dtype.kind)):
         converted = array.astype(narrow)

@@ -1,0 +1,19 @@
+# Trains real Paxml from raydali: make paxml RAYDALI_TEST_DATA=FOLDER, where FOLDER/mnist has the IDX files.
+# Paxml needs Python 3.10 and an old JAX, so it gets an environment of its own and stays out of CI.
+PAXML_PYTHON ?= python3.10
+PAXML_VENV ?= .venv-paxml
+
+.PHONY: paxml
+
+paxml: $(PAXML_VENV)/installed
+	@test -d "$(RAYDALI_TEST_DATA)/mnist" || { echo "Set RAYDALI_TEST_DATA to a folder that has mnist/."; exit 1; }
+	$(PAXML_VENV)/bin/python -m pytest -s --timeout 1800 tests/dali/test_paxml.py
+
+# Paxml pins a protobuf that is too old for Ray, yet runs with this one, so it is replaced in a second step.
+$(PAXML_VENV)/installed: pyproject.toml
+	$(PAXML_PYTHON) -m venv $(PAXML_VENV)
+	$(PAXML_VENV)/bin/python -m pip install --quiet uv
+	$(PAXML_VENV)/bin/uv pip install --quiet --python $(PAXML_VENV) paxml==1.4.0 jaxlib==0.4.26 'numpy<2'
+	$(PAXML_VENV)/bin/uv pip install --quiet --python $(PAXML_VENV) --editable . 'numpy<2' protobuf==3.20.3 \
+		hypothesis psutil pytest pytest-timeout
+	touch $@

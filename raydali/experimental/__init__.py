@@ -1,0 +1,1 @@
+"""The parts of DALI's `experimental` package that raydali offers."""

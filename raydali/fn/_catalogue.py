@@ -1,0 +1,60 @@
+"""Walks and mirrors `fn`, so that `ops` and dynamic mode hold every operator without listing any."""
+
+import difflib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
+from typing import Any, NoReturn
+
+
+def modules_in(module: ModuleType, prefix: str = "") -> Iterator[tuple[str, ModuleType]]:
+    """The module and its public submodules, each with the prefix of its members' dotted names."""
+    yield prefix, module
+    for name in getattr(module, "__all__", ()):
+        if isinstance(member := getattr(module, name), ModuleType):
+            yield from modules_in(member, f"{prefix}{name}.")
+
+
+def functions_in(root: ModuleType) -> dict[str, Callable[..., Any]]:
+    """Every public function under `root`, by its dotted name."""
+    return {
+        prefix + name: member
+        for prefix, module in modules_in(root)
+        for name in getattr(module, "__all__", ())
+        if callable(member := getattr(module, name))
+    }
+
+
+def publish(root: ModuleType, members: Mapping[str, Any]) -> None:
+    """Adds public members by their dotted names, making submodules as they are needed."""
+    for path, member in members.items():
+        module, (*packages, name) = root, path.split(".")
+        for package in packages:
+            if package not in vars(module):
+                made = sys.modules[f"{module.__name__}.{package}"] = ModuleType(
+                    f"{module.__name__}.{package}"
+                )
+                _export(module, package, made)
+            module = vars(module)[package]
+        _export(module, name, member)
+    refuse_unknown_names(root)
+
+
+def refuse_unknown_names(root: ModuleType) -> None:
+    """Makes `root` and its submodules answer for an operator that raydali lacks."""
+    for _, module in modules_in(root):
+        vars(module)["__getattr__"] = _refusal(module)
+
+
+def _export(module: ModuleType, name: str, member: Any) -> None:
+    vars(module)[name] = member
+    vars(module).setdefault("__all__", []).append(name)
+
+
+def _refusal(module: ModuleType) -> Callable[[str], NoReturn]:
+    def refuse(name: str) -> NoReturn:
+        close = difflib.get_close_matches(name, vars(module).get("__all__", ()), n=1, cutoff=0.75)
+        advice = f"Did you mean `{close[0]}`?" if close else "docs/operators.md lists what is."
+        raise AttributeError(f"{module.__name__}.{name} is not supported. {advice}")
+
+    return refuse

@@ -1,0 +1,89 @@
+"""`fn.python_function`, and the base of the operators that call PyTorch or JAX."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
+from typing import Any, Literal
+
+from raydali.batch import Array, Batch
+from raydali.errors import OperatorError
+from raydali.graph.node import DataNode
+from raydali.operators.base import Op
+from raydali.operators.context import Context
+from raydali.operators.foreign import batch_of, outputs_in
+
+
+class UserFunction(Op):
+    """An operator that calls the user's function.
+
+    Args:
+        inputs: What the function is called with.
+        device: Where the function's arrays live. By default the GPU if an input is there, else the host.
+        function: Must be pure, since steps run in any order, on several threads, and again after a crash.
+            Pass it random numbers as inputs.
+        num_outputs: How many arrays the function returns.
+        output_layouts: The layout of all outputs, or of each.
+    """
+
+    inputs: Sequence[DataNode] = ()
+    _: KW_ONLY
+    device: Literal["cpu", "gpu"] | None = None
+    function: Callable[..., Any]
+    num_outputs: int = 1
+    output_layouts: str | Sequence[str] | None = None
+
+    variadic = True
+
+    @property
+    def output_count(self) -> int:
+        return self.num_outputs
+
+    def check(self) -> None:
+        self.require_within("num_outputs", 1)
+        self.require_length("output_layouts", *{1, self.num_outputs})
+
+    def call(self, *arguments: Any) -> Sequence[Any]:
+        """The function's outputs, one by one."""
+        try:
+            result = self.function(*arguments)
+        except StopIteration as error:  # It would pass for the end of the epoch.
+            raise OperatorError("the function raised StopIteration.") from error
+        if self.num_outputs == 1 and not isinstance(result, tuple):
+            return [result]
+        return outputs_in(result, self.num_outputs)
+
+    def batches_of(self, outputs: Sequence[Any], context: Context) -> tuple[Batch, ...]:
+        layouts = self.constant("output_layouts") or ("",)
+        batches = [batch_of(output, layouts[number % len(layouts)]) for number, output in enumerate(outputs)]
+        for number, batch in enumerate(batches):
+            if len(batch) != context.batch_size:
+                raise OperatorError(
+                    f"output {number} has {len(batch)} samples, but the batch has {context.batch_size}."
+                )
+        return tuple(b.with_data(b.data.get()) if b.on_gpu and not context.on_gpu else b for b in batches)
+
+
+class PythonFunction(UserFunction, name="python_function"):
+    """Calls a function on NumPy arrays, or on CuPy arrays where it runs on a GPU. It may write to them.
+
+    Args:
+        batch_processing: Calls it once a batch, with a list of samples for each input, and expects such lists
+            back. By default it is called once a sample.
+    """
+
+    _: KW_ONLY
+    batch_processing: bool = False
+
+    def run(self, context: Context) -> tuple[Batch, ...]:
+        copies = [batch.with_data(batch.data.copy()) for batch in map(context.input, self.inputs)]
+        rows = range(context.batch_size)
+        inputs = [[self.wrap(batch.sample(row)) for row in rows] for batch in copies]
+        if self.batch_processing:
+            return self.batches_of(self.call(*inputs), context)
+        results = [self.call(*(samples[row] for samples in inputs)) for row in rows]
+        return self.batches_of(list(zip(*results, strict=True)), context)
+
+    def wrap(self, array: Array) -> Any:
+        """A sample as the function takes it."""
+        return array

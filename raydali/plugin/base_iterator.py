@@ -1,0 +1,270 @@
+"""What DALI's iterators share: epochs, the last batch, resets and checkpoints."""
+
+from __future__ import annotations
+
+import enum
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+from typing_extensions import Self
+
+from raydali.batch import Batch
+from raydali.errors import ArgumentError, StateError
+from raydali.graph.arguments import conform, require_integer
+from raydali.order.schedule import Request
+from raydali.order.shards import EpochSchedule, Shards, steps_in
+from raydali.pipeline import Pipeline, open_stream, program_of
+from raydali.stream import Stream, shards_of
+
+__all__ = ["LastBatchPolicy"]
+
+_log = logging.getLogger("raydali")
+
+
+class LastBatchPolicy(enum.Enum):
+    """What becomes of an epoch's last batch where the samples do not fill it."""
+
+    FILL = 0
+    DROP = 1
+    PARTIAL = 2
+
+
+class Delivery(NamedTuple):
+    """One pipeline's part of a step.
+
+    Attributes:
+        outputs: A batch of at least one row for each output.
+        rows: How many of those rows the user gets.
+        request: Which samples they are, and which lie past the shard's end.
+    """
+
+    outputs: list[Batch]
+    rows: int
+    request: Request
+
+
+class _DaliBaseIterator:
+    """Steps through one or more pipelines together.
+
+    Args:
+        pipelines: A pipeline, a list of them, or another iterator whose pipelines this one takes over.
+        output_map: A name for each output.
+        size: The samples of an epoch over all pipelines. Without this or `reader_name`, only an external
+            source can end an epoch.
+        reader_name: The `name` of the reader whose shard is an epoch.
+        auto_reset: Whether `next` begins the next epoch once it has raised StopIteration. A new `for` loop
+            does so in any case.
+        fill_last_batch: The old way to choose between `FILL` and `PARTIAL`.
+        last_batch_padded: Fills a last batch as the reader's `pad_last_batch` does.
+        last_batch_policy: What becomes of a last batch that the samples do not fill.
+        prepare_first_batch: Has no effect. Loading begins at the first `next`.
+        actors: The Ray actors for each pipeline, or 0 to work in this process. By default one if Ray is
+            initialised, else 0.
+    """
+
+    _delivers_empty_batches = True
+
+    def __init__(
+        self,
+        pipelines: Pipeline | Sequence[Pipeline] | _DaliBaseIterator,
+        output_map: Sequence[str],
+        size: int = -1,
+        reader_name: str | None = None,
+        auto_reset: bool | str | None = False,
+        fill_last_batch: bool | None = None,
+        last_batch_padded: bool = False,
+        last_batch_policy: LastBatchPolicy = LastBatchPolicy.FILL,
+        prepare_first_batch: bool = True,
+        *,
+        actors: int | None = None,
+    ) -> None:
+        previous = pipelines if isinstance(pipelines, _DaliBaseIterator) else None
+        given = previous._pipes if previous is not None else pipelines
+        # Subclasses written for DALI read these attributes, so they keep DALI's names.
+        self._pipes: list[Pipeline] = list(given) if isinstance(given, Sequence) else [given]  # type: ignore[list-item]
+        self._num_gpus, self._reader_name = len(self._pipes), reader_name
+        self._size: int = conform("size", -1 if size is None else size, int)
+        self._auto_reset = conform("auto_reset", auto_reset, bool | Literal["yes", "no"] | None) in (
+            True,
+            "yes",
+        )
+        if not isinstance(last_batch_policy, LastBatchPolicy):
+            raise ArgumentError(f"`last_batch_policy` must be a LastBatchPolicy, not {last_batch_policy!r}.")
+        if fill_last_batch is not None:
+            last_batch_policy = LastBatchPolicy.FILL if fill_last_batch else LastBatchPolicy.PARTIAL
+        self._last_batch_policy, self._drops = last_batch_policy, last_batch_policy is LastBatchPolicy.DROP
+        self.output_map: Sequence[str] = list(conform("output_map", output_map, Sequence[str]))
+
+        shards = [shards_of(program_of(pipeline)) for pipeline in self._pipes]
+        self._check_pipelines()
+        self.batch_size = self._pipes[0].batch_size
+        self._rows = self._rows_of_epoch(shards)
+        self._is_aligned = all(self._is_one_pass(part) for part in shards)
+        actors = None if actors is None else require_integer("actors", actors, 0)
+        self._streams = [
+            open_stream(pipeline, self._schedule(part, last_batch_padded), actors, self._num_gpus)
+            for pipeline, part in zip(self._pipes, shards, strict=True)
+        ]
+        if previous is not None:
+            previous.close()
+            for stream, old in zip(self._streams, previous._streams, strict=True):
+                stream.step, stream.taken, stream.ended = old.step, old.taken, old.ended
+        if len({(stream.step.epoch, stream.taken) for stream in self._streams}) > 1 and self._is_aligned:
+            raise StateError(
+                "The pipelines stand at different steps. Give each its own checkpoint of one moment."
+            )
+
+    @property
+    def size(self) -> int:
+        """The samples of an epoch, as DALI counts them, or -1."""
+        return self._size
+
+    def __len__(self) -> int:
+        return steps_in(self._rows or 0, self.batch_size, self._drops)
+
+    def __iter__(self) -> Self:
+        if self._is_finished():
+            self.reset()
+        return self
+
+    def __next__(self) -> Any:
+        raise TypeError("Use the iterator of raydali.plugin.pytorch or raydali.plugin.jax.")
+
+    def next(self) -> Any:
+        """The next step."""
+        return self.__next__()
+
+    def reset(self) -> Self:
+        """Begins the next epoch, even from the middle of this one. An untouched epoch is never skipped."""
+        for stream in self._streams:
+            stream.reset()
+        return self
+
+    def checkpoints(self) -> list[bytes]:
+        """For each pipeline, the `checkpoint` argument that resumes after the last batch delivered."""
+        return [stream.checkpoint() for stream in self._streams]
+
+    def close(self) -> None:
+        """Ends the actors and threads, which otherwise last as long as the iterator."""
+        for stream in self._streams:
+            stream.close()
+
+    def _cuda_stream(self, gpu: int) -> int:
+        """The stream on which the user's framework will read a batch."""
+        return 0
+
+    def _advance(self) -> list[Delivery]:
+        """Takes one step of every pipeline, or of none."""
+        before = [(stream.step, stream.taken) for stream in self._streams]
+        try:
+            if self._is_finished():
+                raise StopIteration
+            for stream in self._streams:
+                stream.start()
+            left = self._size - self._rows_behind() * self._num_gpus
+            deliveries = []
+            for stream in self._streams:
+                deliveries.append(self._take(stream, left))
+                left -= deliveries[-1].rows
+        except BaseException as error:
+            ended = any(stream.ended for stream in self._streams)
+            for stream, (step, taken) in zip(self._streams, before, strict=True):
+                stream.step, stream.taken, stream.ended = step, taken, ended
+            if isinstance(error, StopIteration) and self._auto_reset:
+                self.reset()
+            raise
+        return deliveries
+
+    def _take(self, stream: Stream, left: int) -> Delivery:
+        request, outputs = stream.take(0 if stream.gpu is None else self._cuda_stream(stream.gpu))
+        rows = len(outputs[0])
+        if self._last_batch_policy is LastBatchPolicy.PARTIAL:
+            if self._is_aligned:
+                rows = int(request.valid.sum())
+            if self._reader_name is None and self._size > 0:
+                rows = min(rows, left)
+        return Delivery(outputs, rows, request)
+
+    def _rows_behind(self) -> int:
+        stream = self._streams[0]
+        return stream.step.delivered if self._is_aligned else stream.taken
+
+    def _is_finished(self) -> bool:
+        stream = self._streams[0]
+        if stream.ended or (self._is_aligned and stream.taken and not stream.step.delivered):
+            return True
+        return self._rows is not None and not steps_in(
+            self._rows - self._rows_behind(), self.batch_size, self._drops
+        )
+
+    def _check_pipelines(self) -> None:
+        if len(batch_sizes := {pipeline.batch_size for pipeline in self._pipes}) != 1:
+            raise ArgumentError(f"Pass pipelines of one batch size. These have: {sorted(batch_sizes)}.")
+        if len(set(self.output_map)) != len(self.output_map):
+            raise ArgumentError(f"The names in `output_map` must differ, but are {self.output_map}.")
+        for pipeline in self._pipes:
+            if pipeline.num_outputs != len(self.output_map):
+                raise ArgumentError(
+                    f"`output_map` has {len(self.output_map)} name(s) for {pipeline.num_outputs} output(s)."
+                )
+
+    def _rows_of_epoch(self, shards: list[Shards | None]) -> int | None:
+        """The rows that each pipeline delivers in an epoch, before the last batch is filled or dropped."""
+        if self._reader_name is not None:
+            rows = self._adopt_reader(shards[0])
+        elif self._size == -1:
+            return None
+        else:
+            rows = steps_in(require_integer("size", self._size, 1), self._num_gpus, self._drops)
+            if self._drops and shards[0] and rows == shards[0].largest:  # That size counts the padding.
+                rows = shards[0].smallest
+        if not steps_in(rows, self.batch_size, self._drops):
+            raise ArgumentError(
+                f"LastBatchPolicy.DROP leaves no step: a pipeline has {rows} samples an epoch, and a batch "
+                f"takes {self.batch_size}. Use FILL or PARTIAL, or a smaller batch."
+            )
+        return rows
+
+    def _adopt_reader(self, shards: Shards | None) -> int:
+        if self._size != -1:
+            raise ArgumentError("`size` and `reader_name` exclude each other. Pass only `reader_name`.")
+        metas = [pipeline.reader_meta(self._reader_name) for pipeline in self._pipes]
+        for key in metas[0].keys() - {"shard_id"}:
+            if len(values := {meta[key] for meta in metas}) > 1:
+                raise ArgumentError(f"The pipelines' readers must agree on {key}, but have {sorted(values)}.")
+        assert shards is not None
+        self._size_no_pad, self._shards_num = shards.ordering.length, shards.count
+        rows = shards.smallest if self._drops else shards.largest
+        steps = steps_in(rows, self.batch_size, self._drops)
+        self._size = rows if self._drops or shards.pad else steps * self.batch_size
+        partial = self._last_batch_policy is LastBatchPolicy.PARTIAL
+        if (
+            partial
+            and self._delivers_empty_batches
+            and steps_in(shards.smallest, self.batch_size, False) < steps
+        ):
+            _log.warning(
+                "Under LastBatchPolicy.PARTIAL, shards of %d samples end with a batch of no rows, so that they "
+                "take as many steps as those of %d. Skip the loss there, or choose another batch size.",
+                shards.smallest,
+                shards.largest,
+            )
+        return rows
+
+    def _is_one_pass(self, shards: Shards | None) -> bool:
+        """Whether an epoch is one pass over the shard. Any other `size` cuts the reader's endless stream."""
+        if shards is None or self._rows is None:
+            return False
+        filled = steps_in(shards.largest, self.batch_size, False) * self.batch_size
+        return shards.smallest <= self._rows <= filled
+
+    def _schedule(self, shards: Shards | None, padded: bool) -> EpochSchedule | None:
+        if shards is None or self._rows is None or not self._is_aligned:
+            return None
+        shards, trims = (
+            replace(shards, pad=shards.pad or padded),
+            self._last_batch_policy is LastBatchPolicy.PARTIAL,
+        )
+        return EpochSchedule(shards, self.batch_size, self._rows, self._drops, trims)

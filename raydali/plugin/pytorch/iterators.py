@@ -1,0 +1,151 @@
+"""DALI's iterators for PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from raydali.batch import Batch, strides_of
+from raydali.errors import ArgumentError, OperatorError
+from raydali.graph.arguments import conform
+from raydali.integrations.torch import to_torch
+from raydali.pipeline import Pipeline
+from raydali.plugin.base_iterator import LastBatchPolicy, _DaliBaseIterator
+
+
+class DALIGenericIterator(_DaliBaseIterator):
+    """Delivers each step as a list with one dict of `torch.Tensor`s for each pipeline.
+
+    The arguments are DALI's, and `actors`: the Ray actors for each pipeline, or 0 to work in this process.
+    By default that is one if Ray is initialised, else 0. `dynamic_shape` and `prepare_first_batch` have no
+    effect.
+    """
+
+    def __init__(
+        self,
+        pipelines: Pipeline | Sequence[Pipeline] | _DaliBaseIterator,
+        output_map: Sequence[str],
+        size: int = -1,
+        reader_name: str | None = None,
+        auto_reset: bool | str | None = False,
+        fill_last_batch: bool | None = None,
+        dynamic_shape: bool | None = False,
+        last_batch_padded: bool = False,
+        last_batch_policy: LastBatchPolicy = LastBatchPolicy.FILL,
+        prepare_first_batch: bool = True,
+        *,
+        actors: int | None = None,
+    ) -> None:
+        super().__init__(
+            pipelines,
+            output_map,
+            size,
+            reader_name,
+            auto_reset,
+            fill_last_batch,
+            last_batch_padded,
+            last_batch_policy,
+            prepare_first_batch,
+            actors=actors,
+        )
+
+    def __next__(self) -> list[dict[str, Any]]:
+        return [
+            {
+                name: self._converted(name, batch, rows)
+                for name, batch in zip(self.output_map, outputs, strict=True)
+            }
+            for outputs, rows, _ in self._advance()
+            if rows or self._reader_name is not None
+        ]
+
+    def _cuda_stream(self, gpu: int) -> int:
+        return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+    def _converted(self, name: str, batch: Batch, rows: int) -> Any:
+        try:
+            tensor = to_torch(batch.dense())
+        except OperatorError as error:
+            raise OperatorError(f"Output {name!r}: {error} Or use DALIRaggedIterator.") from None
+        return tensor if rows == len(batch) else tensor[:rows]
+
+
+class DALIClassificationIterator(DALIGenericIterator):
+    """A `DALIGenericIterator` whose two outputs are named "data" and "label"."""
+
+    def __init__(self, pipelines: Pipeline | Sequence[Pipeline], *arguments: Any, **keywords: Any) -> None:
+        super().__init__(pipelines, ["data", "label"], *arguments, **keywords)
+
+
+class DALIRaggedIterator(DALIGenericIterator):
+    """A `DALIGenericIterator` for outputs whose samples differ in shape.
+
+    `output_types` has a tag for each output: `DENSE_TAG` for one tensor (the default), `SPARSE_LIST_TAG` for
+    a list of tensors, or `SPARSE_COO_TAG` for a sparse tensor as large as the largest sample.
+    """
+
+    DENSE_TAG = "dense"
+    SPARSE_LIST_TAG = "sparse_list"
+    SPARSE_COO_TAG = "sparse_coo"
+
+    def __init__(
+        self,
+        pipelines: Pipeline | Sequence[Pipeline],
+        output_map: Sequence[str],
+        size: int = -1,
+        reader_name: str | None = None,
+        output_types: Sequence[str] | None = None,
+        *arguments: Any,
+        **keywords: Any,
+    ) -> None:
+        super().__init__(pipelines, output_map, size, reader_name, *arguments, **keywords)
+        tags = conform(
+            "output_types", output_types, Sequence[Literal["dense", "sparse_list", "sparse_coo"]] | None
+        )
+        if tags is not None and len(tags) != len(output_map):
+            raise ArgumentError(f"`output_types` has {len(tags)} tag(s) for {len(output_map)} output(s).")
+        self._tags = dict(zip(output_map, tags or (), strict=False))
+
+    def _converted(self, name: str, batch: Batch, rows: int) -> Any:
+        tag = self._tags.get(name, self.DENSE_TAG)
+        if tag == self.DENSE_TAG:
+            return super()._converted(name, batch, rows)
+        values, shapes = to_torch(batch.data)[: batch.offsets[rows]], batch.shapes[:rows]
+        sizes = shapes.prod(axis=1)
+        if tag == self.SPARSE_LIST_TAG:
+            parts = values.split(sizes.tolist()) if rows else ()
+            return [part.view(shape) for part, shape in zip(parts, shapes.tolist(), strict=True)]
+        row_of = np.repeat(np.arange(rows), sizes)
+        within = np.arange(len(row_of)) - batch.offsets[row_of]
+        coordinates = within[:, None] // strides_of(shapes)[row_of] % shapes[row_of]
+        indices = torch.from_numpy(np.vstack([row_of, coordinates.T])).to(values.device)
+        size = [rows, *shapes.max(axis=0, initial=0).tolist()]
+        return torch.sparse_coo_tensor(indices, values, size, check_invariants=False, is_coalesced=True)
+
+
+def feed_ndarray(dali_tensor: Any, arr: torch.Tensor, cuda_stream: Any = None) -> torch.Tensor:
+    """Copies a tensor or a tensor list from `Pipeline.run` into `arr`, and returns `arr`.
+
+    Args:
+        dali_tensor: What to copy.
+        arr: A tensor of the same shape and type, on any device.
+        cuda_stream: The stream to copy on, as a `torch.cuda.Stream` or a handle. By default the current one.
+    """
+    source = torch.from_dlpack(dali_tensor)
+    if (source.shape, source.dtype) != (arr.shape, arr.dtype):
+        raise ArgumentError(
+            f"Cannot copy {source.dtype} {list(source.shape)} into {arr.dtype} {list(arr.shape)}. "
+            "Shapes and types must match."
+        )
+    if not source.is_cuda and not arr.is_cuda:
+        return arr.copy_(source)
+    device = source.device if source.is_cuda else arr.device
+    handle = getattr(cuda_stream, "cuda_stream", getattr(cuda_stream, "value", cuda_stream))
+    stream = torch.cuda.ExternalStream(handle, device) if handle else torch.cuda.current_stream(device)
+    with torch.cuda.stream(stream):
+        arr.copy_(source)
+    stream.synchronize()  # The loader may reuse the source's memory as soon as the caller drops it.
+    return arr
