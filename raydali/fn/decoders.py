@@ -1,9 +1,11 @@
 """Operators that decode files."""
 
 from raydali.graph.functions import function_of
-from raydali.operators.decoders import Image, ImageRandomCrop
+from raydali.operators.decoders import Image, ImageCrop, ImageRandomCrop, ImageSlice
 
-__all__ = ["image", "image_random_crop"]
+__all__ = ["image", "image_crop", "image_random_crop", "image_slice"]
 
 image = function_of(Image)
+image_crop = function_of(ImageCrop)
 image_random_crop = function_of(ImageRandomCrop)
+image_slice = function_of(ImageSlice)

@@ -1,10 +1,12 @@
-"""`fn.decoders`."""
+"""`fn.decoders` and `fn.peek_image_shape`."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
+from raydali.batch import Batch, saturate
 from raydali.counters import timed
 from raydali.cpu.decode import open_images
 from raydali.errors import ArgumentError, OperatorError
@@ -12,9 +14,11 @@ from raydali.graph.enums import DALIDataType, DALIImageType
 from raydali.graph.node import DataNode
 from raydali.operators.base import Op
 from raydali.operators.context import Context
+from raydali.operators.crop import CropWindow
 from raydali.operators.images import extend
 from raydali.operators.random_window import RandomWindow
-from raydali.plan import ImagePlan
+from raydali.operators.tensors.window import SliceWindow
+from raydali.plan import EncodedImages, ImagePlan
 
 
 class Image(Op, name="decoders.image"):
@@ -75,14 +79,7 @@ class Image(Op, name="decoders.image"):
             raise ArgumentError("`dtype` must be types.UINT8. Convert afterwards with fn.cast.")
 
     def run(self, context: Context) -> ImagePlan:
-        files = context.host(self.encoded)
-        if files.dtype != np.uint8 or files.ndim != 1:
-            raise OperatorError(
-                f"It takes each file's bytes as 1-D uint8, but got {files.ndim}-D {files.dtype}. "
-                "Data that is stored as pixels needs no decoder."
-            )
-        with timed("parse"):
-            images = open_images(files, self.output_type, self.adjust_orientation, self.decoder)
+        images = _opened(context.host(self.encoded), self.output_type, self.adjust_orientation, self.decoder)
         return ImagePlan.of(images, context.on_gpu)
 
 
@@ -93,3 +90,67 @@ class ImageRandomCrop(RandomWindow, Image, name="decoders.image_random_crop"):
         whole = super().run(context)
         windows = self.windows(context, whole.sizes)
         return extend(context, whole, lambda plan: plan.cropped(windows))
+
+
+class ImageCrop(CropWindow, Image, name="decoders.image_crop"):
+    """Decodes a window of a given size from each image."""
+
+    def run(self, context: Context) -> ImagePlan:
+        return self.cropped(context, super().run(context))
+
+
+class ImageSlice(SliceWindow, Image, name="decoders.image_slice"):
+    """Decodes a slice of each image's height and width, such as `fn.random_bbox_crop` chooses."""
+
+    anchor: DataNode | None = None
+    shape_input: DataNode | None = None
+
+    def run(self, context: Context) -> ImagePlan:
+        whole = super().run(context)
+        shapes = whole.shapes
+        starts, extents = self.window(context, shapes, "HWC")
+        if starts[:, 2].any() or (extents[:, 2] != shapes[:, 2]).any():
+            raise OperatorError("It cannot slice the channels. Use fn.slice on the decoded images.")
+        if (outside := ((starts < 0) | (starts + extents > shapes)).any(axis=1)).any():
+            start, extent, shape = (
+                tuple(part[outside][0, :2].tolist()) for part in (starts, extents, shapes)
+            )
+            raise OperatorError(
+                f"A slice of {extent} at {start} does not fit an image of {shape}. "
+                "To pad or trim it, use fn.slice on the decoded images."
+            )
+        windows = np.hstack([starts[:, :2], extents[:, :2]])
+        return extend(context, whole, lambda plan: plan.cropped(windows))
+
+
+class PeekImageShape(Op, name="peek_image_shape"):
+    """Returns the height, width and channels that each file decodes to. Of a JPEG, only the header is read.
+
+    Args:
+        encoded: The files' bytes, on the host.
+        image_type: The colour space that they would be decoded to.
+        adjust_orientation: Gives the shape once the image is upright, as its EXIF data says.
+        dtype: The output's type.
+    """
+
+    encoded: DataNode
+    _: KW_ONLY
+    image_type: DALIImageType = DALIImageType.RGB
+    adjust_orientation: bool = True
+    dtype: DALIDataType = DALIDataType.INT64
+
+    argument_aliases: ClassVar[Mapping[str, str]] = {"type": "dtype"}
+
+    def run(self, context: Context) -> Batch:
+        images = _opened(context.host(self.encoded), self.image_type, self.adjust_orientation, "cpu")
+        return Batch.from_dense(saturate(images.shapes, self.dtype.numpy))
+
+
+def _opened(files: Batch, colour: DALIImageType, upright: bool, decoder: str) -> EncodedImages:
+    if files.dtype != np.uint8 or files.ndim != 1:
+        raise OperatorError(
+            f"It takes each file's bytes as 1-D uint8, but got {files.ndim}-D {files.dtype}. "
+            "Data that is stored as pixels needs no decoder."
+        )
+    with timed("parse"):
+        return open_images(files, colour, upright, decoder)

@@ -1,0 +1,1 @@
+"""CPU kernels that change the values of pixels."""

@@ -1,0 +1,1 @@
+"""CPU kernels on bounding boxes."""

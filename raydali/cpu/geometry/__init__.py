@@ -1,0 +1,1 @@
+"""CPU kernels that move or cover pixels."""

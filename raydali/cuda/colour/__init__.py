@@ -1,0 +1,1 @@
+"""CUDA kernels that change the values of pixels."""

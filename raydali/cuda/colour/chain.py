@@ -1,0 +1,21 @@
+"""Applies a chain of affine maps to each pixel, in one pass."""
+
+import numpy as np
+
+from raydali.batch import Array, HostArray, Ints
+from raydali.cuda.compiler import kernel
+from raydali.cuda.jobs import launch
+from raydali.cuda.lane import upload
+
+
+def apply_chain(data: Array, out: Array, jobs: Ints, steps: HostArray) -> None:
+    channels, out_channels = jobs[0, :, 3].tolist()
+    apply = kernel(
+        "colour/chain.cu",
+        "apply_chain",
+        IN=data.dtype,
+        OUT=out.dtype,
+        IN_CHANNELS=channels,
+        OUT_CHANNELS=out_channels,
+    )
+    launch(apply, jobs, data, out, upload(jobs), upload(steps), np.int32(steps.shape[1]))

@@ -1,0 +1,1 @@
+"""CUDA kernels that move or cover pixels."""

@@ -1,0 +1,107 @@
+"""Fusion of the colour operators that are an affine map of each pixel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from raydali.batch import Array, Batch, HostArray, Ints
+from raydali.cpu.colour.chain import STEP, apply_chain
+from raydali.cpu.jobs import allocate, jobs_of
+from raydali.errors import OperatorError
+from raydali.graph.node import DataNode
+from raydali.operators.context import Context
+from raydali.operators.values import kernel_on
+
+
+@dataclass(frozen=True, eq=False)
+class ColourChain:
+    """Maps that have yet to be applied. Each rounds as it would alone, so fusing them changes no result.
+
+    Attributes:
+        source: The pixels that the first map reads.
+        steps: For each map, one `STEP` record a sample.
+        shapes: The output's shapes.
+        dtype: The output's type.
+    """
+
+    source: Batch
+    steps: tuple[HostArray, ...]
+    shapes: Ints
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def of(cls, context: Context, node: DataNode) -> ColourChain:
+        """The node's pending chain, where the running operator can add to it, or else a new one."""
+        value = context.peek(node)
+        # A step can round to an integer type, but not to float16.
+        if isinstance(value, ColourChain) and value.on_gpu == context.on_gpu and value.dtype != np.float16:
+            return value
+        batch = context.input(node)
+        if batch.dtype == np.bool_:
+            raise OperatorError("It takes numbers, but got bool. Convert them with fn.cast.")
+        return cls(batch, (), batch.shapes, batch.dtype)
+
+    @property
+    def layout(self) -> str:
+        return self.source.layout
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.source.on_gpu
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def scaled(self, gains: HostArray, offsets: HostArray, dtype: np.dtype[Any]) -> ColourChain:
+        """Adds `gain * element + offset`, with a gain and an offset a sample."""
+        step = new_steps(len(self), dtype)
+        step["matrix"][:, 0, 0], step["matrix"][:, 0, 3] = gains, offsets
+        return ColourChain(self.source, (*self.steps, step), self.shapes, dtype)
+
+    def mixed(self, weights: HostArray, offsets: HostArray, dtype: np.dtype[Any]) -> ColourChain:
+        """Adds `weights @ pixel + offsets`, by sample or for all. Pixels have one channel or three."""
+        outputs, inputs = weights.shape[-2:]
+        if (
+            not self.shapes.shape[1]
+            or self.layout[-1:] not in ("", "C")
+            or (self.shapes[:, -1] != inputs).any()
+        ):
+            odd = self.shapes[(self.shapes[:, -1:] != inputs).any(axis=1).argmax()]
+            raise OperatorError(
+                f"It takes images whose last axis holds {inputs} channel(s), but a sample has the shape "
+                f"{tuple(odd.tolist())} and the layout {self.layout!r}."
+            )
+        step, shapes = new_steps(len(self), dtype), self.shapes.copy()
+        step["matrix"][:, :outputs, :inputs], step["matrix"][:, :outputs, 3] = weights, offsets
+        step["mixes"], shapes[:, -1] = 1, outputs
+        return ColourChain(self.source, (*self.steps, step), shapes, dtype)
+
+    def render(self, out: Array | None = None) -> Batch:
+        steps = np.empty((len(self), len(self.steps)), STEP)
+        for number, step in enumerate(self.steps):
+            steps[:, number] = step
+        has_pixels = bool(steps["mixes"].any())
+        jobs = jobs_of(_as_column(self.source.shapes, has_pixels), _as_column(self.shapes, has_pixels))
+        data = kernel_on(self.on_gpu, allocate)(self.shapes, self.dtype) if out is None else out
+        kernel_on(self.on_gpu, apply_chain)(self.source.data, data, jobs, steps)
+        return Batch(data, self.shapes, self.layout)
+
+
+def new_steps(count: int, dtype: np.dtype[Any]) -> HostArray:
+    """`STEP` records that round to `dtype`, with matrices of zeros."""
+    steps = np.zeros(count, STEP)
+    if dtype.kind in "iu":
+        steps["rounds"], steps["lowest"], steps["highest"] = 1, np.iinfo(dtype).min, np.iinfo(dtype).max
+    return steps
+
+
+def _as_column(shapes: Ints, has_pixels: bool) -> Ints:
+    """Each sample as an image one pixel wide. Where no step mixes channels, every element is a pixel."""
+    columns = np.ones((len(shapes), 3), np.int64)
+    if has_pixels:
+        shapes, columns[:, 2] = shapes[:, :-1], shapes[:, -1]
+    columns[:, 0] = shapes.prod(axis=1)
+    return columns

@@ -1,0 +1,30 @@
+"""`fn.equalize`."""
+
+import numpy as np
+
+from raydali.batch import Batch
+from raydali.cpu.colour.levels import Rule, map_levels
+from raydali.cpu.jobs import allocate, jobs_of
+from raydali.graph.node import DataNode
+from raydali.operators.base import Op
+from raydali.operators.context import Context
+from raydali.operators.planes import height_axis, planes_of, require_uint8
+
+
+class Equalize(Op, name="equalize"):
+    """Flattens the histogram of each channel of each image. A channel with only one level stays as it is.
+
+    Args:
+        images: uint8 images or sequences, with layout HWC, CHW, HW, FHWC, FCHW or FHW.
+    """
+
+    images: DataNode
+
+    def run(self, context: Context) -> Batch:
+        images = context.input(self.images)
+        require_uint8(images.dtype)
+        planes, _ = planes_of(images.shapes, height_axis(images))
+        out = context.kernel(allocate)(images.shapes, images.dtype)
+        rules, unused = np.full(len(planes), Rule.EQUALIZE), np.zeros(len(planes), np.float32)
+        context.kernel(map_levels)(images.data, out, jobs_of(planes, planes), rules, unused)
+        return images.with_data(out)

@@ -1,0 +1,81 @@
+"""`fn.paste` and `fn.resize_crop_mirror`, which fuse with decoding as a crop does."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+
+import numpy as np
+
+from raydali.errors import OperatorError
+from raydali.graph.node import DataNode
+from raydali.operators.base import FloatArgument, IntArgument, Op
+from raydali.operators.context import Context
+from raydali.operators.crop import CropWindow
+from raydali.operators.images import extend, plan_of
+from raydali.operators.resize import Resize
+from raydali.plan import Finish, ImagePlan
+
+
+class Paste(Op, name="paste"):
+    """Places each image on a larger canvas of one colour.
+
+    Args:
+        images: Images with layout HWC, CHW or HW.
+        ratio: The canvas's height and width, as a multiple of the image's. At least 1.
+        fill_value: The canvas's colour: one value a channel, or one for all.
+        paste_x: Where the image lies, from 0 at the left edge to 1 at the right.
+        paste_y: Where it lies, from 0 at the top to 1 at the bottom.
+        min_canvas_size: The least height and width of the canvas.
+        n_channels: How many channels the images must have. By default any number.
+    """
+
+    images: DataNode
+    _: KW_ONLY
+    ratio: FloatArgument
+    fill_value: int | Sequence[int]
+    paste_x: FloatArgument = 0.5
+    paste_y: FloatArgument = 0.5
+    min_canvas_size: FloatArgument = 0.0
+    n_channels: int | None = None
+
+    def check(self) -> None:
+        self.require_within("ratio", 1)
+        self.require_within("min_canvas_size", 0)
+        for name in ("paste_x", "paste_y"):
+            self.require_within(name, 0, 1)
+
+    def run(self, context: Context) -> ImagePlan:
+        plan, fill = plan_of(context, self.images), self.constant("fill_value") or ()
+        for name, count in (
+            ("n_channels", self.n_channels),
+            ("fill_value", None if len(fill) == 1 else len(fill)),
+        ):
+            if count is not None and (other := plan.channels[plan.channels != count]).size:
+                raise OperatorError(f"`{name}` is for {count} channel(s), but an image has {other[0]}.")
+        ratio, least = context.scalars("ratio")[:, None], context.scalars("min_canvas_size")[:, None]
+        position = np.column_stack([context.scalars("paste_y"), context.scalars("paste_x")])
+        if not ((ratio >= 1) & np.isfinite(ratio + least) & (position >= 0) & (position <= 1)).all():
+            raise OperatorError("`ratio` must be at least 1, and `paste_x` and `paste_y` must lie in [0, 1].")
+        canvas = np.maximum(ratio * plan.sizes.astype(np.float32), least).astype(np.int64)
+        corners = (position * (canvas - plan.sizes).astype(np.float32)).astype(np.int64)
+        finish = Finish.conversion(plan.dtype, tuple(map(float, fill)))
+        plan = extend(context, plan, lambda plan: plan.cropped(np.hstack([-corners, canvas])))
+        return extend(context, plan, lambda plan: plan.finished(finish, plan.layout))
+
+
+class ResizeCropMirror(CropWindow, Resize, name="resize_crop_mirror"):
+    """Resizes, crops and flips images. Only the pixels that are kept are computed.
+
+    Args:
+        mirror: 1 reverses the columns, 2 the rows, and 3 both.
+    """
+
+    _: KW_ONLY
+    mirror: IntArgument = 0
+
+    def check(self) -> None:
+        super().check()
+        self.require_within("mirror", 0, 3)
+
+    def run(self, context: Context) -> ImagePlan:
+        flips = context.scalars("mirror", np.int64)[:, None] & (2, 1)
+        return self.cropped(context, super().run(context)).flipped(flips != 0)
