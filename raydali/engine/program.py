@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,11 @@ from raydali.graph.graph import Graph
 from raydali.graph.operator import Operator
 from raydali.operators.readers.reader import Reader
 from raydali.order.ordering import Ordering
+from raydali.sources.cache import Cache
 from raydali.sources.source import Source
+from raydali.sources.unpacked import THRASHING_ADVICE
+
+_log = logging.getLogger("raydali")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +36,12 @@ class Program:
         if len({len(source) for source in sources.values()}) > 1:
             lengths = "; ".join(f"{reader} has {len(source)}" for reader, source in sources.items())
             raise DatasetError(f"The readers of a pipeline must have equally many samples, but {lengths}.")
-        return cls(graph, dict(sources.items()))
+        for node in (*graph.outputs, *(node for op in graph.operators for node in op.nodes())):
+            if isinstance(node.source, Reader):
+                sources[node.source].require_output(node.index)
+        program = cls(graph, dict(sources.items()))
+        program._warn_of_thrashing()
+        return program
 
     @property
     def readers(self) -> list[Reader]:
@@ -50,10 +60,29 @@ class Program:
             return Ordering(size)
         if size not in (None, self.length):
             raise ArgumentError(f"`size` is {size}, but the reader has {self.length} samples. Leave it out.")
-        first, *others = (reader.ordering(self.length) for reader in self.readers)
+        blocks = next((s.blocks for s in self.sources.values() if s.blocks is not None), None)
+        first, *others = (reader.ordering(self.length, blocks) for reader in self.readers)
         if any(other.description != first.description for other in others):
             raise ArgumentError("The readers of a pipeline share one order, so they must all shuffle alike.")
         return first
+
+    def class_names(self, reader_name: str | None = None) -> list[str] | None:
+        """The name of each label of that reader, or of the first that has any. None where there are none."""
+        readers = [reader for reader in self.readers if reader_name in (None, reader.name)]
+        if reader_name is not None and not readers:
+            raise ArgumentError(f"This pipeline has no reader named {reader_name!r}.")
+        found = (self.sources[reader].class_names for reader in readers)
+        return next((list(names) for names in found if names is not None), None)
+
+    def _warn_of_thrashing(self) -> None:
+        needed = sum(source.unpacked_bytes for source in self.sources.values())
+        if not needed or not (ordering := self.ordering()).shuffle:
+            return
+        if ordering.windows is not None:
+            needed = needed * ordering.windows.blocks_each // (len(ordering.windows.blocks) - 1)
+        if needed > (limit := Cache("blocks").limit()):
+            message = "The disk cache will thrash: this shuffle needs %s bytes at once, and it holds %s. %s"
+            _log.warning(message, f"{needed:,}", f"{limit:,}", THRASHING_ADVICE)
 
     def fingerprint(self, ordering: Ordering) -> dict[str, Any]:
         """What a saved state must agree on. It survives moving the data."""

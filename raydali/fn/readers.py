@@ -1,11 +1,47 @@
 """Operators that read datasets."""
 
+import functools
+from typing import Any
+
 from raydali.graph.functions import multi_output_function_of
+from raydali.graph.node import DataNode
+from raydali.operators.readers.archives import MXNet, TFRecord, Webdataset
+from raydali.operators.readers.coco import Coco
+from raydali.operators.readers.dataset import Dataset
 from raydali.operators.readers.file import File
-from raydali.operators.readers.lmdb import Caffe, Caffe2
+from raydali.operators.readers.lmdb import Caffe, Caffe2, Lmdb
+from raydali.operators.readers.numpy import Numpy
+from raydali.operators.readers.tables import Arrow, Parquet
 
-__all__ = ["caffe", "caffe2", "file"]
+__all__ = [
+    "arrow",
+    "caffe",
+    "caffe2",
+    "coco",
+    "dataset",
+    "file",
+    "lmdb",
+    "mxnet",
+    "numpy",
+    "parquet",
+    "tfrecord",
+    "webdataset",
+]
 
+arrow = multi_output_function_of(Arrow)
 caffe = multi_output_function_of(Caffe)
 caffe2 = multi_output_function_of(Caffe2)
+coco = multi_output_function_of(Coco)
+dataset = multi_output_function_of(Dataset)
 file = multi_output_function_of(File)
+lmdb = multi_output_function_of(Lmdb)
+mxnet = multi_output_function_of(MXNet)
+numpy = multi_output_function_of(Numpy)
+parquet = multi_output_function_of(Parquet)
+webdataset = multi_output_function_of(Webdataset)
+
+
+@functools.wraps(multi_output_function_of(TFRecord))
+def tfrecord(*inputs: Any, **arguments: Any) -> dict[str, DataNode]:
+    reader = TFRecord.create(*inputs, **arguments)
+    return {name: DataNode(reader, number) for number, name in enumerate(reader.output_names)}

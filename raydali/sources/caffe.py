@@ -169,7 +169,7 @@ class Caffe2Source(_MessageSource):
             weights = numbers.pop(0) if layout.label_type is LabelType.WEIGHTED_SPARSE else None
             outputs.append(_densify(active, weights, layout.classes, faults))
         elif layout.label_type is LabelType.SINGLE:
-            faults.add(numbers[0].shapes[:, 0] != 1, "it does not hold one label, so set `label_type`")
+            faults.add(numbers[0].shapes[:, 0] != 1, "it does not hold one label (see `label_type`)")
         if layout.has_box:
             numbers.append(tensors[-1].numbers(*_NUMBERS[2]))
         return outputs + numbers

@@ -1,49 +1,42 @@
 """The values of LMDB databases, in the order of their keys."""
 
-import os
 from collections.abc import Sequence
 
-import numpy as np
-
 from raydali.batch import Batch, Ints
-from raydali.errors import DatasetError
-from raydali.sources.faults import FormatError
+from raydali.sources.containers import Containers, ContainerSource
+from raydali.sources.indexes import Index, column, index_each
 from raydali.sources.lmdb_tree import list_entries
+from raydali.sources.locations import locate
 from raydali.sources.names import Names
-from raydali.sources.source import Allocate, Source
-from raydali.sources.store import LocalStore
+from raydali.sources.source import Allocate
 
 
-class LmdbSource(Source):
+class LmdbSource(ContainerSource):
     """Each value's bytes."""
 
     def __init__(self, paths: Sequence[str], database: str | None = None) -> None:
-        self._paths = [os.path.abspath(f"{path}/data.mdb" if os.path.isdir(path) else path) for path in paths]
-        self._store = LocalStore(self._paths)
-        parts = []
-        for file, path in enumerate(self._paths):
-            if not os.path.isfile(path):
-                raise DatasetError(f"There is no LMDB at {path}.")
-            try:
-                parts.append(list_entries(self._store, file, os.path.getsize(path), database))
-            except FormatError as error:
-                raise error.naming(path) from None
-        self._keys = Names.joined([part.keys for part in parts])
-        self._files = np.arange(len(parts)).repeat([len(part.keys) for part in parts])
-        self._starts = np.concatenate([part.starts for part in parts])
-        self._sizes = np.concatenate([part.sizes for part in parts])
+        locations = locate(paths, lambda name: name == "data.mdb", "LMDB files (data.mdb)")
+        self._store = Containers(locations)
 
-    def __len__(self) -> int:
-        return len(self._keys)
+        def build(file: int) -> Index:
+            keys, starts, sizes, _ = list_entries(self._store, file, locations[file].size, database)
+            return {"text": keys.text, "text_starts": keys.starts, "starts": starts, "sizes": sizes}
+
+        # A writer that maps the file need not change its times, so only a remote walk is kept.
+        is_remote = all(location.remote for location in locations)
+        indexes = index_each(locations, f"lmdb:{database}" if is_remote else None, build)
+        self._arrange(locations, [len(index["starts"]) for index in indexes])
+        self._keys = Names.joined([Names(index["text"], index["text_starts"]) for index in indexes])
+        self._starts, self._sizes = column(indexes, "starts"), column(indexes, "sizes")
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         return (self._store.read(*self._ranges(indices), allocate),)
 
     def describe(self, index: int) -> str:
-        return f"{self._paths[self._files[index]]}, key {self._keys[index]!r}"
+        return f"{self._place_of(index)[0]}, key {self._keys[index]!r}"
 
     def fingerprint(self) -> str:
         return self._keys.digest()
 
     def _ranges(self, indices: Ints) -> tuple[Ints, Ints, Ints]:
-        return self._files[indices], self._starts[indices], self._sizes[indices]
+        return self._files_of(indices), self._starts[indices], self._sizes[indices]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raydali.batch import HostArray, Ints
-from raydali.sources.faults import FormatError
+from raydali.sources.faults import FormatError, require_readable_size, wrong_format
 from raydali.sources.names import Names
 from raydali.sources.ragged import runs
 from raydali.sources.store import Store
@@ -47,10 +47,6 @@ class Entries(NamedTuple):
     is_database: HostArray
 
 
-def is_lmdb(head: bytes) -> bool:
-    return any(head[at : at + 4] == _MAGIC for at in _PAGE_HEADER_BYTES.values())
-
-
 def list_entries(store: Store, file: int, size: int, database: str | None) -> Entries:
     """The entries of the main database, or of the named one."""
     walker, main = _open(store, file, size)
@@ -75,9 +71,9 @@ def list_entries(store: Store, file: int, size: int, database: str | None) -> En
 
 
 def _open(store: Store, file: int, size: int) -> tuple["_Walker", _Tree]:
-    head = store.read_one(file, 0, min(size, 24 + _META_BYTES))
-    if not is_lmdb(head):
-        raise FormatError("it is not an LMDB")
+    head = store.read_one(file, 0, min(size, 512))
+    if _MAGIC not in (head[16:20], head[24:28]):
+        raise wrong_format(head, "an LMDB")
     if len(head) < 24 + _META_BYTES:
         raise FormatError("it is truncated")
     header = 16 if head[16:20] == _MAGIC else 24
@@ -160,6 +156,7 @@ class _Walker:
         keys = Names.cut_from(data, nodes + _NODE_BYTES, key_sizes)
         for row in np.flatnonzero(starts + sizes > self.size)[:1].tolist():
             raise FormatError(f"it is truncated: the record {keys[row]!r} ends past its {self.size:,} bytes")
+        require_readable_size(f"the record {keys[int(sizes.argmax())]!r}", int(sizes.max()))
         return Entries(keys, starts, sizes, flags & _IS_DATABASE > 0)
 
     def _require(self, sound: HostArray, pages: Ints) -> None:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from raydali.batch import HostArray, Ints
 from raydali.sources.ragged import copy_ranges, starts_of
+
+_CHUNK = 1 << 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,5 +58,26 @@ class Names:
     def __getitem__(self, index: int) -> str:
         return os.fsdecode(self.text[self.starts[index] : self.starts[index + 1] - 1].tobytes())
 
-    def digest(self) -> str:
-        return hashlib.blake2b(self.text.data, digest_size=16).hexdigest()
+    def common_folder(self) -> int:
+        """The length of the longest start that all the names share and that ends in a slash."""
+        first = self.text[: self.starts[1] - 1]
+        shared = len(first)
+        for chunk in self._chunks():
+            shared = min(shared, int(np.diff(self.starts[chunk[0] : chunk[-1] + 2]).min()) - 1)
+            heads = np.lib.stride_tricks.sliding_window_view(self.text, shared)[self.starts[chunk]]
+            shared = int(np.append((heads != first[:shared]).any(axis=0), True).argmax())
+        return first[:shared].tobytes().rfind(b"/") + 1
+
+    def digest(self, skipped: int = 0) -> str:
+        """A digest of the names, without the first `skipped` bytes of each."""
+        if not skipped:
+            return hashlib.blake2b(self.text.data, digest_size=16).hexdigest()
+        digest = hashlib.blake2b(digest_size=16)
+        for chunk in self._chunks():
+            starts = self.starts[chunk] + skipped
+            digest.update(Names.cut_from(self.text, starts, self.starts[chunk + 1] - starts - 1).text.data)
+        return digest.hexdigest()
+
+    def _chunks(self) -> Iterator[Ints]:
+        for first in range(0, len(self), _CHUNK):
+            yield np.arange(first, min(first + _CHUNK, len(self)))

@@ -28,7 +28,7 @@ _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # Without O_NONBLOCK, 
 _SEEK_END = os.SEEK_END
 _WORKING_FOLDER = -100  # AT_FDCWD
 _TOO_LARGE, _SHRANK = errno.EFBIG, errno.EAGAIN
-_SAMPLE_FAULTS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ESPIPE, errno.EFBIG)
+SAMPLE_FAULTS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ESPIPE, errno.EFBIG)
 
 
 class FileReader:
@@ -87,7 +87,7 @@ def _retrying(read: Callable[[], tuple[Batch, Ints]], path_of: Callable[[int], s
         if not errors.any():
             return batch
         failed = {int(row): int(errors[row]) for row in np.flatnonzero(errors)}
-        passing = [row for row, code in failed.items() if code not in _SAMPLE_FAULTS]
+        passing = [row for row, code in failed.items() if code not in SAMPLE_FAULTS]
         if not passing:
             raise BadRowsError({row: os.strerror(code).lower() for row, code in failed.items()})
         if delay is not None:

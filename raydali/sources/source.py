@@ -1,7 +1,7 @@
 """What every format provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from raydali.batch import Batch, HostArray, Ints
@@ -15,7 +15,19 @@ class Source(ABC):
 
     It is opened once, in the trainer, and pickled to the actors, so that all of them see one listing. It
     therefore keeps its index in NumPy arrays and opens handles on first use. Several threads read at once.
+
+    Attributes:
+        class_names: The name of each label, where the data has them.
+        blocks: Where samples are unpacked a block at a time, each block's first index and then the length.
+        unpacked_bytes: What all those blocks take in the disk cache.
     """
+
+    class_names: Sequence[str] | None = None
+    blocks: Ints | None = None
+    unpacked_bytes: int = 0
+
+    def require_output(self, number: int) -> None:  # noqa: B027
+        """Raises DatasetError if no sample holds this output, which the pipeline uses."""
 
     @abstractmethod
     def __len__(self) -> int: ...

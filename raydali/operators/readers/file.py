@@ -1,35 +1,86 @@
-"""`fn.readers.file`."""
+"""The readers of one file a sample."""
 
 import os
+import weakref
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from typing import Any, Literal
 
 import numpy as np
 
-from raydali.errors import ArgumentError
-from raydali.operators.base import Path
+from raydali.batch import Batch
+from raydali.counters import timed
+from raydali.errors import ArgumentError, BadRowsError, DatasetError, OperatorError
+from raydali.graph.node import DataNode
+from raydali.operators.base import Op, Path
+from raydali.operators.context import Context
 from raydali.operators.readers.reader import Reader
-from raydali.sources.files import DEFAULT_FILTERS, FileSource, scan_class_folders
+from raydali.sources.file_list import read_file_list
+from raydali.sources.files import FileSource, WholeFiles
+from raydali.sources.folders import DEFAULT_FILTERS, Tree, list_classes, matcher
+from raydali.sources.labels import Labels
+from raydali.sources.locations import look_up
 from raydali.sources.names import Names
+from raydali.sources.remote import absolute
+
+_names_read: weakref.WeakKeyDictionary[Context, dict[Op, Names]] = weakref.WeakKeyDictionary()
+"""The paths that each `io.file.read` was given, as a later operator may fail after they have been freed."""
 
 
-class File(Reader, name="readers.file"):
-    """Reads one file a sample, and returns its bytes and its label, int32 of shape (1,).
+class FilesReader(Reader):
+    """A reader of files that are found in a folder, or listed.
 
     Args:
-        file_root: A folder of class folders, which are labelled in byte order. With `files`, the folder
-            that those are relative to.
+        file_root: The folder to search, or with `file_list` or `files`, the one that those count from.
+        file_list: A text or CSV file with one path a line. Paths count from its folder by default.
         files: The files to read, in order.
-        labels: One label for each of `files`. By default they are numbered from 0.
-        file_filters: Patterns that the names of files under `file_root` must match.
-        case_sensitive_filter: Whether the patterns tell capitals apart.
     """
 
     _: KW_ONLY
     file_root: Path | None = None
-    files: Sequence[Path] | None = None
-    labels: Sequence[int] | None = None
-    file_filters: str | Sequence[str] = DEFAULT_FILTERS
+    file_list: Path | None = None
+    files: Sequence[str] | Sequence[Path] | None = None
+
+    def check(self) -> None:
+        super().check()
+        if not self.given("file_root", "file_list", "files"):
+            raise ArgumentError("pass `file_root`, `file_list` or `files`.")
+        self.require_at_most_one("file_list", "files")
+        self.listed = None
+        if self.files is not None:
+            self.listed = Names.of(map(os.fsencode, self.files))
+            if len(self.listed) != len(self.files):
+                raise ArgumentError("a path in `files` holds a NUL character.")
+            self.files = ()  # The graph goes to every actor, and millions of strings should not.
+
+    def root(self) -> str:
+        root = absolute(os.fspath(self.file_root or "."))
+        if look_up(root) is False:
+            raise DatasetError(f"There is no folder {root}. Check `file_root`.")
+        return root
+
+
+class File(FilesReader, name="readers.file"):
+    """Reads one file a sample, and returns its bytes and its label, which by default is int32 of shape (1,).
+
+    Args:
+        file_root: A folder of class folders, which are labelled in byte order and searched to any depth, or
+            a flat folder, whose label is 0. With `file_list` or `files`, the folder that those count from.
+        file_list: A text or CSV file with a path and a label on each line. Paths count from its folder by
+            default. Text labels are numbered in byte order.
+        labels: One label a file, of any numeric type and shape. By default `files` are numbered from 0.
+        class_names: The name of each label. It numbers class folders and text labels, so that splits agree
+            even where one lacks a class.
+        file_filters: Patterns that the names of files under `file_root` must match.
+        dir_filters: Patterns that the names of class folders must match.
+        case_sensitive_filter: Whether the patterns tell capitals apart.
+    """
+
+    _: KW_ONLY
+    labels: Any = None
+    class_names: Sequence[str] | None = None
+    file_filters: str | Sequence[str] | None = None
+    dir_filters: str | Sequence[str] | None = None
     case_sensitive_filter: bool = False
 
     @property
@@ -38,14 +89,93 @@ class File(Reader, name="readers.file"):
 
     def check(self) -> None:
         super().check()
-        if not self.given("file_root", "files"):
-            raise ArgumentError("pass `file_root` or `files`.")
-        if self.labels is not None and len(self.labels) != len(self.files or ()):
-            raise ArgumentError("`labels` needs one label for each of `files`.")
+        if self.labels is not None and not isinstance(self.labels, Labels):
+            self.labels = Labels.of(self.labels)
+            if self.listed is not None and len(self.labels) != len(self.listed):
+                raise ArgumentError(
+                    f"`labels` needs one label for each of `files`, but has {len(self.labels)} for "
+                    f"{len(self.listed)}."
+                )
+        if self.class_names is not None and len(set(self.class_names)) < len(self.class_names):
+            raise ArgumentError("`class_names` names a class twice.")
+        for name in self.given("file_filters", "dir_filters"):
+            if self.given("file_list", "files"):
+                raise ArgumentError(f"`{name}` filters a folder's listing, not `file_list` or `files`.")
+            if not self.constant(name):
+                raise ArgumentError(f"`{name}` is empty. Give at least one pattern, or leave it out.")
 
     def open(self) -> FileSource:
-        root = os.path.abspath(self.file_root or ".")
-        if self.files is None:
-            return scan_class_folders(root, self.constant("file_filters") or (), self.case_sensitive_filter)
-        labels = np.array(range(len(self.files)) if self.labels is None else self.labels, np.int32)
-        return FileSource(root, Names.of(map(os.fsencode, self.files)), labels[:, None])
+        if self.listed is not None:
+            labels = Labels.numbered(len(self.listed)) if self.labels is None else self.labels
+            return FileSource(self.root(), self.listed, [labels], self.class_names)
+        if self.file_list is not None:
+            root = None if self.file_root is None else self.root()
+            root, listing = read_file_list(
+                os.fspath(self.file_list), root, self.class_names if self.labels is None else None
+            )
+            values = listing.labels
+        else:
+            root, is_exact = self.root(), self.case_sensitive_filter
+            tree = Tree(root, self.constant("file_filters") or DEFAULT_FILTERS, is_exact)
+            folders = self.constant("dir_filters")
+            listing = list_classes(tree, None if folders is None else matcher(folders, is_exact))
+            values = self._renumbered(root, listing.labels, listing.class_names or ())
+        if self.labels is None:
+            labels = Labels(values.reshape(len(values), -1))
+            return FileSource(root, listing.names, [labels], self.class_names or listing.class_names)
+        if len(self.labels) != len(listing.names):
+            raise ArgumentError(f"{self} has {len(self.labels)} labels for its {len(listing.names)} files.")
+        return FileSource(root, listing.names, [self.labels], self.class_names)
+
+    def _renumbered(self, root: str, labels: Any, folders: Sequence[str]) -> Any:
+        if self.class_names is None or self.labels is not None:
+            return labels
+        numbers = {name: number for number, name in enumerate(self.class_names)}
+        for folder in (folders[label] for label in np.unique(labels) if folders[label] not in numbers):
+            raise DatasetError(
+                f"The folder {folder!r} of {root} is not in `class_names`. Add it, or filter it out."
+            )
+        return np.array([numbers.get(folder, -1) for folder in folders], np.int32)[labels]
+
+
+class ReadFile(Op, name="io.file.read"):
+    """Returns the bytes of the file that each sample names.
+
+    Args:
+        filepaths: Each path or URL, as 1-D uint8. Paths count from the folder in which this was defined.
+        device: Files are read on the host.
+    """
+
+    filepaths: DataNode
+    _: KW_ONLY
+    device: Literal["cpu"] | None = None
+
+    tuning_hints = frozenset({"dont_use_mmap", "use_o_direct"})
+
+    def check(self) -> None:
+        if self.filepaths.device == "gpu":
+            raise ArgumentError("the paths must be on the host. Pass the node from before `.gpu()`.")
+        self._files = WholeFiles(os.getcwd())
+
+    def run(self, context: Context) -> Batch:
+        paths = context.host(self.filepaths)
+        if paths.dtype.name not in ("uint8", "int8") or paths.ndim != 1:
+            raise OperatorError(
+                f"It takes each path as 1-D uint8, but got {paths.ndim}-D {paths.dtype}. "
+                "Make them with np.frombuffer(path.encode(), np.uint8)."
+            )
+        names = Names.cut_from(np.ascontiguousarray(paths.data), paths.offsets[:-1], paths.shapes[:, 0])
+        _names_read.setdefault(context, {})[self] = names
+        if not paths.data.all():  # Paths padded to one length are fine, but nothing may follow the padding.
+            cut = [row for row in range(len(names)) if "\0" in names[row].rstrip("\0")]
+            if cut:
+                raise BadRowsError(dict.fromkeys(cut, "its path holds a NUL character"))
+        with timed("read"):
+            rows = np.arange(len(names))
+            return self._files.read(names, rows, context.allocate, self._files.any_remote(names))
+
+    def sample_name(self, context: Context, row: int) -> str | None:
+        names = _names_read.get(context, {}).get(self)
+        if names is None or len(names) != len(context.request.indices):
+            return None
+        return self._files.path(names[row].rstrip("\0"))

@@ -7,6 +7,7 @@ from raydali.errors import ArgumentError
 from raydali.operators.base import Path
 from raydali.operators.readers.reader import Reader
 from raydali.sources.caffe import Caffe2Layout, Caffe2Source, CaffeSource, LabelType
+from raydali.sources.lmdb import LmdbSource
 
 
 class Caffe(Reader, name="readers.caffe"):
@@ -79,3 +80,19 @@ class Caffe2(Reader, name="readers.caffe2"):
             self.image_available, label_type, self.num_labels, self.additional_inputs, self.bbox
         )
         return Caffe2Source(self.constant("path") or (), layout)
+
+
+class Lmdb(Reader, name="readers.lmdb"):
+    """Reads any LMDB, and returns each value's bytes, in the order of the keys. Nothing is unpickled.
+
+    Args:
+        path: The database's folder or file, a glob, a brace range, or a list of these.
+        database: The sub-database to read, in place of the main one.
+    """
+
+    _: KW_ONLY
+    path: Path | Sequence[Path]
+    database: str | None = None
+
+    def open(self) -> LmdbSource:
+        return LmdbSource(self.constant("path") or (), self.database)

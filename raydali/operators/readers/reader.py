@@ -1,17 +1,17 @@
 """What all readers have in common."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from raydali.batch import Batch
+from raydali.batch import Batch, Ints
 from raydali.counters import timed
 from raydali.errors import ArgumentError
 from raydali.operators.base import Op
 from raydali.operators.context import Context
 from raydali.order.ordering import Ordering
+from raydali.order.windows import Windows
 from raydali.sources.source import Source
 
 
@@ -22,6 +22,8 @@ class Reader(Op):
         device: Readers run on the host.
         random_shuffle: Reads each epoch in a fresh permutation of the whole dataset.
         shuffle_after_epoch: The same as `random_shuffle`.
+        shuffle_window: Shuffles the dataset's blocks, and then about this many samples at a time. It is for
+            compressed or Parquet data that is larger than the disk cache.
         weights: One weight a sample. Each epoch then draws its samples with replacement, in proportion.
         seed: Keys the order under DALI's iterators. `DistributedIterator` takes its own `seed` instead.
         shuffle_after_epoch_seed: Keys the permutation that all shards share, under DALI's iterators.
@@ -36,7 +38,8 @@ class Reader(Op):
     device: Literal["cpu"] | None = None
     random_shuffle: bool = False
     shuffle_after_epoch: bool = False
-    weights: Sequence[float] | None = None
+    shuffle_window: int | None = None
+    weights: Any = None
     seed: int | None = None
     shuffle_after_epoch_seed: int | None = None
     shard_id: int | None = None
@@ -63,17 +66,19 @@ class Reader(Op):
     def check(self) -> None:
         self.require_within("num_shards", 1)
         self.require_within("shard_id", 0, (self.num_shards or 1) - 1)
+        self.require_within("shuffle_window", 1)
+        self.require_at_most_one("shuffle_window", "weights")
         if self.weights is not None:
-            weights = np.array(self.weights)
-            if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.sum() > 0):
-                raise ArgumentError("`weights` must be finite and not negative, and not all zero.")
+            self.weights = _checked_weights(self.weights)
 
-    def ordering(self, length: int) -> Ordering:
+    def ordering(self, length: int, blocks: Ints | None = None) -> Ordering:
+        if self.shuffle_window is not None:
+            return Ordering(length, True, windows=Windows.over(self.shuffle_window, length, blocks))
         if self.weights is None:
             return Ordering(length, self.random_shuffle or self.shuffle_after_epoch)
         if len(self.weights) != length:
             raise ArgumentError(f"{self} has {len(self.weights)} weights for its {length} samples.")
-        return Ordering(length, True, np.array(self.weights, np.float64))
+        return Ordering(length, True, self.weights)
 
     def run(self, context: Context) -> tuple[Batch, ...]:
         with timed("read"):
@@ -81,3 +86,18 @@ class Reader(Op):
 
     def sample_name(self, context: Context, row: int) -> str:
         return context.sources[self].describe(int(context.request.indices[row]))
+
+
+def _checked_weights(given: Any) -> Any:
+    """A private copy as float64, made without a Python object for each weight."""
+    try:
+        weights = np.asarray(given).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError):
+        weights = np.array(0.0)
+    if weights.ndim != 1:
+        raise ArgumentError(
+            f"`weights` must be a list or an array of one number a sample, but is {given!r:.80}."
+        )
+    if not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
+        raise ArgumentError("`weights` must be finite and not negative, and not all zero.")
+    return weights

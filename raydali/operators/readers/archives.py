@@ -1,0 +1,122 @@
+"""The readers of files that hold one record after another."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
+
+from raydali.errors import ArgumentError
+from raydali.graph.enums import DALIDataType
+from raydali.operators.base import Path
+from raydali.operators.readers.reader import Reader
+from raydali.sources.example import Feature
+from raydali.sources.recordio import RecordIOSource
+from raydali.sources.tfrecord import TFRecordSource
+from raydali.sources.webdataset import Components, WebdatasetSource
+
+
+class TFRecord(Reader, name="readers.tfrecord"):
+    """Reads `Example` records from TFRecord files, plain or compressed, and returns a dict of their features.
+
+    Every record's checksum is verified.
+
+    Args:
+        path: A file, a folder, a glob, a brace range, or a list of these.
+        features: By name, a `tfrecord.FixedLenFeature` or `tfrecord.VarLenFeature`.
+        index_path: One of DALI's index files for each file. Without them, an index is built and cached.
+    """
+
+    _: KW_ONLY
+    path: Path | Sequence[Path]
+    features: Mapping[str, Feature]
+    index_path: Path | Sequence[Path] | None = None
+
+    tuning_hints = frozenset({"use_o_direct"})
+
+    @property
+    def output_count(self) -> int:
+        return len(self.features)
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self.features)
+
+    def check(self) -> None:
+        super().check()
+        self.features = dict(self.features)
+        if not self.features:
+            raise ArgumentError("`features` is empty. Name at least one.")
+        for name, feature in self.features.items():
+            if not isinstance(name, str) or not isinstance(feature, Feature):
+                raise ArgumentError(
+                    f"`features` must map names to what raydali.tfrecord.FixedLenFeature or VarLenFeature "
+                    f"returns, but maps {name!r} to {feature!r}."
+                )
+
+    def open(self) -> TFRecordSource:
+        return TFRecordSource(self.constant("path") or (), self.constant("index_path") or None, self.features)
+
+
+class Webdataset(Reader, name="readers.webdataset"):
+    """Reads tar archives, plain or compressed, in which the members that share a name are one sample.
+
+    Args:
+        paths: A file, a folder, a glob, a brace range, or a list of these.
+        ext: For each output, the extension of its member, or several separated by ";".
+        index_paths: One of DALI's index files for each archive. Without them, an index is built and cached.
+        missing_component_behavior: What a sample that lacks a member gives: an "empty" output, no sample at
+            all ("skip"), or an "error".
+        dtypes: For each output, the type as which its bytes are read. By default `UINT8`.
+        case_sensitive_extensions: Whether `ext` tells capitals apart.
+    """
+
+    _: KW_ONLY
+    paths: Path | Sequence[Path]
+    ext: str | Sequence[str]
+    index_paths: Path | Sequence[Path] | None = None
+    missing_component_behavior: str = "empty"
+    dtypes: DALIDataType | Sequence[DALIDataType] | None = None
+    case_sensitive_extensions: bool = True
+
+    argument_aliases = {"path": "paths", "index_path": "index_paths"}  # noqa: RUF012
+
+    @property
+    def output_count(self) -> int:
+        return len(self.constant("ext") or ())
+
+    def check(self) -> None:
+        super().check()
+        if not self.output_count:
+            raise ArgumentError("`ext` is empty. Name at least one extension.")
+        self.require_length("dtypes", self.output_count)
+        self.missing_component_behavior = self.missing_component_behavior.lower() or "empty"
+        if self.missing_component_behavior not in ("empty", "skip", "error"):
+            raise ArgumentError('`missing_component_behavior` must be "empty", "skip" or "error".')
+
+    def open(self) -> WebdatasetSource:
+        extensions = tuple(
+            tuple(choice.strip().removeprefix(".") for choice in choices.split(";"))
+            for choices in self.constant("ext") or ()
+        )
+        components = Components(extensions, self.case_sensitive_extensions, self.missing_component_behavior)
+        dtypes = [dtype.numpy for dtype in self.constant("dtypes") or [DALIDataType.UINT8] * len(extensions)]
+        index_paths = self.constant("index_paths") or None
+        return WebdatasetSource(self.constant("paths") or (), index_paths, components, dtypes)
+
+
+class MXNet(Reader, name="readers.mxnet"):
+    """Reads MXNet RecordIO files, and returns each record's image bytes and its labels as 1-D float32.
+
+    Args:
+        path: A file, a folder, a glob, a brace range, or a list of these.
+        index_path: The `.idx` file of each, or one for all. Without it, an index is built and cached.
+    """
+
+    _: KW_ONLY
+    path: Path | Sequence[Path]
+    index_path: Path | Sequence[Path] | None = None
+
+    @property
+    def output_count(self) -> int:
+        return 2
+
+    def open(self) -> RecordIOSource:
+        return RecordIOSource(self.constant("path") or (), self.constant("index_path") or None)

@@ -1,0 +1,46 @@
+"""The readers of Parquet and Arrow files."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+
+from raydali.errors import ArgumentError
+from raydali.operators.base import Path
+from raydali.operators.readers.reader import Reader
+from raydali.sources.tables import TableSource
+
+
+class Table(Reader):
+    """A reader of rows.
+
+    Args:
+        path: A file, a folder, a glob, a brace range, or a list of these.
+        columns: The columns to return, one output each; "outer.inner" names a field of a struct. Numbers
+            keep their type, lists add dimensions, and strings, bytes and Hugging Face images are 1-D uint8.
+    """
+
+    _: KW_ONLY
+    path: Path | Sequence[Path]
+    columns: str | Sequence[str]
+
+    @property
+    def output_count(self) -> int:
+        return len(self.constant("columns") or ())
+
+    def check(self) -> None:
+        super().check()
+        if not self.output_count:
+            raise ArgumentError("`columns` is empty. Name at least one.")
+
+
+class Parquet(Table, name="readers.parquet"):
+    """Reads columns of Parquet files. Each row group is unpacked into the disk cache when first touched."""
+
+    def open(self) -> TableSource:
+        return TableSource("Parquet", self.constant("path") or (), self.constant("columns") or ())
+
+
+class Arrow(Table, name="readers.arrow"):
+    """Reads columns of Arrow IPC files or streams, such as a Hugging Face dataset's `save_to_disk` folder."""
+
+    def open(self) -> TableSource:
+        return TableSource("Arrow", self.constant("path") or (), self.constant("columns") or ())

@@ -1,0 +1,108 @@
+"""CRC-32C, TFRecord's checksum, on the processor's own instruction and as fast as memory delivers."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from raydali.batch import HostArray, Ints
+from raydali.jit import compiled
+
+_POLYNOMIAL = 0x82F63B78
+_ONES = 0xFFFFFFFF
+_LANE_BYTES = 4096
+"""The instruction takes three cycles but can start on every one, so three lanes are summed side by side."""
+
+
+def masked_checksums(addresses: Ints, sizes: Ints) -> Ints:
+    """TFRecord's checksum of each row's pieces of memory, taken in order. Both arrays are 2-D."""
+    sums = np.full(len(sizes), _ONES, np.int64)
+    _update(sums, np.array(addresses, np.int64, order="C"), np.array(sizes, np.int64, order="C"), _skips())
+    masked: Ints = _mask(sums ^ _ONES)
+    return masked
+
+
+def masked_checksum(data: bytes) -> int:
+    """The same for a few bytes, without waiting for the compiler."""
+    crc = _ONES
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ _POLYNOMIAL & -(crc & 1)
+    return int(_mask(crc ^ _ONES))
+
+
+def _mask(crc: Any) -> Any:
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & _ONES
+
+
+@functools.cache
+def _skips() -> HostArray:
+    """For each byte of a sum and each value of it, what it becomes after a lane of zeros."""
+    sums = (np.arange(256, dtype=np.int64) << 8 * np.arange(4)[:, None]).ravel()
+    zeros = np.zeros(_LANE_BYTES, np.uint8)
+    addresses, sizes = (np.full((len(sums), 1), value, np.int64) for value in (zeros.ctypes.data, len(zeros)))
+    _update(sums, addresses, sizes, np.zeros((4, 256), np.int64))
+    return sums.reshape(4, 256)
+
+
+def _step(bits: int) -> Any:
+    """A compiled function that takes the `bits` at an address into a sum."""
+    int32, int64, unit = ir.IntType(32), ir.IntType(64), ir.IntType(bits)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        crc, address = arguments
+        value = builder.load(builder.inttoptr(address, unit.as_pointer()), align=1)
+        triple, _, features = context.codegen().magic_tuple()
+        if triple.startswith("x86_64") and "+sse4.2" in features.split(","):
+            name = "llvm.x86.sse42.crc32." + ("64.64" if bits == 64 else "32.8")
+            crc = crc if bits == 64 else builder.trunc(crc, int32)
+        elif triple.startswith("aarch64") and "+crc" in features.split(","):
+            name = "llvm.aarch64.crc32c" + ("x" if bits == 64 else "b")
+            crc, value = builder.trunc(crc, int32), value if bits == 64 else builder.zext(value, int32)
+        else:
+            crc = builder.xor(crc, builder.zext(value, int64))
+            for _ in range(bits):
+                odd = builder.mul(builder.and_(crc, int64(1)), int64(_POLYNOMIAL))
+                crc = builder.xor(builder.lshr(crc, int64(1)), odd)
+            return crc
+        kind = ir.FunctionType(crc.type, [crc.type, value.type])
+        instruction = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.zext(builder.call(instruction, [crc, value]), int64)
+
+    def step(typing_context: Any, crc: Any, address: Any) -> Any:
+        return types.int64(types.int64, types.int64), generate
+
+    return intrinsic(step)
+
+
+_take_word, _take_byte = _step(64), _step(8)
+
+
+@compiled
+def _update(sums: Ints, addresses: Ints, sizes: Ints, skips: Ints) -> None:
+    for row in range(len(sums)):
+        crc = sums[row]
+        for piece in range(sizes.shape[1]):
+            at = addresses[row, piece]
+            end = at + sizes[row, piece]
+            while at + 3 * _LANE_BYTES <= end:
+                second = third = 0
+                for word in range(at, at + _LANE_BYTES, 8):
+                    crc = _take_word(crc, word)
+                    second = _take_word(second, word + _LANE_BYTES)
+                    third = _take_word(third, word + 2 * _LANE_BYTES)
+                for lane in (second, third):
+                    before, crc = crc, lane
+                    for byte in range(4):
+                        crc ^= skips[byte, before >> 8 * byte & 0xFF]
+                at += 3 * _LANE_BYTES
+            while at + 8 <= end:
+                crc, at = _take_word(crc, at), at + 8
+            while at < end:
+                crc, at = _take_byte(crc, at), at + 1
+        sums[row] = crc

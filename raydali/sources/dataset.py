@@ -1,0 +1,211 @@
+"""Any Python object that has a length and can be indexed."""
+
+import copy
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from raydali.batch import Batch, HostArray, Ints
+from raydali.errors import BadRowsError, DatasetError
+from raydali.sources import posix
+from raydali.sources.source import Allocate, Source
+
+_PROBED_ITEMS = 8
+_DALI_DTYPES = "buif"
+
+
+class DatasetSource(Source):
+    """The chosen fields of each item. The first sound item settles each one's dtype and rank."""
+
+    def __init__(self, dataset: Any, fields: Sequence[str | int] | None) -> None:
+        self._dataset, self._fields, self._length = (
+            _keeping_images_encoded(dataset, fields),
+            fields,
+            len(dataset),
+        )
+        self._lock = threading.Lock()  # Datasets are written for one thread, and often share a file handle.
+        self.class_names = _class_names(dataset, fields)
+        self._kinds = self._probe() if self._length else []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
+        rows, bad = [], {}
+        for row, item in enumerate(self._items(indices.tolist())):
+            try:
+                if isinstance(item, _Failure):
+                    raise item
+                rows.append(
+                    [_fit(_array(v), *kind) for v, kind in zip(self._pick(item), self._kinds, strict=True)]
+                )
+            except _Failure as failure:
+                bad[row] = str(failure)
+        if bad:
+            raise BadRowsError(bad)
+        outputs = []
+        for samples, (_, dtype, _, layout) in zip(zip(*rows, strict=True), self._kinds, strict=True):
+            data = allocate(sum(sample.size for sample in samples) * dtype.itemsize).view(dtype)
+            np.concatenate([sample.ravel() for sample in samples], out=data)
+            outputs.append(Batch(data, np.array([sample.shape for sample in samples], np.int64), layout))
+        return tuple(outputs)
+
+    def describe(self, index: int) -> str:
+        return f"item {index} of the {type(self._dataset).__name__}"
+
+    def fingerprint(self) -> str:
+        return "dataset"  # Its items have no names, so only its length is compared.
+
+    def _probe(self) -> list[tuple[str, np.dtype[Any], int, str]]:
+        failures = []
+        for index in range(min(self._length, _PROBED_ITEMS)):
+            try:
+                if isinstance(item := self._item(index), _Failure):
+                    raise item
+                values = self._pick(item)
+                names = ["it"] if self._fields is None else [f"its field {field!r}" for field in self._fields]
+                layouts = ["HWC" if isinstance(value, Image.Image) else "" for value in values]
+                described = zip(names, map(_array, values), layouts, strict=True)
+                return [(name, array.dtype, array.ndim, layout) for name, array, layout in described]
+            except _Failure as failure:
+                failures.append(failure)
+        raise DatasetError(f"Cannot read {self.describe(0)}: {failures[0]}.") from failures[0].__cause__
+
+    def _items(self, indices: list[int]) -> list[Any]:
+        """Each item, or the failure to get it."""
+        with self._lock:
+            if callable(getattr(type(self._dataset), "__getitems__", None)):
+                try:
+                    items = self._dataset.__getitems__(indices)
+                except Exception:  # Asking one by one tells whose fault it is.
+                    items = None
+                if isinstance(items, list) and len(items) == len(indices):  # Some return a collated batch.
+                    return items
+            return [self._item(index) for index in indices]
+
+    def _item(self, index: int) -> Any:
+        for delay in (*posix.RETRY_DELAYS, None):
+            try:
+                return self._dataset[index]
+            except MemoryError:
+                raise
+            except Exception as error:
+                code = error.errno if isinstance(error, OSError) else None
+                may_pass = isinstance(error, ConnectionError | TimeoutError)
+                if not may_pass and code in (None, *posix.SAMPLE_FAULTS):
+                    failure = _Failure(f"getting it raised {type(error).__name__}: {error}")
+                    failure.__cause__ = error
+                    return failure
+                if delay is None:
+                    tries = len(posix.RETRY_DELAYS) + 1
+                    raise DatasetError(
+                        f"Cannot read {self.describe(index)}: {error}. Tried {tries} times."
+                    ) from error
+                time.sleep(delay)
+        raise AssertionError
+
+    def _pick(self, item: Any) -> list[Any]:
+        if item is None:
+            raise _Failure("it is None, as a filtered item is; filter the dataset before indexing it")
+        if self._fields is None:
+            if isinstance(item, tuple) or (isinstance(item, Mapping) and not _is_file(item)):
+                raise _Failure(f"it has several fields, so pass `fields`, from {_choices(item)}")
+            return [item]
+        values = []
+        for field in self._fields:
+            try:
+                is_attribute = isinstance(field, str) and (
+                    isinstance(item, tuple) or not hasattr(item, "__getitem__")
+                )
+                values.append(getattr(item, str(field)) if is_attribute else item[field])
+            except (LookupError, TypeError, AttributeError):
+                raise _Failure(f"it has no field {field!r}, but {_choices(item)}") from None
+        return values
+
+
+class _Failure(Exception):
+    """What is wrong with one item."""
+
+
+def _choices(item: Any) -> str:
+    if isinstance(item, Mapping):
+        return f"the keys {list(item)}"
+    if isinstance(item, tuple | list):
+        return f"the positions 0 to {len(item) - 1}"
+    return f"is one {type(item).__name__}, which is read whole when `fields` is left out"
+
+
+def _is_file(value: Mapping[Any, Any]) -> bool:
+    return value.keys() == {"bytes", "path"}
+
+
+def _array(value: Any) -> HostArray:
+    try:
+        if isinstance(value, Mapping) and _is_file(value):
+            if value["bytes"] is None:
+                return np.fromfile(os.fspath(value["path"]), np.uint8)
+            value = value["bytes"]
+        if isinstance(value, str | os.PathLike):
+            value = os.fsencode(value)
+        if isinstance(value, bytes | bytearray | memoryview):
+            return np.frombuffer(value, np.uint8)
+        if isinstance(value, Image.Image):
+            is_plain = value.mode in ("L", "LA", "RGB", "RGBA", "I", "I;16", "F")
+            return np.atleast_3d(
+                np.asarray(value if is_plain else value.convert("L" if value.mode == "1" else "RGB"))
+            )
+        array = np.asarray(value)
+    except (OSError, TypeError, ValueError, RuntimeError) as error:
+        raise _Failure(f"a {type(value).__name__} in it cannot be read as an array: {error}") from error
+    if array.dtype.kind not in _DALI_DTYPES:
+        raise _Failure(f"it holds {value!r:.60}, where numbers, bytes, a string or an image are due")
+    is_python = isinstance(value, list | tuple) or type(value) is float
+    dtype = np.float32 if is_python and array.dtype == np.float64 else array.dtype.newbyteorder("=")
+    return array.astype(dtype, copy=False)
+
+
+def _fit(array: HostArray, name: str, dtype: np.dtype[Any], rank: int, layout: str) -> HostArray:
+    if array.dtype == dtype and array.ndim == rank:
+        return array
+    if not array.size and array.ndim <= rank and rank:  # An empty list has no dtype and no inner dimensions.
+        return np.empty((0,) * rank, dtype)
+    if array.ndim == rank and (dtype.kind == "f" or np.can_cast(array.dtype, dtype)):
+        return array.astype(dtype)
+    raise _Failure(f"{name} is {array.ndim}-D {array.dtype}, and the first item's is {rank}-D {dtype}")
+
+
+def _features(dataset: Any, fields: Sequence[str | int] | None) -> dict[Any, Any]:
+    """The descriptions of the chosen columns, if this is a Hugging Face dataset."""
+    features = getattr(dataset, "features", None) if hasattr(dataset, "cast_column") else None
+    return {name: features[name] for name in fields or () if name in features} if features else {}
+
+
+def _keeping_images_encoded(dataset: Any, fields: Sequence[str | int] | None) -> Any:
+    features = _features(dataset, fields)
+    if not features or dataset.format["type"] == "custom":  # The user's transform expects what it gets today.
+        return dataset
+    if len(features) == len(set(fields or ())):
+        dataset = dataset.select_columns(list(features))  # The other columns would be decoded for nothing.
+    for name, feature in features.items():
+        if type(feature).__name__ == "Image" and feature.decode:
+            encoded = copy.copy(feature)
+            encoded.decode = False
+            dataset = dataset.cast_column(name, encoded)
+    return dataset.with_format("numpy") if dataset.format["type"] not in (None, "numpy") else dataset
+
+
+def _class_names(dataset: Any, fields: Sequence[str | int] | None) -> list[str] | None:
+    labels = [feature.names for feature in _features(dataset, fields).values() if hasattr(feature, "names")]
+    names = labels[0] if labels else getattr(dataset, "classes", None)
+    return list(map(str, names)) if isinstance(names, list | tuple) else None

@@ -1,0 +1,76 @@
+"""Builds the index of each container once, and keeps it in the cache under the file's identity."""
+
+import logging
+import zipfile
+from collections.abc import Callable, Sequence
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+
+from raydali.batch import HostArray
+from raydali.errors import DatasetError
+from raydali.sources.cache import Cache, CacheError
+from raydali.sources.faults import FormatError
+from raydali.sources.locations import Location
+from raydali.sources.remote import overlapped
+
+Index: TypeAlias = dict[str, HostArray]
+
+_log = logging.getLogger("raydali")
+
+_VERSION = 1
+"""Part of every key. Raise it when an index's arrays change their meaning."""
+_LIMIT = 8 << 30
+_LOCAL_THREADS, _REMOTE_THREADS = 4, 16
+
+
+def index_each(locations: Sequence[Location], kind: str | None, build: Callable[[int], Index]) -> list[Index]:
+    """`build(number)` of each file. `kind` is all else that it depends on, or None where it is not kept."""
+    cache = Cache("indexes", _LIMIT)
+    refusals = []
+
+    def index(number: int) -> Index:
+        location = locations[number]
+        built: list[Index] = []
+
+        def build_once() -> Index:
+            if not built:
+                try:
+                    built.append(build(number))
+                except FormatError as error:
+                    raise error.naming(location.path) from None
+                except CacheError as error:  # It is the blocks' section that refused.
+                    raise DatasetError(str(error)) from None
+            return built[0]
+
+        if kind is not None:
+            try:
+                return _through(cache, f"{_VERSION}:{kind}:{location.identity}", build_once)
+            except CacheError as error:
+                refusals.append(error)
+        return build_once()
+
+    threads = _REMOTE_THREADS if any(location.remote for location in locations) else _LOCAL_THREADS
+    indexes = overlapped(index, range(len(locations)), threads)
+    if refusals:
+        _log.warning("%s Until then, the dataset is indexed at every start.", refusals[0])
+    return indexes
+
+
+def column(indexes: Sequence[Index], name: str) -> HostArray:
+    """One array of every index, end to end."""
+    return np.concatenate([index[name] for index in indexes])
+
+
+def _through(cache: Cache, key: str, build: Callable[[], Index]) -> Index:
+    def write(out: BinaryIO, limit: int) -> None:
+        arrays: dict[str, Any] = build()
+        np.savez(out, **arrays)
+
+    with cache.open(key, write) as file:
+        try:
+            with np.load(file, allow_pickle=False) as arrays:
+                return dict(arrays)
+        except (zipfile.BadZipFile, ValueError, EOFError, OSError):
+            cache.discard(key)
+    return build()

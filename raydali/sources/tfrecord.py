@@ -1,0 +1,169 @@
+"""TFRecord files: each record is a length, its checksum, an `Example` and that one's checksum."""
+
+import logging
+import re
+import struct
+from collections.abc import Mapping, Sequence
+from typing import BinaryIO
+
+import numpy as np
+
+from raydali.batch import Batch, HostArray, Ints
+from raydali.errors import DatasetError
+from raydali.sources import example
+from raydali.sources.containers import ContainerSource, digest_of, read_at
+from raydali.sources.crc32c import masked_checksums
+from raydali.sources.faults import FormatError, is_tfrecord, require_readable_size, stale_index, wrong_format
+from raydali.sources.indexes import Index, column
+from raydali.sources.locations import Location, locate
+from raydali.sources.posix import MAX_RECORD_BYTES
+from raydali.sources.ragged import host_bytes, starts_of
+from raydali.sources.records import Faults, Records, read_records
+from raydali.sources.side_index import locate_indexes, number_pairs
+from raydali.sources.source import Allocate
+
+_log = logging.getLogger("raydali")
+
+_HEADER = np.dtype([("size", "<u8"), ("checksum", "<u4")])
+_BEFORE, _AFTER = _HEADER.itemsize, 4
+_HEADERS_A_CHECK = 1 << 14
+_PROBED_RECORDS = 64
+# Shards often have no suffix, so a folder gives all but what is known to lie beside them.
+_NOT_DATA = re.compile(
+    r"\.(idx|index|tfindex|json|txt|md|csv|ya?ml|pbtxt|py|sh|log|crc)$|^(readme|licen[cs]e)", re.IGNORECASE
+)
+
+
+class TFRecordSource(ContainerSource):
+    """The chosen features of each record, whose checksum is verified whenever it is read."""
+
+    def __init__(
+        self, paths: Sequence[str], index_paths: Sequence[str] | None, features: Mapping[str, example.Feature]
+    ) -> None:
+        locations = locate(paths, lambda name: not _NOT_DATA.search(name), "TFRecord files")
+        if index_paths is None:
+            self._side_indexes = None
+            indexes = self._scan(locations, "tfrecord", lambda _, file, size: _walk(file, size))
+        else:
+            self._side_indexes = given = locate_indexes(index_paths, locations)
+            indexes = self._scan(
+                locations, None, lambda number, file, size: _trust(given[number], file, size)
+            )
+        self._starts, self._sizes = column(indexes, "starts"), column(indexes, "sizes")
+        self._features = dict(features)
+        self.found_features = self._probe()
+
+    def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
+        records, faults = self._records(indices, allocate), Faults()
+        self._verify(indices, records, faults)
+        faults.raise_any()
+        features = example.features_of(records.messages)
+        outputs = [example.take(records, features, *named, faults) for named in self._features.items()]
+        faults.overrule(records.messages.broken, "it is not a valid Example")
+        faults.raise_any()
+        return tuple(outputs)
+
+    def fingerprint(self) -> str:
+        return digest_of(self._sizes)
+
+    def require_output(self, number: int) -> None:
+        name, feature = list(self._features.items())[number]
+        found = self.found_features.get(name)
+        if found not in (None, feature.type):
+            assert found is not None
+            raise DatasetError(
+                f"The feature {name!r} of {self._paths[0]} is tfrecord.{found.name.lower()}, not "
+                f"tfrecord.{feature.type.name.lower()}. Change it in `features`."
+            )
+        if name not in self.found_features:
+            message = (
+                f"None of {min(len(self), _PROBED_RECORDS)} records tried, from {self.describe(0)} on, has "
+                f"the feature {name!r}. They have: {', '.join(sorted(self.found_features)) or 'none'}."
+            )
+            if feature.is_fixed:
+                raise DatasetError(message)
+            _log.warning("%s", message)  # Boxes and the like may well be rare.
+
+    def _records(self, indices: Ints, allocate: Allocate) -> Records:
+        ranges = self._files_of(indices), self._starts[indices], self._sizes[indices]
+        return read_records(self._store, *ranges, example.BULK_PATH, allocate, (_BEFORE, _AFTER))
+
+    def _probe(self) -> dict[str, example.FeatureType | None]:
+        """The features of records spread over the dataset, or over its first file if files are unpacked."""
+        if not len(self):
+            return {}
+        span = len(self) if self.blocks is None else int(self.blocks[1])
+        indices = np.unique(np.linspace(0, span - 1, _PROBED_RECORDS).astype(np.int64))
+        found: dict[str, example.FeatureType | None] = {}
+        # Large records are taken one by one, to bound the memory.
+        for some in np.array_split(indices, len(indices) if self._sizes[indices].sum() > 1 << 26 else 1):
+            named = example.list_features(example.features_of(self._records(some, host_bytes).messages))
+            found.update({name: kind for name, kind in named.items() if found.get(name) is None})
+        return found
+
+    def _verify(self, indices: Ints, records: Records, faults: Faults) -> None:
+        messages, bulk = records.messages, records.bulk
+        data, base = messages.data, messages.data.ctypes.data
+        sizes = _fields(data, messages.starts - _BEFORE, "<i8")
+        for row in np.flatnonzero(sizes != messages.sizes)[:1]:
+            index = int(indices[row])
+            reason = "its length is not what it was when the file was indexed"
+            if self._side_indexes is None:
+                raise FormatError(reason, "Do not change files that are being read.").naming(
+                    self.describe(index)
+                )
+            side_index = self._side_indexes[self._files_of(indices)[row]]
+            raise stale_index(side_index.path, reason).naming(self.describe(index))
+        holes = np.minimum(records.holes, messages.ends)
+        after = holes + bulk.shapes[:, 0]
+        addresses = [base + messages.starts, bulk.data.ctypes.data + bulk.offsets[:-1], base + after]
+        pieces = [holes - messages.starts, after - holes, messages.ends - after]
+        sums = masked_checksums(np.column_stack(addresses), np.column_stack(pieces))
+        faults.add(sums != _fields(data, messages.ends, "<u4"), "its checksum is wrong, so it is damaged")
+
+
+def _fields(data: HostArray, places: Ints, dtype: str) -> HostArray:
+    return data[places[:, None] + np.arange(np.dtype(dtype).itemsize)].view(dtype)[:, 0]
+
+
+def _walk(file: BinaryIO, size: int) -> Index:
+    """Follows the chain of lengths. Their checksums are verified in bulk, before anything relies on them."""
+    head = file.read(512)
+    if not is_tfrecord(head):
+        raise wrong_format(head, "a TFRecord file")
+    parts: list[Ints] = []
+    at = count = length = 0
+    while at + _BEFORE <= size and length <= MAX_RECORD_BYTES:
+        headers = bytearray()
+        for _ in range(_HEADERS_A_CHECK):
+            headers += read_at(file, at, _BEFORE).ljust(_BEFORE, b"\0")
+            (length,) = struct.unpack_from("<Q", headers, len(headers) - _BEFORE)
+            at += _BEFORE + length + _AFTER
+            if at + _BEFORE > size or length > MAX_RECORD_BYTES:
+                break
+        table = np.frombuffer(headers, _HEADER)
+        addresses = table.ctypes.data + _BEFORE * np.arange(len(table))[:, None]
+        for row in np.flatnonzero(
+            masked_checksums(addresses, np.full_like(addresses, 8)) != table["checksum"]
+        ):
+            raise FormatError(f"the length of record {count + row} has a wrong checksum")
+        parts.append(table["size"].astype(np.int64) + _BEFORE + _AFTER)
+        count += len(table)
+    require_readable_size(f"record {count - 1}", length)
+    if at != size:
+        raise FormatError(f"it is truncated in record {count - (at > size)}, at {size:,} bytes")
+    sizes = np.concatenate(parts)
+    return {"starts": starts_of(sizes)[:-1], "sizes": sizes}
+
+
+def _trust(index: Location, file: BinaryIO, size: int) -> Index:
+    """Takes the offsets from an index that covers the file. Each is checked when its record is read."""
+    head = file.read(512)
+    if not is_tfrecord(head):
+        raise wrong_format(head, "a TFRecord file")
+    starts, sizes = np.ascontiguousarray(number_pairs(index).T)
+    if ((sizes < _BEFORE + _AFTER) | (sizes > MAX_RECORD_BYTES) | (starts != starts_of(sizes)[:-1])).any():
+        raise stale_index(index.path, "its records do not follow one another")
+    if sizes.sum() != size:
+        raise stale_index(index.path, f"its {len(sizes)} records take {sizes.sum():,} of {size:,} bytes")
+    return {"starts": starts, "sizes": sizes}

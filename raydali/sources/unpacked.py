@@ -1,0 +1,115 @@
+"""Blocks whose records are costly to reach one by one, and so are unpacked into the disk cache."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, BinaryIO, Protocol
+
+import numpy as np
+
+from raydali.batch import HostArray, Ints
+from raydali.counters import count
+from raydali.errors import DatasetError
+from raydali.sources import posix
+from raydali.sources.cache import Cache
+from raydali.sources.names import Names
+from raydali.sources.remote import overlapped
+from raydali.sources.store import Store
+
+_log = logging.getLogger("raydali")
+
+_THREADS = 4
+_TOUCH_SECONDS = 5.0
+_THRASHING_RATIO = 200
+THRASHING_ADVICE = "Give the reader a `shuffle_window` that fits, or raise RAYDALI_CACHE_LIMIT."
+
+
+class Block(Protocol):
+    @property
+    def key(self) -> str:
+        """Changes when the unpacked bytes may have."""
+
+    def unpack(self, out: BinaryIO, limit: int) -> None:
+        """Writes the block, in bounded memory, and stops with an error past `limit` bytes."""
+
+
+class UnpackedStore(Store):
+    """Blocks that are unpacked on first touch, once a node."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self._blocks, self._cache = blocks, Cache("blocks")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_blocks": self._blocks, "_cache": self._cache}
+
+    def open(self, block: int) -> BinaryIO:
+        def unpack(out: BinaryIO, limit: int) -> None:
+            self._blocks[block].unpack(out, limit)
+            self._usage.note_unpacking(block, out.seek(0, os.SEEK_END))
+
+        return self._cache.open(self._blocks[block].key, unpack)
+
+    def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
+        errors = posix.read_ranges(self._paths, files, starts, sizes, addresses)
+        for block in self._usage.note_reading(files, int(sizes.sum())):
+            with contextlib.suppress(OSError):
+                os.utime(self._paths[block])
+        if not errors.any():
+            return
+
+        def fetch(block: int) -> None:
+            rows = np.flatnonzero(files == block)
+            for _ in range(2):  # Someone may have cut the entry short, and then it is made again.
+                with self.open(block) as file:
+                    ranges = np.column_stack([addresses[rows], sizes[rows], starts[rows]]).tolist()
+                    code = max(posix.read_exactly(file.fileno(), *one) for one in ranges)
+                if not code:
+                    return
+                self._cache.discard(self._blocks[block].key)
+            raise DatasetError(f"Cannot read the cache's {self._paths[block]}: {posix.reason_for(code)}.")
+
+        missing = np.unique(files[errors > 0]).tolist()
+        count("cache.misses", len(missing))
+        overlapped(fetch, missing, _THREADS)
+
+    @cached_property
+    def _paths(self) -> Names:
+        folder = self._cache.folder()
+        return Names.of(os.fsencode(os.path.join(folder, Cache.name(block.key))) for block in self._blocks)
+
+    @cached_property
+    def _usage(self) -> _Usage:
+        return _Usage(len(self._blocks))
+
+
+class _Usage:
+    """What this process has read and unpacked. Races between threads only blur the figures."""
+
+    def __init__(self, blocks: int) -> None:
+        self._touched: HostArray = np.full(blocks, -np.inf)
+        self._unpacked: set[int] = set()
+        self._read_bytes = self._repeated_bytes = self._repeats = 0
+        self._has_warned = False
+
+    def note_reading(self, blocks: Ints, size: int) -> list[int]:
+        """Returns the blocks whose entries are due to be marked as used."""
+        self._read_bytes += size
+        now = time.monotonic()
+        due = np.unique(blocks[self._touched[blocks] < now - _TOUCH_SECONDS])
+        self._touched[due] = now
+        return list(due.tolist())
+
+    def note_unpacking(self, block: int, size: int) -> None:
+        if block in self._unpacked:
+            self._repeated_bytes, self._repeats = self._repeated_bytes + size, self._repeats + 1
+        self._unpacked.add(block)
+        is_wasteful = self._repeats > 2 and self._repeated_bytes > _THRASHING_RATIO * self._read_bytes
+        if is_wasteful and not self._has_warned:
+            self._has_warned = True
+            message = "The disk cache is thrashing: %d bytes were unpacked again in order to read %d. %s"
+            _log.warning(message, self._repeated_bytes, self._read_bytes, THRASHING_ADVICE)
