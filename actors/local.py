@@ -29,7 +29,8 @@ class LocalProducer:
     ) -> None:
         lanes = options.lanes(program.graph, gpu is not None)
         settings = Settings(options.threads or fair_threads(), substitutes, options.lane_memory(lanes))
-        self.depth = options.prefetch or lanes
+        # The first batch goes alone, or every lane would compile the same kernels.
+        self.depth, self._full_depth = 1, options.prefetch or lanes
         self.handles: list[Any] = []
         self._executor = Executor(program, gpu, settings)
         self._threads = ThreadPoolExecutor(lanes, thread_name_prefix="raydali-lane")
@@ -46,6 +47,7 @@ class LocalProducer:
         """The threads need no telling."""
 
     def collect(self, ticket: Future[Result]) -> Result:
+        self.depth = self._full_depth
         return ticket.result()
 
     def discard(self, ticket: Future[Result]) -> None:
