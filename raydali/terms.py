@@ -92,6 +92,8 @@ def converted(term: Term, dtype: DTypeLike) -> Term:
 
 def saturated(term: Term, dtype: DTypeLike) -> Term:
     """`term` in another type, rounded and clamped as `batch.saturate` says."""
+    if dtype == _BOOL and term.dtype.kind == "f":
+        return step("invert", step("less", step("abs", term), np.float32(0.5)))
     return term if term.dtype == dtype else Step("saturate", np.dtype(dtype), (term,))
 
 
@@ -142,4 +144,6 @@ def _signature(function: str, *dtypes: DType) -> tuple[str, tuple[DType, ...], D
     if common.kind == "f":
         function = _SAME_ONCE_REAL.get(function, function)
     working = _FLOAT if common == _HALF else _UINT8 if common == _BOOL and "shift" in function else common
+    if function == "remainder" and common.kind == "f" and any(dtype.kind != "f" for dtype in dtypes):
+        working = np.dtype(np.float64)  # As C does, which keeps a large integer whole.
     return function, (working,) * len(dtypes), working, common

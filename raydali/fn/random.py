@@ -1,7 +1,8 @@
 """Operators that draw random numbers, keyed by seed, operator, epoch and position."""
 
 from raydali.graph.functions import function_of
-from raydali.operators.random import Beta, Choice, CoinFlip, Normal, Uniform
+from raydali.operators.choice import Choice
+from raydali.operators.random import Beta, CoinFlip, Normal, Uniform
 
 __all__ = ["beta", "choice", "coin_flip", "normal", "uniform"]
 

@@ -35,7 +35,7 @@ def conform(name: str, value: Any, annotation: Any) -> Any:
         return _convert(value, annotation)
     except _MismatchError:
         shown = repr(value)
-        shown = shown if len(shown) <= 80 else f"{shown[:77]}..."
+        shown = shown if len(shown) <= 240 else f"{shown[:237]}..."
         raise ArgumentError(f"`{name}` must be {_describe(annotation)}, but is {shown}.") from None
 
 

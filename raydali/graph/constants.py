@@ -126,6 +126,8 @@ def array_of(value: Any, dtype: DALIDataType | None = None) -> NDArray[Any] | No
         return None
     try:
         array = np.asarray(value).copy()
+    except ArgumentError:
+        raise
     except ValueError:  # Lists of unequal lengths.
         return None
     if array.dtype.kind not in "biuf":

@@ -6,10 +6,10 @@ import re
 import textwrap
 import types
 from collections.abc import Callable
-from typing import Any, Literal, ParamSpec, Union, cast, get_args, get_origin, get_type_hints
+from typing import Any, Literal, ParamSpec, Union, cast, get_args, get_origin
 
 from raydali.graph.node import DataNode
-from raydali.graph.operator import Operator
+from raydali.graph.operator import Operator, annotations_of
 
 P = ParamSpec("P")
 
@@ -40,7 +40,7 @@ def outputs_of(operator: Operator[Any]) -> DataNode | list[DataNode]:
 
 def signature_of(declaration: type[Operator[Any]]) -> inspect.Signature:
     """Inputs first, then the operator's own arguments, then those that it inherits."""
-    hints = get_type_hints(declaration)
+    hints = annotations_of(declaration)
     parameters = {
         name: parameter.replace(annotation=_Shown(_brief(hints[name])))
         for name, parameter in inspect.signature(declaration).parameters.items()

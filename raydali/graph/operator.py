@@ -116,7 +116,7 @@ class Operator(_Declared, Generic[ContextT]):
 
     @classmethod
     def _bind(cls, inputs: tuple[Any, ...], arguments: dict[str, Any]) -> dict[str, Any]:
-        annotations, names, hints = _annotations(cls), cls.input_names(), cls.accepted_hints()
+        annotations, names, hints = annotations_of(cls), cls.input_names(), cls.accepted_hints()
         if cls.variadic:
             inputs = (*inputs[: len(names) - 1], inputs[len(names) - 1 :])
         if len(inputs) > len(names):
@@ -175,8 +175,9 @@ def _parameters(declaration: type) -> Mapping[str, inspect.Parameter]:
 
 
 @functools.cache
-def _annotations(declaration: type) -> dict[str, Any]:
-    hints = get_type_hints(declaration)
+def annotations_of(declaration: type) -> dict[str, Any]:
+    """The type of each input and argument."""
+    hints = get_type_hints(declaration, localns={"KW_ONLY": object})  # Python 3.10 refuses the marker itself.
     return {name: hints[name] for name in _parameters(declaration)}
 
 

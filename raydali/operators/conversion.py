@@ -35,6 +35,8 @@ class Copy(Op, name="copy"):
 class Cast(Op, name="cast"):
     """Converts to another type. To an integer type, halves round away from zero and the range clamps.
 
+    To `BOOL`, whatever does not round to 0 is true.
+
     Args:
         data: Any batch.
         dtype: The output's type.

@@ -1,20 +1,22 @@
 """`fn.random`."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
 
 import numpy as np
 
-from raydali.batch import Batch, HostArray, Ints, saturate
-from raydali.cpu.arrange import assemble
+from raydali.batch import Batch, HostArray, Ints
+from raydali.cpu.draws import first_of_each, standard_numbers
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
-from raydali.operators.base import FloatArgument, FloatsArgument, IntsArgument, RandomOp
+from raydali.operators.base import FloatArgument, IntsArgument, RandomOp
 from raydali.operators.context import Context
+from raydali.operators.tensors.expression import pointwise
+from raydali.operators.values import Value
 from raydali.order.draws import Draws, derive_key
-
-_CHANCE_SLACK = 1e-4
+from raydali.terms import Term, converted, looked_up, saturated, step
 
 
 class Shaped(RandomOp):
@@ -52,15 +54,24 @@ class Distribution(Shaped):
     _: KW_ONLY
     dtype: DALIDataType = DALIDataType.FLOAT
 
-    def sample(self, context: Context, draws: Draws, count: int) -> HostArray:
-        """`count` numbers for each sample. The first ones must not depend on `count`."""
-        raise TypeError(f"{type(self).__name__} names no distribution.")
-
-    def run(self, context: Context) -> Batch:
+    def drawn(
+        self, context: Context, formula: Callable[..., Term], *parameters: HostArray, normal: bool = False
+    ) -> Value:
+        """`formula` of a uniform or normal number for each element, and of parameters with one number a sample."""
         shapes = self.shapes(context, self.shape_like)
-        sizes = shapes.prod(axis=1)
-        numbers = self.sample(context, context.draws(self.seed), int(sizes.max()))
-        return Batch(saturate(_first_of_each(numbers, sizes), self.dtype.numpy), shapes)
+        numbers = context.kernel(standard_numbers)(context.draws(self.seed), shapes.prod(axis=1), normal)
+        operands = (Batch.from_dense(each) if len(each) > 1 else each[0] for each in parameters)
+        return pointwise(
+            context,
+            lambda *terms: saturated(formula(*terms), self.dtype.numpy),
+            Batch(numbers, shapes),
+            *operands,
+        )
+
+    def parameter(self, context: Context, name: str) -> HostArray:
+        """An argument as one float32 a sample, or as a single one where it is constant."""
+        constant = self.constant(name)
+        return context.scalars(name) if constant is None else np.array(constant, np.float32)
 
 
 class Uniform(Distribution, name="random.uniform"):
@@ -84,20 +95,33 @@ class Uniform(Distribution, name="random.uniform"):
         if self.constant("values") == ():
             raise ArgumentError("`values` must not be empty.")
 
-    def sample(self, context: Context, draws: Draws, count: int) -> HostArray:
-        uniform = draws.uniform(count)
-        if self.values is not None:
-            values = context.per_sample("values", np.float64)
-            return np.take_along_axis(values, (uniform * values.shape[1]).astype(np.int64), axis=1)
-        bounds = context.per_sample("range", np.float64, default=(-1, 1))
-        if bounds.shape[1] != 2:
-            raise OperatorError(f"`range` needs 2 values a sample, but has {bounds.shape[1]}.")
-        low, high = bounds[:, :1], bounds[:, 1:]
-        numbers = low + (high - low) * uniform
-        if self.dtype.numpy.kind == "f":  # Rounding to the output's type must not reach the bound.
-            below = np.nextafter(high.astype(self.dtype.numpy), low.astype(self.dtype.numpy))
-            numbers = np.minimum(numbers, below)
-        return np.asarray(numbers)
+    def run(self, context: Context) -> Value:
+        name = "range" if self.values is None else "values"
+        table = context.per_sample(name, np.float64, default=(-1, 1))
+        table = table if isinstance(getattr(self, name), DataNode) else table[:1]
+        count = table.shape[1]
+        if name == "values" and count:
+
+            def chosen(uniform: Term, first: Term) -> Term:
+                place = converted(step("multiply", uniform, np.float64(count)), np.int64)
+                return looked_up(table.ravel(), step("add", first, place))
+
+            return self.drawn(context, chosen, np.arange(len(table)) * count)
+        if count != 2:
+            raise OperatorError(
+                f"`{name}` has {count} values a sample. `range` needs 2, and `values` at least 1."
+            )
+        low, high = table.T
+        if not (low <= high).all():
+            raise OperatorError("`range` must be (low, high).")
+        top = high
+        if (dtype := self.dtype.numpy).kind == "f":  # Rounding to the output's type must not reach the bound.
+            top = np.nextafter(high.astype(dtype), low.astype(dtype))
+
+        def spread(uniform: Term, start: Term, width: Term, most: Term) -> Term:
+            return step("min", step("add", start, step("multiply", width, uniform)), most)
+
+        return self.drawn(context, spread, low, high - low, top)
 
 
 class CoinFlip(Distribution, name="random.coin_flip"):
@@ -115,8 +139,11 @@ class CoinFlip(Distribution, name="random.coin_flip"):
         super().check()
         self.require_within("probability", 0, 1)
 
-    def sample(self, context: Context, draws: Draws, count: int) -> HostArray:
-        return np.asarray(draws.uniform(count) < context.scalars("probability")[:, None])
+    def run(self, context: Context) -> Value:
+        chances = self.parameter(context, "probability")
+        if not ((chances >= 0) & (chances <= 1)).all():
+            raise OperatorError("`probability` must lie in [0, 1].")
+        return self.drawn(context, functools.partial(step, "less"), chances)
 
 
 class Normal(Distribution, name="random.normal"):
@@ -135,13 +162,16 @@ class Normal(Distribution, name="random.normal"):
         super().check()
         self.require_within("stddev", 0)
 
-    def sample(self, context: Context, draws: Draws, count: int) -> HostArray:
-        mean, stddev = context.scalars("mean")[:, None], context.scalars("stddev")[:, None]
-        return np.asarray(mean + stddev * draws.normal(count))
+    def run(self, context: Context) -> Value:
+        def formula(normal: Term, mean: Term, stddev: Term) -> Term:
+            return step("add", mean, step("multiply", stddev, normal))
+
+        moments = self.parameter(context, "mean"), self.parameter(context, "stddev")
+        return self.drawn(context, formula, *moments, normal=True)
 
 
 class Beta(Distribution, name="random.beta"):
-    """Draws numbers between 0 and 1 from a beta distribution.
+    """Draws numbers between 0 and 1 from a beta distribution, on the host.
 
     Args:
         alpha: Its first parameter, which pulls towards 1.
@@ -160,72 +190,14 @@ class Beta(Distribution, name="random.beta"):
         if self.dtype.numpy.kind != "f":
             raise ArgumentError("`dtype` must be a floating-point type.")
 
-    def sample(self, context: Context, draws: Draws, count: int) -> HostArray:
+    def run(self, context: Context) -> Batch:
         alpha, beta = (context.scalars(name, np.float64)[:, None] for name in ("alpha", "beta"))
         if not ((alpha > 0) & (beta > 0) & np.isfinite(alpha + beta)).all():
             raise OperatorError("`alpha` and `beta` must be positive.")
-        return beta_draws(draws, alpha, beta, count)
-
-
-class Choice(Shaped, name="random.choice"):
-    """Draws from given elements, with replacement.
-
-    Args:
-        a: The elements, along the first axis, or a number n to draw from 0 to n - 1. The output has its type.
-        p: Each element's chance. They must add up to 1. By default all are equally likely.
-    """
-
-    a: DataNode
-    shape_like: DataNode | None = None
-    _: KW_ONLY
-    p: FloatsArgument | None = None
-
-    def check(self) -> None:
-        super().check()
-        self.require_within("p", 0, 1)
-        if (chances := self.constant("p")) is not None and abs(sum(chances) - 1) > _CHANCE_SLACK:
-            raise ArgumentError(f"`p` must add up to 1, but adds up to {sum(chances):g}.")
-
-    def run(self, context: Context) -> Batch:
-        elements, shapes = context.host(self.a), self.shapes(context, self.shape_like)
-        if not elements.ndim and elements.dtype.kind not in "iu":
-            raise OperatorError(f"A lone number to choose below must be an integer, but is {elements.dtype}.")
-        counts = elements.shapes[:, 0] if elements.ndim else elements.data.astype(np.int64)
-        if counts.min() < 1:
-            raise OperatorError("There must be at least one element to choose from.")
+        shapes = self.shapes(context, self.shape_like)
         sizes = shapes.prod(axis=1)
-        rows = np.repeat(np.arange(len(sizes)), sizes)
-        uniform = _first_of_each(context.draws(self.seed).uniform(int(sizes.max())), sizes)
-        if self.p is None:
-            chosen = (uniform * counts[rows]).astype(np.int64)
-        else:
-            chosen = _weighted(self._cumulative_chances(context, counts), counts, rows, uniform)
-        if not elements.ndim:
-            return Batch(chosen.astype(elements.dtype), shapes)
-        widths = elements.shapes[:, 1:].prod(axis=1)[rows]
-        starts = elements.offsets[rows] + chosen * widths
-        data = (
-            elements.data[starts]
-            if elements.ndim == 1
-            else assemble([elements.data], 0 * rows, starts, widths, None)
-        )
-        return Batch(data, np.hstack([shapes, elements.shapes[:, 1:]]))
-
-    def _cumulative_chances(self, context: Context, counts: Ints) -> HostArray:
-        """One row a sample, which reaches exactly 1 at its last element and stays there."""
-        given = (
-            context.host(self.p)
-            if isinstance(self.p, DataNode)
-            else Batch.from_dense(context.per_sample("p"))
-        )
-        if (wrong := (sizes := np.diff(given.offsets)) != counts).any():
-            raise OperatorError(f"`p` has {sizes[wrong][0]} chances for {counts[wrong][0]} elements.")
-        chances = np.zeros((len(counts), counts.max()))
-        chances[np.arange(counts.max()) < counts[:, None]] = given.data
-        totals = chances.cumsum(axis=1)
-        if not ((chances >= 0).all() and (abs(totals[:, -1] - 1) <= _CHANCE_SLACK).all()):
-            raise OperatorError("`p` must not be negative, and must add up to 1.")
-        return np.asarray(totals / totals[:, -1:])
+        numbers = beta_draws(context.draws(self.seed), alpha, beta, int(sizes.max()))
+        return Batch(first_of_each(numbers, sizes).astype(self.dtype.numpy), shapes)
 
 
 def beta_draws(draws: Draws, alpha: HostArray, beta: HostArray, count: int) -> HostArray:
@@ -254,19 +226,3 @@ def _log_gamma_draws(draws: Draws, name: str, shape: HostArray, count: int) -> H
             np.copyto(result, np.log(level * cube), where=missing & accepted)
         attempt += 1
     return np.asarray(result + np.log1p(-stream("power").uniform(count)) / shape)
-
-
-def _weighted(cumulative: HostArray, counts: Ints, rows: Ints, uniform: HostArray) -> Ints:
-    """For each draw, the first element whose cumulative chance exceeds it, by bisection."""
-    low, high = np.zeros_like(rows), counts[rows] - 1
-    while (low < high).any():
-        middle = (low + high) // 2
-        is_above = cumulative[rows, middle] > uniform
-        low, high = np.where(is_above, low, middle + 1), np.where(is_above, middle, high)
-    return low
-
-
-def _first_of_each(numbers: HostArray, sizes: Ints) -> HostArray:
-    """The first `sizes[r]` numbers of each row r, laid end to end."""
-    count = numbers.shape[1]
-    return numbers.ravel() if sizes.min() == count else numbers[np.arange(count) < sizes[:, None]]

@@ -36,7 +36,7 @@ class Unusable:
     __bool__ = __call__ = __iter__ = __len__ = __getitem__ = __int__ = __float__ = __index__ = _refuse
     __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __neg__ = _refuse
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
-    __eq__ = __ne__ = __str__ = _refuse
+    __eq__ = __ne__ = __str__ = __array__ = _refuse
     __hash__ = object.__hash__
 
 

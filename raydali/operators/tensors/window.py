@@ -23,7 +23,8 @@ class SliceWindow(Axes):
     Args:
         anchor: Where the slice starts on each axis, in place of `start`.
         shape_input: The slice's extent on each axis, in place of `shape`.
-        axes: The axes that the coordinates refer to, in their order. By default (1, 0): width, then height.
+        axes: The axes that the coordinates refer to, in their order. By default width, then height,
+            which without a layout are taken as in HWC.
         start: Where the slice starts. By default 0.
         rel_start: Where it starts, as a fraction of the extent.
         end: Where it ends. By default at the sample's end.
@@ -55,13 +56,19 @@ class SliceWindow(Axes):
 
     def window(self, context: Context, shapes: Ints, layout: str) -> tuple[Ints, Ints]:
         """The slice's starts and extents on every axis of samples with these shapes. It may overhang."""
-        axes = self.chosen_axes(context, shapes.shape[1], layout, default=(1, 0))
+        axes = self.chosen_axes(context, shapes.shape[1], layout, _width_and_height(shapes.shape[1], layout))
         whole = shapes[:, axes]
         first, last = np.zeros(whole.shape), whole.astype(np.float64)
         for name in self.given("anchor", *_STARTS):
             first = self._coordinates(context, name, whole)
         for name in self.given("shape_input", *_ENDS):
             last = self._coordinates(context, name, whole) + (first if "shape" in name else 0)
+        # A half may round either way, so these follow DALI in which products they hold as float32.
+        if self.rel_start is not None and self.rel_shape is not None:
+            start, extent = (
+                context.per_sample(name).astype(np.float64) for name in ("rel_start", "rel_shape")
+            )
+            last = np.where(extent == 0, first, (start + extent) * whole)
         if (wrong := last < first).any():
             raise OperatorError(
                 f"The slice ends at {last[wrong][0]:g}, before its start, {first[wrong][0]:g}."
@@ -83,7 +90,14 @@ class SliceWindow(Axes):
             )
         if not np.isfinite(values).all():
             raise OperatorError(f"`{name}` must be finite.")
-        return values * (whole if is_relative else np.ones_like(whole))
+        scaled = values * (whole if is_relative else np.ones_like(whole))
+        return scaled.astype(np.float32).astype(np.float64) if name.startswith("rel_") else scaled
+
+
+def _width_and_height(rank: int, layout: str) -> tuple[int, int]:
+    if "W" in layout and "H" in layout:
+        return layout.index("W"), layout.index("H")
+    return (rank - 2, rank - 3) if rank > 2 else (1, 0)
 
 
 def _rounded(values: HostArray) -> Ints:
