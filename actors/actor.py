@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING
 
 import ray
 
+from raydali.actors.buffers import HostBuffers
 from raydali.actors.faults import Failure
 from raydali.actors.parcels import Order, Parcel, Shipment, element_count
+from raydali.batch import Batch
 from raydali.cuda.device import choose_gpu, gpu_count
 from raydali.engine.executor import Executor, Settings
 from raydali.errors import DeviceError
@@ -54,7 +56,10 @@ class LoaderActor:
     _executor: Executor
     _mappings: Mappings
     _finishes: bool
-    _ipc_refusal: str | None = None
+
+    def __init__(self) -> None:
+        self._buffers = HostBuffers()
+        self._ipc_refusal: str | None = None
 
     def open(self, setup: Setup, program: bytes) -> tuple[str, int] | Failure:
         """Gets ready to work, and returns this actor's node and process."""
@@ -133,5 +138,8 @@ class LoaderActor:
             bare = value.without_finish()
             if bare is not None:
                 finish, sent = value.finish, bare
-        batch = move(realise(sent), to_gpu=False)
+        if isinstance(sent, Batch) or sent.on_gpu:
+            batch = move(realise(sent), to_gpu=False)
+        else:
+            batch = realise(sent, self._buffers.empty(element_count(sent.shapes), sent.dtype))
         return Parcel(batch.data, size, value.dtype, batch.shapes, value.layout, finish)

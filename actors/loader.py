@@ -119,8 +119,7 @@ class Loader:
 
     def close(self) -> None:
         self._in_flight.clear()
-        if self._finalizer.detach() and os.getpid() == self._owner:
-            self._resources.close()
+        self._finalizer()
 
     def _open(self, options: LoaderOptions) -> None:
         arguments = (self._program, self._gpu, options, self._substitutes)
@@ -135,8 +134,8 @@ class Loader:
                 self._pool = pool.Pool(*arguments)
             self._producer: Producer = self._pool or LocalProducer(*arguments)
             resources.callback(self._producer.close)
-            self._options, self._resources, self._owner = options, resources.pop_all(), os.getpid()
-        self._finalizer = weakref.finalize(self, _release, self._resources, self._owner)
+            self._options, self._owner = options, os.getpid()
+            self._finalizer = weakref.finalize(self, _release, resources.pop_all(), self._owner)
 
     def _check(self, options: LoaderOptions) -> None:
         graph = self._program.graph
@@ -179,10 +178,10 @@ class Loader:
 
 
 def _release(resources: ExitStack, owner: int) -> None:
-    """Closes a loader that was collected, or is still open at exit."""
     if os.getpid() != owner:
         return
-    if threading.current_thread() is threading.main_thread():
-        resources.close()
-    else:  # Collection can run on one of the very threads that closing waits for.
+    # Garbage collection can get here on one of our threads, or Ray's, which closing would wait for.
+    if threading.current_thread().name.startswith(("raydali-", "ray_")):
         threading.Thread(target=resources.close, name="raydali-close").start()
+    else:
+        resources.close()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
+from raydali.actors.buffers import HostBuffers
 from raydali.actors.parcels import element_count
 from raydali.actors.producer import LoaderOptions
 from raydali.actors.threads import fair_threads
@@ -34,6 +35,7 @@ class LocalProducer:
         self.handles: list[Any] = []
         self._executor = Executor(program, gpu, settings)
         self._threads = ThreadPoolExecutor(lanes, thread_name_prefix="raydali-lane")
+        self._buffers = HostBuffers()
         self._ring: Ring | None = None
         if gpu is not None:
             from raydali.cuda import ring
@@ -60,12 +62,12 @@ class LocalProducer:
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         self._executor.close()
+        self._buffers.close()
         if self._ring is not None:
             self._ring.close()
 
     def _deliver(self, number: int, value: Value) -> Batch:
-        if value.on_gpu and self._ring is not None:
-            # A lane's own memory would be reused at once, while the trainer's stream may still read it.
-            return realise(value, self._ring.empty(element_count(value.shapes), value.dtype))
-        # A batch may share its buffer with another output, a constant or the user's own array.
-        return value.with_data(value.data.copy()) if isinstance(value, Batch) else realise(value)
+        # A lane's own memory would be reused while the trainer's stream may still read it, and a host batch
+        # may share its buffer with another output, a constant or the user's own array.
+        memory = self._ring if value.on_gpu and self._ring is not None else self._buffers
+        return realise(value, memory.empty(element_count(value.shapes), value.dtype))

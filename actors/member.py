@@ -77,7 +77,7 @@ class Member:
     def has_exited(self) -> bool:
         """Ray can report an actor's death while its process still writes, so this asks the system."""
         if self.process is None:
-            return True
+            return not any(any(call.leases) for call in self.calls.values())
         try:
             return not self.process.is_running() or (
                 self.process.status() == psutil.STATUS_ZOMBIE and self.process.num_threads() <= 1

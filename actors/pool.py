@@ -91,8 +91,9 @@ class Pool:
         waiting = [ticket for ticket in self._tickets if not ticket.calls and ticket.arrival is None]
         while waiting:
             alone = waiting[0].faults >= dealing.SUSPECT_AFTER
-            group = waiting[: 1 if alone else self._group]
-            if not alone and len(group) < self._group and group[0] is not self._tickets[0]:
+            size = 1 if any(ticket.faults for ticket in waiting[: self._group]) else self._group
+            group = waiting[:size]
+            if len(group) < size and group[0] is not self._tickets[0]:
                 break  # The next steps will fill this call.
             member = dealing.choose(self._members, self._launcher.lanes, self._now, alone)
             if member is None:

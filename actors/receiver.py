@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakSet
 
+from raydali.actors.buffers import HostBuffers
 from raydali.actors.parcels import Parcel, Shipment
 from raydali.actors.producer import Transport
 from raydali.batch import Array, Batch
@@ -50,7 +51,7 @@ class Receiver:
         self._slot_bytes: dict[int, int] = {}
         self._kept: defaultdict[int, WeakSet[Lease]] = defaultdict(WeakSet)
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="raydali-receiver")
-        self._workers = Workers(threads)
+        self._workers, self._buffers = Workers(threads), HostBuffers()
         self._lanes = Lanes(gpu if self._gpu_outputs else None)
         if gpu is not None and self._gpu_outputs:
             from raydali.cuda.ring import Ring
@@ -110,6 +111,7 @@ class Receiver:
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         self._workers.close()
+        self._buffers.close()
         self._lanes.close()
         if self._gpu_outputs:
             self._private.close()
@@ -155,13 +157,13 @@ class Receiver:
 
     def _unpack(self, number: int, parcel: Parcel) -> Batch:
         to_gpu = number in self._gpu_outputs
-        out = self._private.empty(parcel.size, parcel.dtype) if to_gpu else None
+        out: Array = (self._private if to_gpu else self._buffers).empty(parcel.size, parcel.dtype)
         sent = Batch(parcel.data, parcel.shapes.copy(), parcel.layout)
         if parcel.finish is not None:
             plan = ImagePlan.of(move(sent, to_gpu), to_gpu).finished(parcel.finish, parcel.layout)
             assert plan is not None, "A new plan takes any step."
             return realise(plan, out)
-        if out is None:
-            return sent.with_data(sent.data.copy())
+        if not to_gpu:
+            return realise(sent, out)
         out.set(sent.data)
         return sent.with_data(out)

@@ -1,0 +1,103 @@
+"""What a loader refuses, and what it does without Ray."""
+
+import os
+
+import numpy as np
+import pytest
+
+from raydali import RaydaliError, fn, pipeline_def
+from raydali.actors import threads
+from raydali.actors.buffers import HostBuffers
+from raydali.actors.producer import LoaderOptions
+from raydali.errors import ArgumentError
+from support.loading import Stream, by_step, numbered
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"actors": -1}, "`actors` must be at least 0"),
+        ({"actors": 1.5}, "`actors` must be an integer"),
+        ({"placement": "remote"}, "`placement` must be .*colocated"),
+        ({"transport": "nccl"}, "`transport` must be .*object_store"),
+        ({"prefetch": 0}, "`prefetch` must be at least 1"),
+        ({"gpu_memory_limit": "2GB"}, "`gpu_memory_limit` must be an integer"),
+        ({"timeout": 0}, "positive number of seconds"),
+        ({"timeout": float("nan")}, "`timeout`"),
+        ({"actor_options": {"num_cpus": 2}}, 'needs placement="cluster"'),
+        ({"actor_options": 4, "placement": "cluster"}, "must be a dict"),
+        ({"actor_options": {"max_restarts": 3}, "placement": "cluster"}, "cannot hold `max_restarts`"),
+        ({"actors": 0, "placement": "cluster"}, "do not apply"),
+        ({"actors": 0, "transport": "object_store"}, "do not apply"),
+        ({"transport": "ipc", "placement": "cluster"}, "on the trainer's GPU"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ArgumentError, match=message):
+        LoaderOptions(**options)
+
+
+def test_ipc_needs_a_gpu_output():
+    with pytest.raises(ArgumentError, match="there are none here"):
+        Stream(by_step(numbered), transport="ipc")
+
+
+def test_an_iterable_source_is_not_shared():
+    with pytest.raises(ArgumentError, match="2 actors cannot share"):
+        Stream(by_step([numbered(0)]), actors=2)
+
+
+def test_a_closed_loader_says_so_and_keeps_its_stats():
+    with Stream(by_step(numbered), actors=0) as stream:
+        assert stream.numbers(3) == [0, 1, 2]
+    stream.loader.close()
+    assert stream.loader.stats()["batches"] == 3
+    for use in (stream.__next__, lambda: stream.loader.scale(1)):
+        with pytest.raises(RaydaliError, match="closed"):
+            use()
+
+
+def test_outputs_in_this_process_share_no_memory():
+    own = numbered(7)
+
+    @pipeline_def(batch_size=2)
+    def twice():
+        data = fn.external_source(lambda step: own)
+        return data, data
+
+    with Stream(twice(), actors=0) as stream:
+        first, second = next(stream)
+    first.data[:] = 0
+    assert second.data.tolist() == own.ravel().tolist() == [7] * 6
+    assert not np.shares_memory(second.data, own)
+
+
+@pytest.mark.parametrize(
+    ("variables", "allowed", "loaders", "expected"),
+    [
+        ({}, 32, 1, 32),
+        ({}, 32, 3, 10),
+        ({"LOCAL_WORLD_SIZE": "8", "WORLD_SIZE": "64"}, 32, 1, 4),
+        ({"WORLD_SIZE": "64"}, 32, 1, 8),
+        ({"SLURM_NTASKS_PER_NODE": "8"}, 4, 1, 4),
+        ({"LOCAL_WORLD_SIZE": "64"}, 32, 2, 1),
+    ],
+)
+def test_ranks_share_a_nodes_cores(monkeypatch, variables, allowed, loaders, expected):
+    monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.setattr(os, "cpu_count", lambda: 32)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(allowed)), raising=False)
+    monkeypatch.setattr(threads, "usable_cores", lambda: allowed)
+    monkeypatch.setattr(threads, "gpu_count", lambda: 4)
+    assert threads.fair_threads(loaders) == expected
+
+
+def test_host_memory_is_reused_only_when_no_view_is_left():
+    buffers, dtype = HostBuffers(), np.dtype(np.float16)
+    first = buffers.empty(1 << 20, dtype)
+    address, view = first.ctypes.data, first.reshape(4, -1)[1, :3]
+    del first
+    second = buffers.empty(1 << 20, dtype)
+    assert second.ctypes.data != address
+    del view
+    assert buffers.empty(1 << 20, dtype).ctypes.data == address

@@ -1,0 +1,85 @@
+"""Pipelines and loaders for the tests of actors and transports."""
+
+import hashlib
+import itertools
+
+import numpy as np
+
+from raydali import fn, pipeline_def, types
+from raydali.actors.loader import Loader
+from raydali.actors.producer import LoaderOptions
+from raydali.cuda.device import choose_gpu
+from raydali.order.schedule import Step, rank_schedule
+from raydali.pipeline import program_of
+
+
+@pipeline_def(batch_size=4)
+def augmented(root, device="cpu", side=32):
+    """The training recipe."""
+    files, labels = fn.readers.file(file_root=root, random_shuffle=True)
+    images = fn.decoders.image_random_crop(files, device="cpu" if device == "cpu" else "mixed")
+    images = fn.crop_mirror_normalize(
+        fn.resize(images, size=(side, side)),
+        mirror=fn.random.coin_flip(),
+        mean=[124.0, 116.0, 104.0],
+        std=[58.0, 57.0, 57.5],
+        dtype=types.FLOAT16,
+    )
+    return images, labels if device == "cpu" else labels.gpu()
+
+
+@pipeline_def(batch_size=2)
+def by_step(function, device="cpu"):
+    """Each batch is `function(step)`."""
+    data = fn.external_source(function)
+    return data if device == "cpu" else data.gpu()
+
+
+def numbered(step, width=3):
+    return np.full((2, width), step, np.int32)
+
+
+class Stream:
+    """A loader, read from its first step on."""
+
+    def __init__(self, pipeline, size=None, **options):
+        program = program_of(pipeline)
+        ordering = program.ordering(size or program.length or 10**6)
+        self.schedule, self.step = rank_schedule(ordering, 0, 1, pipeline.batch_size), Step(0, 0)
+        gpu = choose_gpu(0) if program.graph.uses_gpu else None
+        self.loader = Loader(program, self.schedule, gpu, LoaderOptions(**options))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.loader.close()
+
+    def __iter__(self):
+        return self
+
+    def __next__(self, cuda_stream=0):
+        step, self.step = self.step, self.schedule.after(self.step)
+        return self.loader.fetch(step, cuda_stream)[1]
+
+    def digests(self, steps):
+        return [digest(outputs) for outputs in itertools.islice(self, steps)]
+
+    def numbers(self, steps):
+        """The first element of each of the next batches."""
+        return [int(outputs[0].data[0]) for outputs in itertools.islice(self, steps)]
+
+
+def on_host(batch):
+    return batch.data.get() if batch.on_gpu else batch.data
+
+
+def digest(outputs):
+    described = [(batch.dtype.name, batch.layout, batch.shapes.tolist()) for batch in outputs]
+    contents = b"".join(on_host(batch).tobytes() for batch in outputs)
+    return hashlib.sha256(repr(described).encode() + contents).hexdigest()
+
+
+def undisturbed(pipeline, steps):
+    with Stream(pipeline, actors=0) as stream:
+        return stream.digests(steps)
