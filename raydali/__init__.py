@@ -1,9 +1,22 @@
 """Deterministic GPU data loading on Ray, with pipelines written as in NVIDIA DALI."""
 
-from raydali import fn, types
+from raydali import fn, math, ops, tensors, types
 from raydali.actors.iterator import DistributedIterator
 from raydali.errors import RaydaliError, SampleError
+from raydali.graph.indexing import newaxis
 from raydali.pipeline import Pipeline, pipeline_def
 
-__all__ = ["DistributedIterator", "Pipeline", "RaydaliError", "SampleError", "fn", "pipeline_def", "types"]
+__all__ = [
+    "DistributedIterator",
+    "Pipeline",
+    "RaydaliError",
+    "SampleError",
+    "fn",
+    "math",
+    "newaxis",
+    "ops",
+    "pipeline_def",
+    "tensors",
+    "types",
+]
 __version__ = "0.1.0"
