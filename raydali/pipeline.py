@@ -208,6 +208,10 @@ class Pipeline:
             raise ArgumentError(f"No reader has name={name!r}. The pipeline's named readers: {known}.")
         return readers if name is None else readers[name]
 
+    def class_names(self, name: str | None = None) -> list[str] | None:
+        """What each label stands for, where the dataset says. `name` picks one of several readers."""
+        return program_of(self).class_names(name)
+
     def checkpoint(self, filename: str | Path | None = None) -> bytes:
         """Where `run`, or the DALI iterator over this pipeline, stands. It is also written to `filename`."""
         state = (self._latest_stream or open_stream(self)).checkpoint()
@@ -237,7 +241,7 @@ def program_of(pipeline: Pipeline) -> Program:
 def open_stream(
     pipeline: Pipeline, schedule: Schedule | None = None, actors: int | None = 0, among: int = 1
 ) -> Stream:
-    """The pipeline's batches in DALI's order, from its checkpoint if it has one, as one of `among` streams."""
+    """The pipeline's batches in DALI's order, from any checkpoint. `among` streams share the cores."""
     from raydali.actors.threads import fair_threads
     from raydali.stream import Setup, Stream
 
@@ -318,7 +322,7 @@ def _trace(pipeline: Pipeline, define: Callable[[], Any]) -> None:
 def _output_node(number: int, output: Any) -> DataNode:
     if (node := as_node(output)) is None:
         raise ArgumentError(
-            f"Output {number} of the pipeline is a {type(output).__name__}, not a node or a constant. "
+            f"Output {number} of the pipeline is {output!r:.300}, not a node or a constant. "
             "Return the operators' results one by one."
         )
     return node

@@ -26,4 +26,4 @@ __all__ += _python.__all__
 __all__ += _tensors.__all__
 
 _functions = functions_in(sys.modules[__name__])
-publish(sys.modules[__name__], {old: _functions[new] for old, new in ALIASES.items() if new in _functions})
+publish(sys.modules[__name__], {old: _functions[new] for old, new in ALIASES.items()})

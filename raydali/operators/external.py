@@ -15,7 +15,7 @@ from raydali.errors import ArgumentError, OperatorError, RaydaliError
 from raydali.graph.enums import DALIDataType
 from raydali.operators.base import Op
 from raydali.operators.context import Context
-from raydali.operators.foreign import batch_of, outputs_in
+from raydali.operators.foreign import array_of, batch_of, outputs_in
 from raydali.order.schedule import Request
 
 
@@ -191,8 +191,13 @@ class ExternalSource(Op, name="external_source"):
     def _next(self, rows: int) -> tuple[Batch, ...]:
         if self._by_sample:
             # A generator may write each sample into the same array.
-            return self._from_samples([_kept(self._next_item()) for _ in range(rows)])
+            return self._from_samples([self._kept(self._next_item()) for _ in range(rows)])
         return self._from_batch(self._next_item())
+
+    def _kept(self, item: Any) -> Any:
+        if self.num_outputs is None:
+            return array_of(item).copy()
+        return [array_of(output).copy() for output in outputs_in(item, self.num_outputs)]
 
     def _next_item(self) -> Any:
         progress = self._progress
@@ -246,12 +251,6 @@ class ExternalSource(Op, name="external_source"):
         if rows < context.batch_size:
             cut = {name: getattr(request, name)[:rows] for name in ("positions", "indices", "valid")}
             context.request = replace(request, **cut)
-
-
-def _kept(item: Any) -> Any:
-    if isinstance(item, tuple):
-        return tuple(map(_kept, item))
-    return item.copy() if hasattr(item, "copy") else item
 
 
 def _is_generator_function(source: Any) -> bool:

@@ -81,7 +81,8 @@ class Shards:
         if self.count == 1 and self.shared_seed is None:
             return self.ordering.indices(seed, epoch, offsets)
         span = self.span(epoch)
-        if self.ordering.shuffle:
+        # A windowed order keeps to a few blocks of storage at a time, which mixing the shard would undo.
+        if self.ordering.shuffle and self.ordering.windows is None:
             offsets = permute(offsets, len(span), derive_key("shard", seed, epoch, self._shard(epoch)))
         return self.ordering.indices(self.shared_seed or 0, epoch, span.start + offsets)
 

@@ -246,8 +246,8 @@ class _DaliBaseIterator:
             and steps_in(shards.smallest, self.batch_size, False) < steps
         ):
             _log.warning(
-                "Under LastBatchPolicy.PARTIAL, shards of %d samples end with a batch of no rows, so that they "
-                "take as many steps as those of %d. Skip the loss there, or choose another batch size.",
+                "Under LastBatchPolicy.PARTIAL, shards of %d samples end with a batch of no rows, to take "
+                "as many steps as those of %d. Skip the loss there, or choose another batch size.",
                 shards.smallest,
                 shards.largest,
             )

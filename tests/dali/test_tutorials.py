@@ -163,3 +163,8 @@ def test_lightning_example_resumes_at_the_same_sample(image_folder, tmp_path, st
     resumed = train("interrupted", 20, interrupted)
     assert torch.equal(torch.stack(interrupted.seen), torch.stack(straight.seen))
     torch.testing.assert_close(resumed.state_dict(), expected.state_dict())
+
+
+def test_jax_datasets_example(real_data):
+    example("write_mnist_lmdb")
+    assert example("jax_datasets").main(real_data("mnist"), limit=4000, actors=0) > 0.8

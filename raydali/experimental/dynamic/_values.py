@@ -49,6 +49,9 @@ class _Value:
             value = call(fn.cast, value, dtype=dtype)
         return value if layout in (None, self.layout) else call(fn.reshape, value, layout=layout)
 
+    def _traits(self) -> str:
+        return f"dtype={self.dtype.name}, layout={self.layout!r}, device={self.device}"
+
     @property
     def dtype(self) -> DALIDataType:
         return DALIDataType.of(self._cell.value.dtype)
@@ -154,7 +157,7 @@ class Tensor(_Value):
         return self._cell.batch().data.__dlpack_device__()
 
     def __repr__(self) -> str:
-        return f"Tensor(shape={self.shape}, dtype={self.dtype.name}, layout={self.layout!r}, device={self.device})"
+        return f"Tensor(shape={self.shape}, {self._traits()})"
 
     def _array(self) -> flat.Array:
         return self._cell.batch().sample(0)
@@ -213,7 +216,7 @@ class Batch(_Value):
         raise ArgumentError("A batch has no truth value, since each sample has its own.")
 
     def __repr__(self) -> str:
-        return f"Batch(shape={self.shape}, dtype={self.dtype.name}, layout={self.layout!r}, device={self.device})"
+        return f"Batch(shape={self.shape}, {self._traits()})"
 
     def _dense(self, pad: bool) -> flat.Array:
         return (call(fn.pad, self) if pad else self)._cell.batch().dense()

@@ -47,8 +47,8 @@ def jax_gpu(gpu: int) -> Any:
         if device.platform == "gpu" and device.local_hardware_id == gpu:
             return device
     raise DeviceError(
-        f"The pipeline runs on GPU {gpu}, but JAX has only {jax.local_devices()}. Install JAX's CUDA plugin, or "
-        "keep the pipeline on the CPU."
+        f"The pipeline runs on GPU {gpu}, but JAX has only {jax.local_devices()}. Install JAX's CUDA "
+        "plugin, or keep the pipeline on the CPU."
     )
 
 

@@ -219,7 +219,7 @@ def _parts_of(sharding: Sharding | None, devices: Sequence[Any] | None) -> tuple
 
 
 def _cut_to(sharding: Sharding, ndim: int) -> Sharding:
-    """The sharding without the axes that an array of this rank lacks, so that one serves images and labels."""
+    """The sharding without the axes that this rank lacks, so that one serves images and labels."""
     if isinstance(sharding, NamedSharding) and len(sharding.spec) > ndim:
         return NamedSharding(sharding.mesh, PartitionSpec(*tuple(sharding.spec)[:ndim]))
     return sharding
