@@ -2,12 +2,14 @@
 
 import functools
 import hashlib
+import threading
 from pathlib import Path
 from typing import Any
 
 import cupy
 import numpy as np
 
+_compiling = threading.Lock()
 _FOLDER = Path(__file__).parent
 C_TYPES = {
     "bool": "bool",
@@ -25,7 +27,8 @@ def kernel(file: str, name: str, **macros: np.dtype[Any] | int | str) -> Any:
     Each of `macros` is defined while the file compiles: a dtype as its C type, an integer or text as itself.
     The file gives each a default, so that it also compiles alone.
     """
-    return _module(file, tuple(sorted(macros.items()))).get_function(name)
+    with _compiling:  # Of two modules made at once, one would be unloaded while its kernel runs.
+        return _module(file, tuple(sorted(macros.items()))).get_function(name)
 
 
 def blocks_for(items: int, per_block: int) -> int:

@@ -23,6 +23,9 @@
 #ifndef TILE_ROWS
 #define TILE_ROWS 32
 #endif
+#ifndef RUN
+#define RUN 4  // The consecutive rows that a thread draws.
+#endif
 
 enum Filter { NEAREST = 0, LINEAR = 1, CUBIC = 2, LANCZOS3 = 3, TRIANGULAR = 4, GAUSSIAN = 5 };
 
@@ -92,51 +95,67 @@ __device__ __forceinline__ float byte_as_float(uint32_t word, int byte) {
   return __uint_as_float(__byte_perm(word, 0x4B000000, 0x7440 + byte)) - 8388608.0f;
 }
 
+__device__ __forceinline__ RESIZED round_resized(float value) {
+  if constexpr (is_same<RESIZED, uint8_t>) return RESIZED(fminf(fmaxf(value + 0.5f, 0), 255));
+  else return saturate<RESIZED>(value);
+}
+
+// A thread's pixels are resampled together: they share the columns' weights, and their loads overlap.
 template <class Load>
-__device__ __forceinline__ void resample(const Drawing& drawing, const float* __restrict__ taps, int y, int x,
-                                         Load load, float (&sums)[GROUP]) {
-  const float* down = taps + drawing.y.taps_at + y;
+__device__ __forceinline__ void resample(const Drawing& drawing, const float* __restrict__ taps, const int (&ys)[RUN],
+                                         int x, Load load, RESIZED (&results)[RUN][GROUP]) {
+  const float* down = taps + drawing.y.taps_at;
   const float* const across = taps + drawing.x.taps_at + x;
-  const IN* line = drawing.surface + int64_t(__float_as_int(*down)) * drawing.row_stride +
-                   __float_as_int(*across) * drawing.pixel_stride;
-  for (int row = 0; row < drawing.y.taps; row++, line += drawing.row_stride) {
-    const float row_weight = *(down += drawing.y.size);
-    float line_sums[GROUP] = {}, values[GROUP];
-    const float* weight = across;
-    const IN* pixel = line;
+  const int rows = drawing.y.size, columns = drawing.x.size, column_taps = drawing.x.taps;
+  const int row_stride = drawing.row_stride, pixel_stride = drawing.pixel_stride;
+  const IN* const left = drawing.surface + __float_as_int(*across) * pixel_stride;
+  const IN* lines[RUN];
+  for (int k = 0; k < RUN; k++) lines[k] = left + int64_t(__float_as_int(down[ys[k]])) * row_stride;
+  float sums[RUN][GROUP] = {};
 #pragma unroll 1
-    for (int column = 0; column < drawing.x.taps; column++, pixel += drawing.pixel_stride) {
-      weight += drawing.x.size;
-      load(pixel, values);
-      for (int k = 0; k < GROUP; k++) line_sums[k] = fmaf(*weight, values[k], line_sums[k]);
+  for (int row = drawing.y.taps; row > 0; row--) {
+    down += rows;
+    float row_weights[RUN];
+    for (int k = 0; k < RUN; k++) row_weights[k] = down[ys[k]];
+#pragma unroll 1
+    for (int column = 0; column < column_taps; column++) {
+      const float column_weight = across[(column + 1) * columns];
+      for (int k = 0; k < RUN; k++) {
+        float values[GROUP];
+        load(lines[k] + column * pixel_stride, values);
+        for (int c = 0; c < GROUP; c++) sums[k][c] = fmaf(row_weights[k] * column_weight, values[c], sums[k][c]);
+      }
     }
-    for (int k = 0; k < GROUP; k++) sums[k] = fmaf(row_weight, line_sums[k], sums[k]);
+    for (int k = 0; k < RUN; k++) lines[k] += row_stride;
+  }
+  for (int k = 0; k < RUN; k++) {
+    for (int c = 0; c < GROUP; c++) results[k][c] = round_resized(sums[k][c]);
   }
 }
 
-// Channels `first` onwards of the view's pixel (y, x), as far as the image has them.
-__device__ __forceinline__ void fetch(const Drawing& drawing, const float* __restrict__ taps, int y, int x, int first,
-                                      RESIZED (&values)[GROUP]) {
+// Channels `first` onwards, as far as the image has them, of the view's pixels (ys[k], x). Where the view
+// overhangs the image, they are those of the nearest pixel inside it.
+__device__ __forceinline__ void fetch(const Drawing& drawing, const float* __restrict__ taps, const int (&ys)[RUN],
+                                      int x, int first, RESIZED (&results)[RUN][GROUP]) {
   const int last = drawing.channels - 1;
-  if constexpr (RESIZES) {
-    float sums[GROUP] = {};
-    if (is_same<IN, uint8_t> && drawing.channels == 3 && drawing.pixel_stride == 4) {
-      const auto load = [](const IN* pixel, float(&loaded)[GROUP]) {
-        const uint32_t word = __ldg(reinterpret_cast<const uint32_t*>(pixel));
-        for (int k = 0; k < GROUP; k++) loaded[k] = byte_as_float(word, k);
-      };
-      resample(drawing, taps, y, x, load, sums);
-    } else {
-      const auto load = [=](const IN* pixel, float(&loaded)[GROUP]) {
-        for (int k = 0; k < GROUP; k++) loaded[k] = saturate<float>(pixel[min(first + k, last)]);
-      };
-      resample(drawing, taps, y, x, load, sums);
+  if constexpr (!RESIZES) {
+    const int column = clamp(drawing.x.first + x - drawing.x.start, 0, drawing.x.length - 1);
+    for (int k = 0; k < RUN; k++) {
+      const int row = clamp(drawing.y.first + ys[k] - drawing.y.start, 0, drawing.y.length - 1);
+      const IN* pixel = drawing.surface + int64_t(row) * drawing.row_stride + column * drawing.pixel_stride;
+      for (int c = 0; c < GROUP; c++) results[k][c] = saturate<RESIZED>(pixel[min(first + c, last)]);
     }
-    for (int k = 0; k < GROUP; k++) values[k] = saturate<RESIZED>(sums[k]);
+  } else if (is_same<IN, uint8_t> && drawing.channels == 3 && drawing.pixel_stride == 4) {
+    const auto load = [](const IN* pixel, float(&values)[GROUP]) {
+      const uint32_t word = __ldg(reinterpret_cast<const uint32_t*>(pixel));
+      for (int c = 0; c < GROUP; c++) values[c] = byte_as_float(word, c);
+    };
+    resample(drawing, taps, ys, x, load, results);
   } else {
-    const IN* pixel = drawing.surface + int64_t(drawing.y.first + y - drawing.y.start) * drawing.row_stride +
-                      (drawing.x.first + x - drawing.x.start) * drawing.pixel_stride;
-    for (int k = 0; k < GROUP; k++) values[k] = saturate<RESIZED>(pixel[min(first + k, last)]);
+    const auto load = [=](const IN* pixel, float(&values)[GROUP]) {
+      for (int c = 0; c < GROUP; c++) values[c] = saturate<float>(pixel[min(first + c, last)]);
+    };
+    resample(drawing, taps, ys, x, load, results);
   }
 }
 
@@ -146,37 +165,46 @@ __device__ __forceinline__ OUT finish(RESIZED value, float multiplier, float off
   return saturate<OUT>(__fadd_rn(__fmul_rn(saturate<float>(value), multiplier), offset));
 }
 
-// `factors` holds a multiplier, an offset and a fill value for each output channel. A thread takes a
-// column of its tile.
-extern "C" __global__ void draw(const Drawing* __restrict__ drawings, int count, const float* __restrict__ taps,
-                                const float* __restrict__ factors, int is_planar, OUT* __restrict__ out) {
+// `factors` holds a multiplier, an offset and a fill value for each output channel.
+extern "C" __global__ void __launch_bounds__(TILE_COLUMNS * TILE_ROWS / RUN)
+    draw(const Drawing* __restrict__ drawings, int count, const float* __restrict__ taps,
+         const float* __restrict__ factors, int is_planar, OUT* __restrict__ out) {
   const Drawing& drawing =
       drawings[find_owner(int(blockIdx.x), count, [=](int at) { return drawings[at].first_tile; })];
   const int rows = drawing.y.size, columns = drawing.x.size, channels = drawing.out_channels;
   const int tile = blockIdx.x - drawing.first_tile, tiles_across = (columns + TILE_COLUMNS - 1) / TILE_COLUMNS;
-  const int column = tile % tiles_across * TILE_COLUMNS + threadIdx.x, top = tile / tiles_across * TILE_ROWS;
-  if (column >= columns) return;
+  const int column = tile % tiles_across * TILE_COLUMNS + threadIdx.x;
+  const int top = tile / tiles_across * TILE_ROWS + threadIdx.y * RUN;
+  if (column >= columns || top >= rows) return;
+
   const int x = drawing.x.is_flipped ? columns - 1 - column : column;
+  int ys[RUN];
+  bool is_inside[RUN], any_inside = false;
+  for (int k = 0; k < RUN; k++) {
+    const int row = min(top + k, rows - 1);
+    ys[k] = drawing.y.is_flipped ? rows - 1 - row : row;
+    any_inside |= is_inside[k] = unsigned(drawing.y.first + ys[k]) < unsigned(drawing.y.extent) &&
+                                 unsigned(drawing.x.first + x) < unsigned(drawing.x.extent);
+  }
+  const int pixel_stride = is_planar ? 1 : channels, row_stride = columns * pixel_stride;
   const int64_t channel_stride = is_planar ? int64_t(rows) * columns : 1;
-  for (int row = top + threadIdx.y; row < min(top + TILE_ROWS, rows); row += blockDim.y) {
-    const int y = drawing.y.is_flipped ? rows - 1 - row : row;
-    const bool is_inside = unsigned(drawing.y.first + y) < unsigned(drawing.y.extent) &&
-                           unsigned(drawing.x.first + x) < unsigned(drawing.x.extent);
-    OUT* const pixel = out + drawing.out_at + (int64_t(row) * columns + column) * (is_planar ? 1 : channels);
-    for (int first = 0; first < channels; first += GROUP) {
-      RESIZED values[GROUP] = {};
-      if (is_inside && first < drawing.channels) fetch(drawing, taps, y, x, first, values);
+  OUT* const corner = out + drawing.out_at + int64_t(top) * row_stride + column * pixel_stride;
+  for (int first = 0; first < channels; first += GROUP) {
+    RESIZED values[RUN][GROUP] = {};
+    if (any_inside && first < drawing.channels) fetch(drawing, taps, ys, x, first, values);
 #pragma unroll
-      for (int k = 0; k < GROUP; k++) {
-        const int channel = first + k;
-        if (channel >= channels) break;
+    for (int c = 0; c < GROUP; c++) {
+      const int channel = first + c;
+      if (channel >= channels) break;
+      const float* factor = factors + 3 * (drawing.factors_at + channel);
+#pragma unroll
+      for (int k = 0; k < RUN; k++) {
+        OUT value = saturate<OUT>(values[k][c]);
         if constexpr (FINISHES) {
-          const float* factor = factors + 3 * (drawing.factors_at + channel);
-          const bool is_filled = !is_inside || channel >= drawing.channels;
-          pixel[channel * channel_stride] = is_filled ? saturate<OUT>(factor[2]) : finish(values[k], factor[0], factor[1]);
-        } else {
-          pixel[channel * channel_stride] = saturate<OUT>(values[k]);
+          const bool is_filled = !is_inside[k] || channel >= drawing.channels;
+          value = is_filled ? saturate<OUT>(factor[2]) : finish(values[k][c], factor[0], factor[1]);
         }
+        if (top + k < rows) corner[channel * channel_stride + k * row_stride] = value;
       }
     }
   }

@@ -13,7 +13,7 @@ from raydali.graph.enums import DALIInterpType
 from raydali.jit import compiled
 from raydali.plan import ImagePlan
 
-_TILE_COLUMNS, _TILE_ROWS = 32, 32
+_TILE_COLUMNS, _TILE_ROWS, _RUN = 32, 16, 4
 _NEAREST = int(DALIInterpType.INTERP_NN)
 
 # `Axis` and `Drawing` of draw.cu, which documents the fields.
@@ -87,7 +87,7 @@ class Canvas:
 
 
 class Stroke:
-    """Some rows of a canvas, ready to be drawn. Launching copies nothing, so it can follow a decoder at once."""
+    """Some rows of a canvas, ready to be drawn. Launching copies nothing, so it leaves no gap."""
 
     def __init__(
         self, plan: ImagePlan, records: Array, count: int, tiles: int, taps: int, out: Array
@@ -107,13 +107,14 @@ class Stroke:
             "FINISHES": plan.finish is not None,
             "TILE_COLUMNS": _TILE_COLUMNS,
             "TILE_ROWS": _TILE_ROWS,
+            "RUN": _RUN,
         }
         if plan.resampling is not None:
             kernel("draw.cu", "compute_taps", **macros)((self._count, 2), (256,), (self._records, self._taps))
         factors = np.int64(self._records.data.ptr + self._count * _DRAWING.itemsize)
         is_planar = np.int32(plan.layout == "CHW")
         arguments = (self._records, np.int32(self._count), self._taps, factors, is_planar, self._out)
-        kernel("draw.cu", "draw", **macros)((self._tiles,), (_TILE_COLUMNS, 8), arguments)
+        kernel("draw.cu", "draw", **macros)((self._tiles,), (_TILE_COLUMNS, _TILE_ROWS // _RUN), arguments)
 
 
 @compiled

@@ -39,9 +39,10 @@ def test_regions_and_colour_spaces_equal_the_cpus(every_kind, colour):
 
 
 def test_a_batch_that_exceeds_the_working_memory_is_decoded_in_parts(every_kind):
-    images, result = decode(every_kind, memory=5 << 20)
-    assert_equal(images, map(libjpeg_turbo, every_kind))
-    assert result.counters["images.gpu"] == len(every_kind)
+    paths = every_kind * 2  # Their look-up tables alone would pass the limit.
+    images, result = decode(paths, operator=fn.decoders.image_random_crop, memory=8 << 20)
+    assert_equal(images, decode(paths, None, operator=fn.decoders.image_random_crop)[0])
+    assert result.counters["images.gpu"] == len(paths)
 
 
 def test_other_images_go_to_the_cpu_within_the_batch(tmp_path):

@@ -1,6 +1,7 @@
 """`decoder="nvjpeg"`."""
 
-import functools
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,26 +9,21 @@ import pytest
 from raydali import SampleError, fn, types
 from raydali.errors import DeviceError
 from support import jpegs
-from support.decoding import decode, libjpeg_turbo
+from support.decoding import decode, libjpeg_turbo, load_nvjpeg
 from support.images import encode, picture, write_files
 
 pytestmark = pytest.mark.gpu
-decode_with_nvjpeg = functools.partial(decode, decoder="nvjpeg")
 
 
-@pytest.fixture(autouse=True, scope="module", params=[12, 13])
-def major_version(request):
-    from raydali.cuda.nvjpeg import library
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(library, "wanted_major", lambda: request.param)
-        library.library.cache_clear()
-        library.handle.cache_clear()
+@pytest.fixture(scope="module", params=[12, 13])
+def decode_with_nvjpeg(request):
+    """Decodes with each major version of nvJPEG, in a process of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         try:
-            assert library.version().startswith(f"{request.param}.")
+            assert process.submit(load_nvjpeg, request.param).result().startswith(f"{request.param}.")
         except DeviceError:
             pytest.skip(f"nvJPEG {request.param} is not installed")
-        yield
+        yield lambda paths, **arguments: process.submit(decode, paths, decoder="nvjpeg", **arguments).result()
 
 
 def errors(ours, theirs):
@@ -35,7 +31,7 @@ def errors(ours, theirs):
 
 
 @pytest.mark.parametrize("colour", [types.RGB, types.BGR, types.GRAY])
-def test_regions_of_photographs_are_close_to_libjpeg_turbos(photos, colour):
+def test_regions_of_photographs_are_close_to_libjpeg_turbos(decode_with_nvjpeg, photos, colour):
     paths = sorted(map(str, photos.glob("*/*")))[:64]
     arguments = {"operator": fn.decoders.image_random_crop, "output_type": colour}
     images, result = decode_with_nvjpeg(paths, **arguments)
@@ -43,7 +39,7 @@ def test_regions_of_photographs_are_close_to_libjpeg_turbos(photos, colour):
     assert errors(images, decode(paths, None, **arguments)[0]).max() <= 5
 
 
-def test_what_nvjpeg_refuses_is_decoded_by_the_others(tmp_path):
+def test_what_nvjpeg_refuses_is_decoded_by_the_others(decode_with_nvjpeg, tmp_path):
     files = [
         *jpegs.every_kind()[-60:],
         encode(picture(30, 40), "PNG"),
@@ -56,7 +52,7 @@ def test_what_nvjpeg_refuses_is_decoded_by_the_others(tmp_path):
     assert np.median(errors(images, map(libjpeg_turbo, paths))) <= 5
 
 
-def test_a_truncated_file_is_named(tmp_path):
+def test_a_truncated_file_is_named(decode_with_nvjpeg, tmp_path):
     file = encode(picture(60, 80))
     paths = write_files(tmp_path, [file, file[:-200]])
     with pytest.raises(SampleError, match=paths[1]):

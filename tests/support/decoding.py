@@ -36,3 +36,11 @@ def assert_equal(ours, theirs):
     assert [
         row for row, (a, b) in enumerate(zip(ours, theirs, strict=True)) if not np.array_equal(a, b)
     ] == []
+
+
+def load_nvjpeg(major):
+    """Makes this process use that major version of nvJPEG, and returns its description."""
+    from raydali.cuda.nvjpeg import library
+
+    library.wanted_major = lambda: major
+    return library.version()

@@ -11,6 +11,7 @@ constexpr int SLICE_BITS = 32 * SLICE_WORDS;
 constexpr int LOOK_AHEAD_WORDS = 4;
 // A stream that never synchronises is decoded one slice after another. This bounds the time for that.
 constexpr int MOST_CHUNKS_OUT_OF_STEP = 8;
+constexpr int REMEMBERED_ATTEMPTS = 4, RECALLS_PER_ROUND = 8;
 
 // Where the decoder stands on a slice's border, in 15 bits. All zeros is the start of an MCU.
 struct State {
@@ -63,9 +64,9 @@ template <class Visitor> __device__ __forceinline__ State walk(const Slice& slic
       const int next_block = mcu_block + 1 == slice.mcu_blocks ? 0 : mcu_block + 1;
       const int next_dc_table = next_block < slice.luma_blocks ? 0 : 2 * TABLE_SLOTS;
       const int ac_table = mcu_block < slice.luma_blocks ? TABLE_SLOTS : 3 * TABLE_SLOTS;
-      const uint32_t window = reader.window();
+      const uint32_t window = reader.window;
       const Symbol symbol = {slice.tables[table + slot_of(window)]};
-      reader.skip(symbol.bits());
+      reader.skip(symbol);
       visitor.symbol(symbol, window, coefficient, slice.chunk_start + reader.position);
       coefficient += symbol.step();
       const bool block_is_done = coefficient >= BLOCK_COEFFICIENTS;
@@ -111,30 +112,57 @@ struct BlockRecorder {
   __device__ void close_segment(bool fits) { sound_segments += fits && blocks == limit; }
 };
 
-// A thread's current belief about its slice.
+// One decoding of a slice.
 struct Attempt {
-  State entry, exit;
-  int blocks;
+  State entry = {~0u}, exit = {};
+  int blocks = 0;
+};
+
+// A thread's current belief about its slice, and its last few. Wrong guesses tend to fall into the same
+// handful of wrong rhythms, which then sweep over a slice in turn. Remembering them cuts the slowest
+// photographs' rounds of decoding to a third.
+struct Beliefs {
+  Attempt current, past[REMEMBERED_ATTEMPTS];
+
+  __device__ void decode(const Slice& slice, State entry) {
+    BlockCounter counter;
+    const State exit = walk(slice, entry, counter);
+#pragma unroll
+    for (int age = REMEMBERED_ATTEMPTS - 1; age > 0; age--) past[age] = past[age - 1];
+    current = past[0] = {entry, exit, counter.blocks};
+  }
+
+  // Returns whether the current belief changed.
+  __device__ bool recall(State entry) {
+    const bool was_stale = is_stale(entry);
+#pragma unroll
+    for (int age = 0; age < REMEMBERED_ATTEMPTS; age++) {
+      if (past[age].entry.packed == entry.packed) current = past[age];
+    }
+    return was_stale && !is_stale(entry);
+  }
+
+  __device__ bool is_stale(State entry) const { return entry.packed != current.entry.packed; }
 };
 
 // Redoes slices until each starts as its predecessor ends, and returns the state in which the last ends.
 // After n rounds the first n slices are final, so there are at most as many rounds as slices.
-__device__ __forceinline__ State settle(const Slice& slice, State chunk_entry, Attempt& attempt) {
+__device__ __forceinline__ State settle(const Slice& slice, State chunk_entry, Beliefs& beliefs) {
   __shared__ uint16_t exits[SLICES_PER_CHUNK];
-  State entry = threadIdx.x == 0 ? chunk_entry : attempt.entry;
-  bool is_stale = attempt.blocks < 0 || entry.packed != attempt.entry.packed;
+  State entry = threadIdx.x == 0 ? chunk_entry : beliefs.current.entry;
+  bool is_moving;
   __syncthreads();  // The last call's result may still be in use.
   do {
-    if (is_stale) {
-      BlockCounter counter;
-      const State exit = walk(slice, entry, counter);
-      attempt = {entry, exit, counter.blocks};
-      exits[threadIdx.x] = exit.packed;
-    }
-    __syncthreads();
-    if (threadIdx.x > 0) entry = {exits[threadIdx.x - 1]};
-    is_stale = entry.packed != attempt.entry.packed;
-  } while (__syncthreads_or(is_stale));
+    beliefs.recall(entry);
+    if (beliefs.is_stale(entry)) beliefs.decode(slice, entry);
+    int recalls = 0;
+    do {
+      exits[threadIdx.x] = beliefs.current.exit.packed;
+      __syncthreads();
+      if (threadIdx.x > 0) entry = {exits[threadIdx.x - 1]};
+      is_moving = __syncthreads_or(beliefs.recall(entry));
+    } while (is_moving && ++recalls < RECALLS_PER_ROUND);
+  } while (is_moving || __syncthreads_or(beliefs.is_stale(entry)));
   return {exits[SLICES_PER_CHUNK - 1]};
 }
 
@@ -203,26 +231,29 @@ extern "C" __global__ void __launch_bounds__(SLICES_PER_CHUNK)
       find_owner(chunk_start + begin, image.segments, [=](int segment) { return segment ? ends[segment - 1] : 0; }),
   };
 
-  Attempt attempt = {{}, {}, -1};
-  const State guessed_exit = settle(slice, {}, attempt);
+  __syncthreads();
+
+  Beliefs beliefs;
+  beliefs.decode(slice, {});
+  const State guessed_exit = settle(slice, {}, beliefs);
   publish(guessed_link, Link::of(guessed_exit, 0, 0));
   State exit = guessed_exit;
   Link previous = Link::of({}, 0, 0);
   if (chunk_start > 0) {
     // The predecessor's guess nearly always holds, so all chunks mend their starts at the same time.
-    settle(slice, await(guessed_link - 2).exit(), attempt);
+    settle(slice, await(guessed_link - 2).exit(), beliefs);
     previous = await(final_link - 2);
     if (previous.chunks_out_of_step() == MOST_CHUNKS_OUT_OF_STEP) return publish(final_link, previous);
-    exit = settle(slice, previous.exit(), attempt);
+    exit = settle(slice, previous.exit(), beliefs);
   }
   int chunk_blocks;
-  const int first_block = previous.blocks() + exclusive_sum(attempt.blocks, chunk_blocks);
+  const int first_block = previous.blocks() + exclusive_sum(beliefs.current.blocks, chunk_blocks);
   const int out_of_step = exit.packed == guessed_exit.packed ? 0 : previous.chunks_out_of_step() + 1;
   publish(final_link, Link::of(exit, out_of_step, previous.blocks() + chunk_blocks));
 
   BlockRecorder recorder = {
       image.blocks, image.mcus * image.mcu_blocks, image.segment_mcus * image.mcu_blocks, first_block};
-  walk(slice, attempt.entry, recorder);
+  walk(slice, beliefs.current.entry, recorder);
   if (recorder.sound_segments) atomicAdd(&verdict.sound_segments, recorder.sound_segments);
   if (recorder.is_irregular) verdict.is_refused = true;
 }

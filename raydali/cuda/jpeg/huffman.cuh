@@ -39,23 +39,24 @@ __device__ __forceinline__ int slot_of(uint32_t window) {
   return max(int(window >> (32 - SHORT_BITS)), int(window >> 16) - (FIRST_LONG_CODE - FIRST_LONG_SLOT));
 }
 
-// Reads a stream of big-endian words. It holds one word more than it needs, to keep loads off the
-// decoder's critical path, so three words from the last position must be readable.
+// Reads a stream of big-endian words, of which four from the last position must be readable. Only one
+// shift lies between a symbol and the next window; the words behind it are kept up to date on the side.
 class BitReader {
  public:
-  __device__ BitReader(const uint32_t* words, int start) : position(start), next_(words + start / 32 + 2) {
+  __device__ BitReader(const uint32_t* words, int start) : position(start), next_(words + start / 32 + 3) {
     high_ = next_[-2], low_ = next_[-1], spare_ = next_[0];
+    window = __funnelshift_l(high_, next_[-3], start);
   }
 
-  __device__ uint32_t window() const { return __funnelshift_l(low_, high_, position); }
-
-  __device__ void skip(int bits) {
+  __device__ void skip(Symbol symbol) {
     const int before = position;
-    position += bits;
+    window = __funnelshift_l(__funnelshift_l(low_, high_, before), window, symbol.packed);  // Shifts wrap at 32.
+    position += symbol.bits();
     if ((position ^ before) & 32) high_ = low_, low_ = spare_, spare_ = *++next_;
   }
 
   int position;
+  uint32_t window;  // The 32 bits from `position`.
 
  private:
   const uint32_t* next_;

@@ -104,9 +104,9 @@ extern "C" __global__ void __launch_bounds__(TILE_BLOCKS)
   BitReader reader(image.bits, record.x);
   coefficients[0][threadIdx.x] = record.y;
   for (int k = 0; k < BLOCK_COEFFICIENTS - 1;) {
-    const uint32_t window = reader.window();
+    const uint32_t window = reader.window;
     const Symbol symbol = {__ldg(table + slot_of(window))};
-    reader.skip(symbol.bits());
+    reader.skip(symbol);
     k += symbol.step();
     if (k < BLOCK_COEFFICIENTS) coefficients[k][threadIdx.x] = symbol.value(window);
   }
@@ -152,7 +152,7 @@ class Upsampler {
   }
 
   __device__ int operator()(const uint8_t* plane, int y, int x) const {
-    const auto at = [&](int line, int column) { return int(plane[line * pitch_ + column - origin_]); };
+    const auto at = [&](int line, int column) { return int(__ldg(plane + (line * pitch_ + column - origin_))); };
     if (across_ * down_ == 1) return at(y, x);
     if (!blends_x_ && !blends_y_) return at(y / down_, x / across_);
     const int near_y = blends_y_ ? y >> 1 : y, far_y = clamp(near_y + (y & 1 ? 1 : -1), 0, last_y_);
@@ -199,18 +199,26 @@ extern "C" __global__ void assemble_pixels(const Image* __restrict__ images, int
   const Plane luma(image, 0), cb(image, 1), cr(image, 2);
   const int luma_origin = 8 * (image.mcu_top * luma.down * luma.pitch() + image.mcu_left * luma.across);
   const Upsampler upsample(image);
-  for (int line = top + threadIdx.y; line < min(top + TILE_ROWS, image.rows); line += blockDim.y) {
-    const int down = mirrors_y ? last_row - image.top - line : image.top + line;
-    const int y = is_sideways ? across : down, x = is_sideways ? down : across;
-    const int brightness = __ldg(luma.samples + (y * luma.pitch() + x - luma_origin));
-    const int to = line * image.columns + column;
-    if (image.colour == GRAY) {
-      image.pixels[to] = brightness;
-    } else {
-      const bool has_chroma = image.plane_count == 3;
-      const int blueness = has_chroma ? upsample(cb.samples, y, x) - 128 : 0;
-      const int redness = has_chroma ? upsample(cr.samples, y, x) - 128 : 0;
-      reinterpret_cast<uint32_t*>(image.pixels)[to] = pack_pixel(image.colour, brightness, blueness, redness);
+  uint32_t* const packed_pixels = reinterpret_cast<uint32_t*>(image.pixels);
+  const bool has_chroma = image.plane_count == 3;
+  // Several rows are loaded before any is stored, so that their loads overlap.
+  constexpr int RUN = 4;
+  for (int first = top + RUN * threadIdx.y; first < min(top + TILE_ROWS, image.rows); first += RUN * blockDim.y) {
+    int brightness[RUN], blueness[RUN], redness[RUN];
+#pragma unroll
+    for (int k = 0; k < RUN; k++) {
+      const int line = image.top + min(first + k, image.rows - 1), down = mirrors_y ? last_row - line : line;
+      const int y = is_sideways ? across : down, x = is_sideways ? down : across;
+      brightness[k] = __ldg(luma.samples + (y * luma.pitch() + x - luma_origin));
+      blueness[k] = has_chroma ? upsample(cb.samples, y, x) : 128;
+      redness[k] = has_chroma ? upsample(cr.samples, y, x) : 128;
+    }
+#pragma unroll
+    for (int k = 0; k < RUN; k++) {
+      const int to = (first + k) * image.columns + column;
+      if (first + k >= image.rows) break;
+      if (image.colour == GRAY) image.pixels[to] = brightness[k];
+      else packed_pixels[to] = pack_pixel(image.colour, brightness[k], blueness[k] - 128, redness[k] - 128);
     }
   }
 }
