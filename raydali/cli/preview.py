@@ -1,0 +1,82 @@
+"""Draw a contact sheet of augmented samples, with their labels and boxes.
+
+A dataset is shown under a random crop and flip. A pipeline is shown as it is, with its normalisation undone.
+"""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from raydali.batch import Array, Batch, HostArray
+from raydali.cli import target
+from raydali.cli.outputs import cells_of
+from raydali.cli.recipes import for_preview
+from raydali.cli.sheet import draw_sheet
+from raydali.cli.text import counted, plain, progress
+from raydali.errors import ArgumentError
+from raydali.pipeline import program_of
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    target.declare(parser)
+    add = parser.add_argument
+    add("-o", "--output", type=Path, default=Path("sheet.png"), help="the picture to write (sheet.png)")
+    add("-n", "--count", type=target.at_least(1), default=24, help="the samples to show (24)")
+    add("--cell", type=target.at_least(32), default=224, help="each picture's side, in pixels (224)")
+    add("--seed", type=target.at_least(0), help="another seed shows other samples")
+    add("--no-augment", action="store_true", help="show a dataset's images as they are stored")
+    add(
+        "--boxes", choices=["ltrb", "xywh"], help="the boxes' format; by default it is told from their values"
+    )
+
+
+def run(options: argparse.Namespace) -> dict[str, Any]:
+    if options.output.suffix.lower() not in Image.registered_extensions():
+        raise ArgumentError(f"Cannot tell what to write from the name {options.output}. End it in .png.")
+    if options.no_augment and target.names_a_pipeline(options.target):
+        raise ArgumentError("--no-augment applies to a dataset. A pipeline is shown as it is.")
+    pipeline = target.pipeline_for(
+        options, lambda path: for_preview(path, not options.no_augment), options.count
+    )
+    source = next(iter(program_of(pipeline).sources.values()), None)
+    steps: list[list[Batch]] = []
+    indices: list[int] = []
+    settings = {"seed": options.seed, "actors": 0, "last_batch": "partial", "sample_info": True}
+    with (
+        target.Batches(pipeline, options.count, **settings) as batches,
+        progress(options.count, "samples") as bar,
+    ):
+        for batch in batches:
+            indices += batch.pop("index").data.tolist()
+            bar.update(len(batch.pop("valid")))
+            steps.append([output.with_data(_on_host(output.data)) for output in batch.values()])
+            if len(indices) >= options.count:
+                break
+    del indices[options.count :]
+    names = [f"sample {index}" if source is None else source.describe(index) for index in indices]
+    outputs = [_joined(parts, len(indices)) for parts in zip(*steps, strict=True)]
+    class_names = program_of(pipeline).class_names()
+    cells = cells_of(outputs, [os.path.basename(name) for name in names], class_names, options.boxes)
+    draw_sheet(cells, options.cell).save(options.output)
+    samples = [
+        {"index": index, "name": name, "label": cell.label, "boxes": [box._asdict() for box in cell.boxes]}
+        for index, name, cell in zip(indices, names, cells, strict=True)
+    ]
+    return {"ok": True, "output": str(options.output), "samples": samples}
+
+
+def show(report: dict[str, Any]) -> None:
+    print(f"Wrote {counted(len(report['samples']), 'sample')} to {plain(report['output'])}.")
+
+
+def _on_host(data: Array) -> HostArray:
+    return data if isinstance(data, np.ndarray) else np.asarray(data.get())
+
+
+def _joined(parts: tuple[Batch, ...], count: int) -> Batch:
+    samples = [part.sample(row) for part in parts for row in range(len(part))]
+    return Batch.from_samples(samples[:count], parts[0].layout)

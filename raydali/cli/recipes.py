@@ -1,0 +1,46 @@
+"""The pipelines that the command runs when it is given only a dataset's path."""
+
+from raydali import fn, types
+from raydali.graph.node import DataNode
+from raydali.operators.context import Context
+from raydali.operators.decoders import Image
+from raydali.operators.images import plan_of
+from raydali.operators.readers.detect import Detected, detect
+from raydali.plan import ImagePlan
+
+_SIDE = 224
+
+
+class _Pixels(Image, name="_pixels"):
+    """Decodes images, unless they are stored as pixels."""
+
+    def run(self, context: Context) -> ImagePlan:
+        is_encoded = context.peek(self.encoded).shapes.shape[1] == 1
+        return super().run(context) if is_encoded else plan_of(context, self.encoded)
+
+
+def for_training(path: str) -> list[DataNode]:
+    """The ImageNet training recipe."""
+    dataset = detect(path, random_shuffle=True)
+    images = fn.random_resized_crop(_images(dataset, "mixed"), size=_SIDE)
+    mirror = fn.random.coin_flip()
+    images = fn.crop_mirror_normalize(images, mirror=mirror, mean=114, std=58, dtype=types.FLOAT16)
+    return [images] if dataset.label is None else [images, dataset.label]
+
+
+def for_preview(path: str, augment: bool) -> list[DataNode]:
+    """A random crop and flip, or where there are boxes, only a flip, which keeps them all in view."""
+    dataset = detect(path, random_shuffle=True)
+    images, boxes = _images(dataset, "cpu"), dataset.boxes
+    if augment:
+        mirror = fn.random.coin_flip()
+        if boxes is None:
+            images = fn.random_resized_crop(images, size=_SIDE)
+        else:
+            boxes = fn.bb_flip(boxes, ltrb=True, horizontal=mirror)
+        images = fn.flip(images, horizontal=mirror)
+    return [node for node in (images, boxes, dataset.label) if node is not None]
+
+
+def _images(dataset: Detected, device: str) -> DataNode:
+    return DataNode(_Pixels.create(dataset.image, device=device), 0)

@@ -1,0 +1,98 @@
+"""Reads and decodes a range of samples, and notes what it finds. It runs here or as a Ray task."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from raydali.batch import Batch, HostArray, Ints
+from raydali.cli.outputs import text_of
+from raydali.cpu.decode import decode, open_images
+from raydali.errors import BadRowsError
+from raydali.graph.enums import DALIImageType
+from raydali.sources.source import Source
+
+GPU_KIND = "baseline JPEG"
+_SIGNATURES = {
+    b"\xff\xd8": "other JPEG",
+    b"\x89PNG": "PNG",
+    b"RIFF": "WebP",
+    b"BM": "BMP",
+    b"II": "TIFF",
+    b"MM": "TIFF",
+    b"GIF": "GIF",
+    b"P": "PNM",
+}
+
+
+@dataclass
+class Survey:
+    """What some samples hold.
+
+    Attributes:
+        kinds: The good images, by their kind of file.
+        labels: How often each label occurs in the samples that could be read.
+        sizes: A table for each range, with the height, width and bytes of each good image.
+        bad: Why each bad sample is bad, by its index.
+    """
+
+    kinds: Counter[str] = field(default_factory=Counter)
+    labels: Counter[int | str] = field(default_factory=Counter)
+    sizes: list[Ints] = field(default_factory=list)
+    bad: dict[int, str] = field(default_factory=dict)
+
+    def add(self, other: "Survey") -> None:
+        self.kinds.update(other.kinds)
+        self.labels.update(other.labels)
+        self.sizes += other.sizes
+        self.bad.update(other.bad)
+
+
+def survey(source: Source, image_output: int, label_output: int | None, samples: range) -> Survey:
+    found, indices = Survey(), np.array(samples, np.int64)
+    while len(indices):
+        try:
+            outputs = source.read(indices, lambda size: np.empty(size, np.uint8))
+            break
+        except BadRowsError as error:
+            found.bad.update((int(indices[row]), reason) for row, reason in error.reasons.items())
+            indices = np.delete(indices, list(error.reasons))
+    else:
+        return found
+    if label_output is not None:
+        found.labels.update(_classes_in(outputs[label_output]))
+    sizes = []
+    for row, index in enumerate(indices.tolist()):
+        file = outputs[image_output].sample(row)
+        try:
+            kind, (height, width) = _examine(file)
+        except BadRowsError as error:
+            found.bad[index] = error.reasons[0]
+        else:
+            found.kinds[kind] += 1
+            sizes.append((height, width, file.nbytes))
+    found.sizes.append(np.array(sizes, np.int64).reshape(-1, 3))
+    return found
+
+
+def _classes_in(labels: Batch) -> list[int | str]:
+    if labels.dtype == np.uint8 and labels.ndim == 1:
+        texts = [text_of(labels.sample(row)) for row in range(len(labels))]
+        return [int(text) if text.isdecimal() and len(text) < 19 else text for text in texts]
+    is_whole = (
+        labels.dtype.kind != "f" or (np.isfinite(labels.data) & (labels.data.round() == labels.data)).all()
+    )
+    return [*map(int, labels.data.tolist())] if is_whole else []
+
+
+def _examine(file: HostArray) -> tuple[str, tuple[int, ...]]:
+    """The kind of image, and its height and width. One at a time, so that only one is ever in memory."""
+    if file.ndim in (2, 3) and file.size:
+        return "raw pixels", file.shape[:2]
+    if file.ndim != 1 or file.dtype != np.uint8:
+        raise BadRowsError({0: f"it is not an image, but {file.dtype} of shape {file.shape}"})
+    images = open_images(Batch.from_dense(file[None]), DALIImageType.RGB, upright=True, decoder="cpu")
+    size, start = decode(images, 0).shape[:2], file[:4].tobytes()
+    if images.headers["is_plain"][0]:
+        return GPU_KIND, size
+    return next((kind for magic, kind in _SIGNATURES.items() if start.startswith(magic)), "JPEG 2000"), size

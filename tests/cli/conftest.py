@@ -1,0 +1,1 @@
+from support.command import command  # noqa: F401

@@ -1,0 +1,103 @@
+"""`raydali scan`."""
+
+import io
+import tarfile
+
+import numpy as np
+import pytest
+
+from support.containers import datum, write_lmdb
+from support.images import encode, picture, write_files
+
+GOOD = encode(picture(30, 40))
+
+
+def test_it_describes_a_folder(command, tmp_path):
+    files = [GOOD, encode(picture(50, 20)), encode(picture(10, 60), progressive=True)]
+    write_files(tmp_path / "cats", files)
+    write_files(tmp_path / "dogs", [png := encode(picture(30, 40), "PNG")])
+    outcome = command("scan", tmp_path, "--json")
+    report = outcome.json
+    assert (outcome.status, report["ok"], report["bad"], report["on_cluster"]) == (0, True, [], False)
+    assert (report["format"], report["samples"]) == ("image folder", 4)
+    assert report["bytes"] == sum(map(len, [*files, png]))
+    assert report["classes"] == [
+        {"label": 0, "name": "cats", "count": 3},
+        {"label": 1, "name": "dogs", "count": 1},
+    ]
+    assert report["kinds"] == {"baseline JPEG": 2, "other JPEG": 1, "PNG": 1}
+    assert report["gpu_share"] == 0.5
+    assert report["sizes"]["height"] == {"min": 10, "median": 30, "max": 50}
+    text = command("scan", tmp_path).out
+    assert all(part in text for part in ("0 cats: 3", "20 to 60, median 40", "50.0%", "Bad samples  none"))
+
+
+def test_it_names_every_bad_sample(command, tmp_path):
+    contents = [GOOD] * 70
+    faults = {0: b"", 1: GOOD[:-150], 33: b"<html>", 34: encode(picture(30, 40), "PNG")[:200], 69: GOOD[:99]}
+    for index, content in faults.items():
+        contents[index] = content
+    files = write_files(tmp_path / "images", contents)
+    listing = tmp_path / "list.txt"
+    listing.write_text("".join(f"{file} 0\n" for file in [*files, tmp_path / "gone.jpg"]))
+    outcome = command("scan", listing, "--json")
+    assert (outcome.status, outcome.json["good"]) == (1, 65)
+    assert [sample["index"] for sample in outcome.json["bad"]] == [*faults, 70]
+    status, text, _ = command("scan", listing)
+    assert status == 1
+    assert f"{files[1]} (sample 1): the JPEG file is truncated" in text
+    assert all(files[index] in text for index in faults)
+
+
+def test_it_survives_a_dataset_without_one_good_sample(command, tmp_path):
+    write_files(tmp_path / "class", [b"junk"] * 3)
+    status, text, _ = command("scan", tmp_path)
+    assert status == 1
+    assert text.count("it is not an image") == 3
+
+
+def test_a_bad_record_is_named_by_its_database(command, tmp_path):
+    write_lmdb(tmp_path / "db", [datum(GOOD, 7), datum(GOOD[:-150], 7), datum(GOOD, 2)])
+    report = command("scan", tmp_path / "db", "--json").json
+    assert report["format"] == "Caffe LMDB"
+    assert [(entry["label"], entry["count"]) for entry in report["classes"]] == [(2, 1), (7, 2)]
+    assert [(sample["index"], "db" in sample["name"]) for sample in report["bad"]] == [(1, True)]
+
+
+def test_text_labels_are_counted_and_shown(command, tmp_path):
+    with tarfile.open(tmp_path / "shard.tar", "w") as archive:
+        for key, label in enumerate([b"cat\n", b"12", b"cat"]):
+            for suffix, content in (("jpg", GOOD), ("cls", label)):
+                member = tarfile.TarInfo(f"{key}.{suffix}")
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+    report = command("scan", tmp_path / "shard.tar", "--json").json
+    assert [(entry["label"], entry["count"]) for entry in report["classes"]] == [(12, 1), ("cat", 2)]
+    shown = command("preview", tmp_path / "shard.tar", "-o", tmp_path / "sheet.png", "--json").json
+    assert sorted(sample["label"] for sample in shown["samples"]) == ["12", "cat", "cat"]
+
+
+def test_images_stored_as_pixels(command, tmp_path):
+    for number in range(3):
+        np.save(tmp_path / f"{number}.npy", picture(12, 17, number))
+    report = command("scan", tmp_path, "--json").json
+    assert (report["kinds"], report["sizes"]["width"]["max"]) == ({"raw pixels": 3}, 17)
+    assert len(command("preview", tmp_path, "-o", tmp_path / "sheet.png", "--json").json["samples"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("path", "form", "samples"),
+    [
+        ("caffe2_lmdb/mivisionx_encoded", "Caffe2 LMDB", 5),
+        ("coco/mivisionx_val2017", "COCO", 4),
+        ("hf_arrow/lerobot_pusht_image", "Arrow", 161),
+        ("recordio/mivisionx", "RecordIO", 10),
+        ("tfrecord/tfx_cifar10", "TFRecord", 128),
+        ("webdataset/webdataset/sample.tgz", "WebDataset", 90),
+    ],
+)
+def test_public_datasets_scan_and_preview(command, real_data, tmp_path, path, form, samples):
+    report = command("scan", real_data(f"formats/{path}"), "--json").json
+    assert (report["format"], report["good"], report["ok"]) == (form, samples, True)
+    shown = command("preview", real_data(f"formats/{path}"), "-n", 4, "-o", tmp_path / "sheet.png", "--json")
+    assert len(shown.json["samples"]) == 4
