@@ -61,6 +61,7 @@ extern "C" __global__ void gather_bordered(
   const int64_t *window = entry + 3, *corner = window + rank, *shape = corner + rank;
   for (int64_t at = share.first; at < entry[0]; at += share.step) {
     int64_t from = entry[1], rest = at, stride = 1;
+#pragma unroll 1
     for (int axis = rank - 1; axis >= 0; axis--) {
       from += inside(corner[axis] + rest % window[axis], shape[axis], border) * stride;
       rest /= window[axis];

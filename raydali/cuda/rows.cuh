@@ -15,6 +15,7 @@ struct RowShare {
 // Where element `at` of a C-order walk over `shape` lies in a view with these strides.
 __device__ __forceinline__ int64_t strided(int64_t at, const int64_t* shape, const int64_t* strides, int rank) {
   int64_t offset = 0;
+#pragma unroll 1  // There are few axes, and unrolling their divisions only slows the compiler.
   for (int axis = rank - 1; axis > 0; axis--) {
     const int64_t outer = uint64_t(at) / uint64_t(shape[axis]);
     offset += (at - outer * shape[axis]) * strides[axis];

@@ -114,7 +114,7 @@ def scalar_of(number: Any) -> np.generic:
     elif isinstance(number, np.generic) and not isinstance(number, float):
         scalar = number
     else:
-        scalar = _with_default_type(np.asarray(number))[()]
+        scalar = _with_default_type(np.asarray(number)).flat[0]
     return scalar
 
 

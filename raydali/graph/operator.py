@@ -8,7 +8,7 @@ import functools
 import inspect
 import itertools
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar, get_type_hints
 
@@ -21,6 +21,7 @@ from raydali.graph.registry import OPERATORS
 from raydali.graph.scopes import Scope, current_scope, narrowed
 
 ContextT = TypeVar("ContextT")
+T = TypeVar("T")
 _serials = itertools.count()
 
 
@@ -169,12 +170,17 @@ class Operator(_Declared, Generic[ContextT]):
         self.defined_at = users_line()
 
 
-@functools.cache
+def _once_a_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    """`functools.cache`, with types under which a class counts as hashable."""
+    return functools.cache(function)
+
+
+@_once_a_class
 def _parameters(declaration: type) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(declaration).parameters
 
 
-@functools.cache
+@_once_a_class
 def annotations_of(declaration: type) -> dict[str, Any]:
     """The type of each input and argument."""
     hints = get_type_hints(declaration, localns={"KW_ONLY": object})  # Python 3.10 refuses the marker itself.

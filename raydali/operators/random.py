@@ -57,7 +57,7 @@ class Distribution(Shaped):
     def drawn(
         self, context: Context, formula: Callable[..., Term], *parameters: HostArray, normal: bool = False
     ) -> Value:
-        """`formula` of a uniform or normal number for each element, and of parameters with one number a sample."""
+        """`formula` of each element's uniform or normal number, and of its sample's parameters."""
         shapes = self.shapes(context, self.shape_like)
         numbers = context.kernel(standard_numbers)(context.draws(self.seed), shapes.prod(axis=1), normal)
         operands = (Batch.from_dense(each) if len(each) > 1 else each[0] for each in parameters)

@@ -9,7 +9,7 @@ import inspect
 import linecache
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, TypeVar, cast
 
@@ -96,7 +96,7 @@ def _rewritten(old: CodeType, filename: str, source: str) -> CodeType | None:
     definition = next(part for part in ast.walk(module) if getattr(part, "name", "") == "function")
     assert isinstance(definition, ast.FunctionDef)
     definition.args = _bare(node.args)
-    body = (
+    body: list[ast.stmt] = (
         node.body if isinstance(node, ast.FunctionDef) else [ast.copy_location(ast.Return(node.body), node)]
     )
     is_method = old.co_argcount and "__class__" in old.co_freevars
@@ -137,7 +137,7 @@ def _narrowed_by_position(
     found: list[tuple[Definition, str]], code: CodeType
 ) -> list[tuple[Definition, str]]:
     """Of lambdas on one line, the innermost that holds the code. Python 3.10 records no columns."""
-    spans = getattr(code, "co_positions", list)()
+    spans: Iterable[Any] = getattr(code, "co_positions", list)()
     starts = [(line, column) for line, _, column, end in spans if column is not None and end]
 
     def holds(body: Any) -> bool:

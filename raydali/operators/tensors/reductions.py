@@ -54,7 +54,7 @@ class Min(Reduce, name="reductions.min"):
     reduction: ClassVar[Reduction] = "min"
 
     def reduced(self, context: Context, batch: Batch, axes: list[int]) -> Value:
-        working = {"bool": np.dtype(np.uint8), "float16": _FLOAT}.get(batch.dtype.name, batch.dtype)
+        working = np.dtype({"bool": "uint8", "float16": "float32"}.get(batch.dtype.name, batch.dtype.name))
         return cast(context, _folded(context, batch, axes, self.reduction, working), batch.dtype)
 
 
