@@ -2,8 +2,8 @@
 
     python examples/tutorials/jax_datasets.py IDX_FOLDER
 
-A Hugging Face dataset, a torch `Dataset`, or a TFDS or Grain source goes in the list's place, and is shuffled,
-sharded and resumed in the same way. Hugging Face's images arrive encoded, so add `fn.decoders.image` for those.
+A Hugging Face dataset, a torch `Dataset`, or a TFDS or Grain source goes in the list's place, and is
+shuffled, sharded and resumed in the same way. Hugging Face's images arrive encoded, for `fn.decoders.image`.
 """
 
 import argparse

@@ -64,10 +64,10 @@ def test_ragged_outputs_equal_dalis(device):
             step["dense"].tolist(),
         )
 
-    dali = real_dali()
-    assert first_step(raydali, pytorch, device) == first_step(
-        dali, pytest.importorskip("nvidia.dali.plugin.pytorch"), "cpu"
-    )
+    reference = raydali, pytorch
+    if device == "cpu":
+        reference = real_dali(), pytest.importorskip("nvidia.dali.plugin.pytorch")
+    assert first_step(raydali, pytorch, device) == first_step(*reference, "cpu")
 
 
 def test_sparse_tensors_of_any_rank_and_the_advice_to_use_them():

@@ -203,15 +203,16 @@ def test_python_function_equals_dalis_and_may_write_to_its_input(image_folder, d
     def change_all(images, labels):
         return tuple(map(list, zip(*map(change, images, labels), strict=True)))
 
-    def define(dali):
+    def define(dali, device="cpu"):
         files, labels = dali.fn.readers.file(file_root=str(image_folder))
         inputs = dali.fn.decoders.image(files), labels
-        if dali is raydali and device == "gpu":
+        if device == "gpu":
             inputs = [node.gpu() for node in inputs]
         options = {"function": change_all if whole else change, "batch_processing": whole, "num_outputs": 2}
         return tuple(dali.fn.python_function(*inputs, **options, output_layouts=["HWC", ""]))
 
-    assert_same(run(define, 4), run_dali(define, 4))
+    reference = run_dali if device == "cpu" else run
+    assert_same(run(lambda dali: define(dali, device), 4), reference(define, 4))
 
 
 def grid(device):

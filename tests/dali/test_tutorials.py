@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from raydali.cuda.device import gpu_count
-from support import containers, images
+from support import images
 from support.tutorials import code_in, example, run_blocks
 
 
@@ -34,9 +34,11 @@ def one_torch_thread():
 
 
 def test_pytorch_tutorial(tutorial, tmp_path, monkeypatch, capsys):
-    records = [containers.datum(images.encode(images.picture(60, 80, n)), n) for n in range(40)]
-    (tmp_path / "db").mkdir()
-    containers.write_lmdb(tmp_path / "db" / "lmdb", records)
+    field, write_lmdb = example("write_mnist_lmdb").field, example("write_mnist_lmdb").write_lmdb
+    datums = [
+        field(4, images.encode(images.picture(60, 80, n))) + field(5, n) + field(7, 1) for n in range(40)
+    ]
+    write_lmdb(tmp_path / "db" / "lmdb", datums)
     monkeypatch.setenv("DALI_EXTRA_PATH", str(tmp_path))
     names = run_blocks(tutorial("pytorch"))
     names["dali_iter"].close()
