@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
 import jax
+import jax.dlpack
 import jax.numpy as jnp
 import numpy as np
 
@@ -27,7 +28,8 @@ def to_jax(array: Array, device: Any = None) -> jax.Array:
             return cast(jax.Array, jax.device_put(array, device))
         # JAX lets go of a buffer once the work that reads it is queued, which is too soon for memory that
         # the loader writes to again. So JAX gets a copy, and the original is held until that has been made.
-        copy, copied = _copy(jax.dlpack.from_dlpack(array))
+        with array.device:
+            copy, copied = _copy(jax.dlpack.from_dlpack(array))
         _keeper.submit(_hold, array, copied)
         return cast(jax.Array, copy if device is None else jax.device_put(copy, device))
 

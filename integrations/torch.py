@@ -16,7 +16,8 @@ __all__ = ["DistributedIterator"]
 def to_torch(array: Array) -> torch.Tensor:
     """A tensor over the memory of a NumPy or CuPy array, which it keeps alive."""
     if hasattr(array, "__cuda_array_interface__"):
-        return torch.from_dlpack(array)
+        with array.device:
+            return torch.from_dlpack(array)
     return torch.from_numpy(array if array.flags.writeable else array.copy())
 
 
