@@ -1,6 +1,6 @@
 """Deterministic GPU data loading on Ray, with pipelines written as in NVIDIA DALI."""
 
-from raydali import fn, math, ops, tensors, types
+from raydali import fn, math, ops, tensors, tfrecord, types
 from raydali.actors.iterator import DistributedIterator
 from raydali.errors import RaydaliError, SampleError
 from raydali.graph.indexing import newaxis
@@ -17,6 +17,7 @@ __all__ = [
     "ops",
     "pipeline_def",
     "tensors",
+    "tfrecord",
     "types",
 ]
 __version__ = "0.1.0"
