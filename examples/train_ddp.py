@@ -29,7 +29,6 @@ def make_network(task):
 def train_step(model, optimizer, batch, rate, device):
     for group in optimizer.param_groups:
         group["lr"] = rate
-    # The batch is on this rank's GPU already, unless actors without one made it.
     loss = nn.functional.cross_entropy(model(batch["images"].to(device)), batch["labels"].to(device))
     optimizer.zero_grad()
     loss.backward()

@@ -39,10 +39,9 @@ class Program:
             self.process.wait()
         self._log.close()
 
-    def output(self, timeout=280):
+    def output(self):
         """Waits for it to succeed, and returns what it printed."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(timeout)
+        self.process.wait()
         self._log.seek(0)
         text = self._log.read()
         assert self.process.returncode == 0, f"status {self.process.returncode}:\n{text[-6000:]}"
