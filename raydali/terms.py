@@ -94,7 +94,7 @@ def saturated(term: Term, dtype: DTypeLike) -> Term:
     """`term` in another type, rounded and clamped as `batch.saturate` says."""
     if dtype == _BOOL and term.dtype.kind == "f":
         return step("invert", step("less", step("abs", term), np.float32(0.5)))
-    return term if term.dtype == dtype else Step("saturate", np.dtype(dtype), (term,))
+    return term if term.dtype == dtype else Step("saturated", np.dtype(dtype), (term,))
 
 
 def where(condition: Term, chosen: Term, otherwise: Term) -> Term:

@@ -45,7 +45,7 @@ def _value(term: Term, read: Callable[[Leaf], Array]) -> Any:
     operands = [_value(operand, read) for operand in term.operands]
     if term.function == "convert":
         return operands[0].astype(term.dtype)
-    if term.function == "saturate":
+    if term.function == "saturated":
         return saturate(np.atleast_1d(operands[0]), term.dtype)
     return _FUNCTIONS[term.function](*operands)
 

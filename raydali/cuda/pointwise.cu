@@ -101,7 +101,7 @@ template <class T> __device__ T look_up(const T* table, uint64_t index, uint64_t
   return table[index < last ? index : last];
 }
 
-using ::saturate;
+template <class To, class From> __device__ To saturated(From value) { return saturate<To>(value); }
 
 template <class To, class From> __device__ To convert(From value) {
   if constexpr (is_floating<To> || is_same<From, __half>) return saturate<To>(value);

@@ -34,7 +34,7 @@ class _Operands:
     def code_for(self, term: Term) -> str:
         kind = f"<{C_TYPES[term.dtype.name]}>"
         if isinstance(term, Step):
-            explicit = kind if term.function in ("convert", "saturate") else ""
+            explicit = kind if term.function in ("convert", "saturated") else ""
             return f"formula::{term.function}{explicit}({', '.join(map(self.code_for, term.operands))})"
         if isinstance(term, Leaf):
             return f"read.{self._access(term)}{kind}({self._address(term.batch.data)}, {self._view(term)})"

@@ -36,6 +36,8 @@ class Evaluation:
         """Returns what `deliver` makes of each output, given its number and its value."""
         try:
             for operator in self._graph.operators:
+                if operator in context.values:  # A reader that has run ahead, on another thread.
+                    continue
                 if operator.scope is None:
                     self._run_operator(context, operator)
                 elif len(_rows_of(context, operator.scope)):

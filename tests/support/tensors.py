@@ -1,16 +1,19 @@
 """Checks tensor operators, layouts included: the CPU against real DALI, and the GPU against the CPU."""
 
-import importlib
+import contextlib
 import inspect
 import warnings
 
 import numpy as np
 
 import raydali
+from raydali.cuda.device import choose_gpu
+from raydali.engine.executor import Executor, Settings
+from raydali.operators.values import move, realise
+from raydali.order.schedule import Step, rank_schedule
+from raydali.pipeline import program_of
 from support.oracle import feed
 from support.running import real_dali
-
-importlib.import_module("raydali.math")
 
 BATCH = 4
 RAGGED = [(6, 7, 3), (9, 5, 3), (4, 4, 3), (5, 11, 3)]
@@ -38,12 +41,23 @@ def outputs_of(library, case, inputs, device="cpu", batch_size=BATCH, **settings
         outputs = case(library, *map(node, list(inspect.signature(case).parameters)[1:]))
         return tuple(outputs) if isinstance(outputs, list) else outputs
 
-    device_id = 0 if device == "gpu" else None
-    make = library.pipeline_def(define, batch_size=batch_size, num_threads=2, device_id=device_id, **settings)
+    pipeline = library.pipeline_def(define, batch_size=batch_size, num_threads=1, device_id=None, **settings)
+    if library is raydali:
+        return [
+            ([np.array(out.sample(row)) for row in range(len(out))], out.layout) for out in _first(pipeline())
+        ]
     with warnings.catch_warnings():
-        if library is not raydali:
-            warnings.simplefilter("ignore")
-        return [([np.array(sample) for sample in out.as_cpu()], out.layout()) for out in make().run()]
+        warnings.simplefilter("ignore")
+        return [([np.array(sample) for sample in out], out.layout()) for out in pipeline().run()]
+
+
+def _first(pipeline):
+    """Computes one batch, and none ahead of it."""
+    program, size = program_of(pipeline), pipeline.batch_size
+    request = rank_schedule(program.ordering(size), 0, 1, size).request(Step(0, 0))
+    executor = Executor(program, choose_gpu(0) if program.graph.uses_gpu else None, Settings(threads=2))
+    with contextlib.closing(executor):
+        return executor.run(request, lambda _, value: move(realise(value), False)).outputs
 
 
 def samples_of(case, inputs=None, device="cpu", **settings):
