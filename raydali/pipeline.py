@@ -120,6 +120,10 @@ class Pipeline:
     def __exit__(self, *exception: object) -> None:
         _defining.stack.pop()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process starts afresh, without this one's threads."""
+        return {**vars(self), "_own_stream": None, "_latest_stream": None}
+
     def define_graph(self) -> Any:
         """In a subclass, joins the operators and returns the outputs."""
         raise ArgumentError("This pipeline has no outputs. Call set_outputs(), or override define_graph().")
@@ -255,7 +259,7 @@ def open_stream(
         program,
         pipeline.batch_size,
         pipeline.device_id,
-        pipeline.num_threads or fair_threads(among),
+        pipeline.num_threads or fair_threads(among * (actors or 1)),
         declared,
         pipeline.iter_setup if feeds else None,
     )

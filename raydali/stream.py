@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from raydali.actors.loader import Loader
+from raydali.actors.local import LocalProducer
 from raydali.actors.producer import LoaderOptions
 from raydali.batch import Batch
 from raydali.cuda.device import choose_gpu
-from raydali.engine.executor import Executor, Settings
+from raydali.engine.executor import Result
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError, OperatorError, StateError
 from raydali.operators.external import EndOfDataError, ExternalSource
-from raydali.operators.values import realise
 from raydali.order.schedule import Request, Schedule, Step
 from raydali.order.shards import CountingSchedule, RunningSchedule, Shards
 from raydali.order.state import load_state, save_state
@@ -78,6 +78,23 @@ class Setup:
                     raise OperatorError(f"`{name}` says {expected!r} for output {number}, but it is {found}.")
 
 
+class _FedLoader:
+    """Computes each step only when it is asked for, since what is not yet fed cannot be prefetched."""
+
+    def __init__(self, setup: Setup, schedule: Schedule, gpu: int | None, options: LoaderOptions) -> None:
+        self._before_step, self._schedule = setup.before_step, schedule
+        self._producer = LocalProducer(setup.program, gpu, options, None)
+        self.close = weakref.finalize(self, self._producer.close)
+
+    def fetch(self, step: Step, cuda_stream: int) -> tuple[Request, list[Batch], Result]:
+        if self._before_step:
+            self._before_step()
+        self._producer.reclaim(cuda_stream)
+        request = self._schedule.request(step)
+        result = self._producer.collect(self._producer.submit(request))
+        return request, [output for output in result.outputs if isinstance(output, Batch)], result
+
+
 class Stream:
     """A position in a schedule, and the loader that works ahead of it. The loader starts on first use.
 
@@ -107,17 +124,20 @@ class Stream:
         seeds = [*(reader.seed for reader in program.readers), program.graph.seed, 0]
         self.step = Step(next(seed for seed in seeds if seed is not None and seed >= 0), 0)
         self.taken, self.ended = 0, False
-        self._worker: Loader | Executor | None = None
+        self._loader: Loader | _FedLoader | None = None
 
-    def start(self) -> Loader | Executor:
-        if self._worker is None:
-            program, threads = self.setup.program, self.setup.threads
-            if any(op.source is None for op in self._externals):  # What is not yet fed cannot be prefetched.
-                self._worker = Executor(program, self.gpu, Settings(threads))
-                weakref.finalize(self, self._worker.close)
+    @property
+    def is_replayable(self) -> bool:
+        """Whether any step can be computed at any time."""
+        return not any(source.needs_one_process for source in self._externals)
+
+    def start(self) -> Loader | _FedLoader:
+        if self._loader is None:
+            if any(op.source is None for op in self._externals):
+                self._loader = _FedLoader(self.setup, self._schedule, self.gpu, self._options)
             else:
-                self._worker = Loader(program, self._schedule, self.gpu, self._options)
-        return self._worker
+                self._loader = Loader(self.setup.program, self._schedule, self.gpu, self._options)
+        return self._loader
 
     def take(self, cuda_stream: int = 0) -> tuple[Request, list[Batch]]:
         """The next step's request and outputs, for use on `cuda_stream`.
@@ -128,7 +148,7 @@ class Stream:
         try:
             if self.ended:
                 raise StopIteration
-            request, outputs = self._fetch(cuda_stream)
+            request, outputs, _ = self.start().fetch(self.step, cuda_stream)
         except (EndOfDataError, StopIteration):
             if not (self.ended or self.taken) and self.step.delivered:
                 # The last loop stopped just short of the source's end, which is not this loop's end.
@@ -147,9 +167,13 @@ class Stream:
         self.taken, self.ended = 0, False
 
     def close(self) -> None:
-        if self._worker is not None:
-            self._worker.close()
-            self._worker = None
+        if self._loader is not None:
+            self._loader.close()
+        self.let_go()
+
+    def let_go(self) -> None:
+        """Leaves the loader to close itself, which unlike `close` is safe during garbage collection."""
+        self._loader = None
 
     def checkpoint(self) -> bytes:
         step = Step(self.step.seed, self.step.epoch + 1) if self.ended else self.step
@@ -200,12 +224,3 @@ class Stream:
         if actors and local:
             raise ArgumentError(f"The data of {local[0]} exists only in this process. Pass actors=0.")
         return actors
-
-    def _fetch(self, cuda_stream: int) -> tuple[Request, list[Batch]]:
-        worker = self.start()
-        if not isinstance(worker, Executor):
-            return worker.fetch(self.step, cuda_stream)[:2]
-        if self.setup.before_step:
-            self.setup.before_step()
-        request = self._schedule.request(self.step)
-        return request, [realise(output) for output in worker.run(request).outputs]

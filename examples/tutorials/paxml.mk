@@ -10,10 +10,11 @@ paxml: $(PAXML_VENV)/installed
 	$(PAXML_VENV)/bin/python -m pytest -s --timeout 1800 tests/dali/test_paxml.py
 
 # Paxml pins a protobuf that is too old for Ray, yet runs with this one, so it is replaced in a second step.
+# TensorFlow Hub imports pkg_resources, which later releases of setuptools lack.
 $(PAXML_VENV)/installed: pyproject.toml
 	$(PAXML_PYTHON) -m venv $(PAXML_VENV)
 	$(PAXML_VENV)/bin/python -m pip install --quiet uv
 	$(PAXML_VENV)/bin/uv pip install --quiet --python $(PAXML_VENV) paxml==1.4.0 jaxlib==0.4.26 'numpy<2'
 	$(PAXML_VENV)/bin/uv pip install --quiet --python $(PAXML_VENV) --editable . 'numpy<2' protobuf==3.20.3 \
-		hypothesis psutil pytest pytest-timeout
+		'setuptools<81' hypothesis psutil pytest pytest-timeout
 	touch $@

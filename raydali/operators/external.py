@@ -101,7 +101,7 @@ class ExternalSource(Op, name="external_source"):
         return self.num_outputs or 1
 
     @property
-    def needs_one_process(self) -> bool:  # type: ignore[override]
+    def needs_one_process(self) -> bool:
         return not self._is_replayable
 
     def check(self) -> None:
@@ -185,8 +185,7 @@ class ExternalSource(Op, name="external_source"):
             raise OperatorError(
                 "it has no data. Pass a batch to Pipeline.run() or feed_input(), by its name."
             )
-        # The caller owns what it is handed, so a batch that may come again is copied.
-        return tuple(o.with_data(o.data.copy()) for o in progress.last) if self.repeat_last else progress.last
+        return progress.last
 
     def _next(self, rows: int) -> tuple[Batch, ...]:
         if self._by_sample:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import logging
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
@@ -107,6 +108,8 @@ class _DaliBaseIterator:
             open_stream(pipeline, self._schedule(part, last_batch_padded), actors, self._num_gpus)
             for pipeline, part in zip(self._pipes, shards, strict=True)
         ]
+        for stream in self._streams:  # The pipelines keep them, for `checkpoint`, and may outlive this.
+            weakref.finalize(self, stream.let_go).atexit = False
         if previous is not None:
             previous.close()
             for stream, old in zip(self._streams, previous._streams, strict=True):
@@ -139,6 +142,8 @@ class _DaliBaseIterator:
     def reset(self) -> Self:
         """Begins the next epoch, even from the middle of this one. An untouched epoch is never skipped."""
         for stream in self._streams:
+            if self._rows is None and stream.shards is None and stream.is_replayable and stream.taken:
+                stream.ended = True  # The epochs are the external source's own.
             stream.reset()
         return self
 

@@ -1,9 +1,12 @@
 """What the PyTorch and JAX iterators hand out, in process and through Ray actors."""
 
+import json
 import math
 import os
+import pickle
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import jax
@@ -79,6 +82,17 @@ def test_sparse_tensors_of_any_rank_and_the_advice_to_use_them():
     assert step["x"].to_dense().tolist() == [[[1, 0, 0], [1, 0, 0]], [[2, 2, 2], [0, 0, 0]]]
     with pytest.raises(OperatorError, match=r"'x'.*different shapes.*DALIRaggedIterator"):
         next(DALIGenericIterator(make(), ["x"], actors=0))
+
+
+def test_threads_end_with_the_iterator_though_its_pipeline_lives_on():
+    before, pipeline = set(threading.enumerate()), numbered(8, batch_size=2)
+    steps = DALIGenericIterator(pipeline, NAMES, actors=0)
+    next(steps)
+    started = set(threading.enumerate()) - before
+    del steps
+    assert started and not any(thread.is_alive() for thread in started)
+    assert json.loads(pipeline.checkpoint())["offset"] == 2
+    assert len(pickle.loads(pickle.dumps(pipeline)).run()[0]) == 2
 
 
 def test_feed_ndarray(device):

@@ -72,7 +72,7 @@ SOURCES = {
     "samples": lambda: (list(np.arange(12).reshape(6, 2)), {"batch": False, "cycle": "raise"}),
     "short batch": lambda: ([BATCHES[0], BATCHES[1][:2]], {"cycle": "raise"}),
     "two outputs": lambda: (
-        [(b, torch.tensor(b) / 2) for b in BATCHES],
+        [(b, b / 2) for b in BATCHES],
         {"num_outputs": 2, "cycle": "quiet"},
     ),
 }
@@ -100,6 +100,12 @@ def test_a_source_ends_an_iterators_epoch_and_prefetching_loses_nothing(kind, si
     source, arguments = SOURCES[kind]()
     steps = DALIGenericIterator(sourced(source, **arguments), ["x"], size, actors=0)
     assert [values(steps) for _ in range(3)] == [np.array(BATCHES).tolist()] * 3
+
+
+def test_reset_in_mid_epoch_begins_a_functions_next_epoch():
+    steps = DALIGenericIterator(sourced(by_sample, batch=False), ["x"], actors=0)
+    next(steps)
+    assert [rows[0] for rows in values(steps.reset().reset())] == [[0, 0, 0, 1], [3, 0, 1, 1]]
 
 
 def test_a_function_is_sharded_and_resumed_by_distributed_iterator():

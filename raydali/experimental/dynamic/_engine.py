@@ -95,7 +95,7 @@ def evaluate(
 ) -> list[Cell]:
     """Computes `nodes`, whose graph reads `cells`, for a batch of `rows` samples."""
     graph = Graph.leading_to(nodes)
-    gpus = {cell.gpu for cell in cells} | {device and device.resolve()}
+    gpus = {cell.gpu for cell in cells} | {None if device is None else device.resolve()}
     gpus.discard(None)
     if len(gpus) > 1:
         raise ArgumentError(

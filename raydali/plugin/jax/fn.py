@@ -33,7 +33,7 @@ class JaxFunction(UserFunction, name="jax_function"):
         device = device or jax.local_devices(backend="cpu")[0]
         with outside_mesh(), jax.default_device(device):
             outputs = self.call(*(to_jax(batch.dense(), device) for batch in inputs))
-            batches = list(self.batches_of(jax.block_until_ready(outputs), context))  # type: ignore[no-untyped-call]
+            batches = list(self.batches_of(jax.block_until_ready(outputs), context))
         if self.output_layouts is None:
             for number, (source, batch) in enumerate(zip(inputs, batches, strict=False)):
                 if source.ndim == batch.ndim:

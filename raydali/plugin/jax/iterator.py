@@ -211,7 +211,8 @@ def _parts_of(sharding: Sharding | None, devices: Sequence[Any] | None) -> tuple
         d: region[0].start or 0 for d, region in _cut_to(sharding, 1).devices_indices_map(shape).items()
     }
     order = sorted(set(starts.values()))
-    local = sorted(sharding.addressable_devices, key=lambda device: (starts[device], device.id))
+    addressable: set[Any] = sharding.addressable_devices
+    local = sorted(addressable, key=lambda device: (starts[device], device.id))
     parts: dict[int, list[Any]] = {}
     for device in local:
         parts.setdefault(order.index(starts[device]), []).append(device)

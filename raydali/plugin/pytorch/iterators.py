@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from raydali.batch import Batch, strides_of
 from raydali.errors import ArgumentError, OperatorError
@@ -134,7 +135,7 @@ def feed_ndarray(dali_tensor: Any, arr: torch.Tensor, cuda_stream: Any = None) -
         arr: A tensor of the same shape and type, on any device.
         cuda_stream: The stream to copy on, as a `torch.cuda.Stream` or a handle. By default the current one.
     """
-    source = torch.from_dlpack(dali_tensor)
+    source = from_dlpack(dali_tensor)
     if (source.shape, source.dtype) != (arr.shape, arr.dtype):
         raise ArgumentError(
             f"Cannot copy {source.dtype} {list(source.shape)} into {arr.dtype} {list(arr.shape)}. "
