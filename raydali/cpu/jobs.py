@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from raydali.batch import Array, HostArray, Ints, offsets_of, saturate
+from raydali.batch import Array, HostArray, Ints, saturate
 from raydali.cpu.threads import for_each_row
 from raydali.jit import compiled
 
@@ -21,15 +21,31 @@ _UNDER_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 
 def jobs_of(sources: Ints, targets: Ints) -> Ints:
     """The jobs that turn images of the shapes `sources`, laid end to end, into images of `targets`."""
+    return _jobs_of(np.ascontiguousarray(sources), np.ascontiguousarray(targets))
+
+
+@compiled
+def _jobs_of(sources: Ints, targets: Ints) -> Ints:
     jobs = np.empty((len(sources), 2, 4), np.int64)
-    for side, shapes in enumerate((sources, targets)):
-        jobs[:, side, 0], jobs[:, side, 1:] = offsets_of(shapes)[:-1], shapes
+    for side in range(2):
+        shapes, start = targets if side else sources, 0
+        for row in range(len(jobs)):
+            jobs[row, side, 0] = start
+            for axis in range(3):
+                jobs[row, side, 1 + axis] = shapes[row, axis]
+            start += shapes[row, 0] * shapes[row, 1] * shapes[row, 2]
     return jobs
 
 
-def allocate(shapes: Ints, dtype: np.dtype[Any]) -> Array:
-    """An uninitialised flat buffer for samples of these shapes."""
-    return np.empty(shapes.prod(axis=1).sum(), dtype)
+def target_size(jobs: Ints) -> int:
+    """Where the last job's target ends."""
+    start, height, width, channels = jobs[-1, 1].tolist() if len(jobs) else (0, 0, 0, 0)
+    return int(start + height * width * channels)
+
+
+def allocate(jobs: Ints, dtype: np.dtype[Any]) -> Array:
+    """An uninitialised flat buffer for the targets of these jobs."""
+    return np.empty(target_size(jobs), dtype)
 
 
 def for_each_job(

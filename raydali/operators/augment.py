@@ -12,11 +12,12 @@ from raydali.cpu.colour.filters import filter_3x3
 from raydali.cpu.colour.levels import Rule, map_levels
 from raydali.cpu.jobs import allocate, jobs_of
 from raydali.errors import OperatorError
+from raydali.jit import compiled
 from raydali.operators.base import FloatsArgument, IntArgument, Op, RandomOp
 from raydali.operators.colour.adjust import twist_matrices
 from raydali.operators.colour.chain import new_steps
 from raydali.operators.context import Context
-from raydali.operators.geometry.warp import Sampler, inverted, rotated_sizes, rotations
+from raydali.operators.geometry.warp import Sampler, rotated_sizes, rotation
 from raydali.operators.planes import height_axis, planes_of, require_uint8
 
 PARAMETERS = 9
@@ -33,6 +34,9 @@ class Effect(enum.IntEnum):
     MOVE = enum.auto()
     MOVE_BY_WIDTH = enum.auto()
     MOVE_BY_HEIGHT = enum.auto()
+
+
+_BOUNDS = np.array([Rule.CONTRAST, Effect.SATURATE, Effect.FILTER, Effect.SHEAR])
 
 
 class Augment(Sampler, name="_auto_aug.augment"):
@@ -62,50 +66,63 @@ class Augment(Sampler, name="_auto_aug.augment"):
             )
         parameters = np.zeros((len(images), PARAMETERS), np.float32)
         parameters[:, : given.shape[1]] = given
-        matrices = self._warps(context, effects, parameters, shapes[:, axis : axis + 2])
-
+        sizes, out_sizes = images.shapes[:, axis : axis + 2], shapes[:, axis : axis + 2]
+        if not self.rotate_keep_size:
+            turns = effects == Effect.ROTATE
+            out_sizes[turns] = rotated_sizes(parameters[turns, 0], sizes[turns])
         (sources, rows), (targets, _) = planes_of(images.shapes, axis), planes_of(shapes, axis)
-        jobs, effects, parameters = jobs_of(sources, targets), effects[rows], parameters[rows]
-        if (sources[(effects == Effect.SATURATE) | (effects == Rule.CONTRAST), 2] != 3).any():
+        jobs = jobs_of(sources, targets)
+        data, out = images.data, context.kernel(allocate)(jobs, images.dtype)
+
+        # Sorted by effect, the jobs of each kernel are one run.
+        order = effects[rows].argsort()
+        jobs, rows = jobs[order], rows[order]
+        effects, parameters = effects[rows], parameters[rows]
+        contrasts, saturations, filters, warps = effects.searchsorted(_BOUNDS).tolist()
+        if (jobs[contrasts:filters, 0, 3] != 3).any():
             raise OperatorError(
                 "The augmentations `color` and `contrast` take RGB images, with the channels last."
             )
-        data, out = images.data, context.kernel(allocate)(shapes, images.dtype)
-        if (chosen := effects < len(Rule)).any():
-            context.kernel(map_levels)(data, out, jobs[chosen], effects[chosen], parameters[chosen, 0])
-        if (chosen := effects == Effect.SATURATE).any():
-            context.kernel(apply_chain)(data, out, jobs[chosen], _saturations(parameters[chosen, 0]))
-        if (chosen := effects == Effect.FILTER).any():
-            context.kernel(filter_3x3)(data, out, jobs[chosen], parameters[chosen])
-        if (chosen := effects >= Effect.SHEAR).any():
-            self.sample(context, data, out, jobs[chosen], matrices[rows[chosen]])
-        return Batch(out, shapes, images.layout)
-
-    def _warps(self, context: Context, effects: Ints, parameters: HostArray, sizes: Ints) -> HostArray:
-        """Each sample's matrix from output to input. Where a rotation needs more room, `sizes` grows."""
-        forward = np.zeros((len(effects), 2, 3), np.float32)
-        forward[:, 0, 0] = forward[:, 1, 1] = 1
-        shears, moves = effects == Effect.SHEAR, effects >= Effect.MOVE
-        forward[shears, 0, 1], forward[shears, 1, 0] = parameters[shears, :2].T
-        forward[moves, :, 2] = parameters[moves, :2]
-        if self.shape is not None:
-            extents = context.per_sample("shape")
+        if saturations:
+            part = slice(saturations)
+            context.kernel(map_levels)(data, out, jobs[part], effects[part], parameters[part, 0])
+        if filters > saturations:
+            part = slice(saturations, filters)
+            context.kernel(apply_chain)(data, out, jobs[part], _saturations(parameters[part, 0]))
+        if warps > filters:
+            context.kernel(filter_3x3)(data, out, jobs[filters:warps], parameters[filters:warps])
+        if len(jobs) > warps:
+            extents = context.per_sample("shape", default=(1, 1))[rows[warps:]]
             if extents.shape[1] < 2:
                 raise OperatorError("`shape` needs a height and a width.")
-            for axis, effect in enumerate((Effect.MOVE_BY_HEIGHT, Effect.MOVE_BY_WIDTH)):
-                forward[effects == effect, :, 2] *= extents[effects == effect, axis, None]
-        matrices = inverted(forward)
-        if (turns := effects == Effect.ROTATE).any():
-            angles, before = parameters[turns, 0], sizes[turns]
-            sizes[turns] = after = before if self.rotate_keep_size else rotated_sizes(angles, before)
-            matrices[turns] = rotations(angles, before, after)
-        return matrices
+            matrices = _warps(effects[warps:], parameters[warps:], extents, jobs[warps:])
+            self.sample(context, data, out, jobs[warps:], matrices)
+        return Batch(out, shapes, images.layout)
 
 
 def _saturations(factors: HostArray) -> HostArray:
-    steps = new_steps(len(factors), np.dtype(np.uint8))
-    steps["matrix"][..., :3], steps["mixes"] = twist_matrices(np.zeros_like(factors), factors), 1
+    steps, ones = new_steps(len(factors), np.dtype(np.uint8)), np.ones(len(factors), np.float32)
+    steps["matrix"][..., :3], steps["mixes"] = twist_matrices(ones - 1, factors.copy(), ones), 1
     return steps[:, None]
+
+
+@compiled
+def _warps(effects: Ints, parameters: HostArray, extents: HostArray, jobs: Ints) -> HostArray:
+    """Each job's matrix from target to source."""
+    matrices = np.empty((len(effects), 6), np.float32)
+    for row, effect in enumerate(effects):
+        x, y = np.float64(parameters[row, 0]), np.float64(parameters[row, 1])
+        if effect == Effect.SHEAR:
+            scale = 1 / (1 - x * y)
+            numbers = (scale, -x * scale, 0.0, -y * scale, scale, 0.0)
+        elif effect == Effect.ROTATE:
+            numbers = rotation(x, jobs[row, 0, 1], jobs[row, 0, 2], jobs[row, 1, 1], jobs[row, 1, 2])
+        else:
+            unit = 1 if effect == Effect.MOVE else extents[row, 1 if effect == Effect.MOVE_BY_WIDTH else 0]
+            numbers = (1.0, 0.0, -x * unit, 0.0, 1.0, -y * unit)
+        for i, number in enumerate(numbers):
+            matrices[row, i] = number
+    return matrices.reshape(-1, 2, 3)
 
 
 class DrawStages(RandomOp, name="_auto_aug.draw"):

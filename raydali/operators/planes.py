@@ -25,6 +25,8 @@ def planes_of(shapes: Ints, axis: int) -> tuple[Ints, Ints]:
 
     Each frame of a sequence is an image of its own, and so is each channel where channels come first.
     """
+    if axis == 0 and shapes.shape[1] == 3:
+        return shapes, np.arange(len(shapes))
     rows = np.repeat(np.arange(len(shapes)), shapes[:, :axis].prod(axis=1))
     planes = np.empty((len(shapes), 3), np.int64)
     planes[:, :2], planes[:, 2] = shapes[:, axis : axis + 2], shapes[:, axis + 2 :].prod(axis=1)

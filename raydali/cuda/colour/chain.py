@@ -4,8 +4,7 @@ import numpy as np
 
 from raydali.batch import Array, HostArray, Ints
 from raydali.cuda.compiler import kernel
-from raydali.cuda.jobs import launch
-from raydali.cuda.lane import upload
+from raydali.cuda.jobs import Tables, launch
 
 
 def apply_chain(data: Array, out: Array, jobs: Ints, steps: HostArray) -> None:
@@ -18,4 +17,5 @@ def apply_chain(data: Array, out: Array, jobs: Ints, steps: HostArray) -> None:
         IN_CHANNELS=channels,
         OUT_CHANNELS=out_channels,
     )
-    launch(apply, jobs, data, out, upload(jobs), upload(steps), np.int32(steps.shape[1]))
+    tables = Tables(jobs, steps)
+    launch(apply, jobs, data, out, *tables.addresses, np.int32(steps.shape[1]))

@@ -4,8 +4,7 @@ import numpy as np
 
 from raydali.batch import Array, HostArray, Ints
 from raydali.cuda.compiler import kernel
-from raydali.cuda.jobs import launch
-from raydali.cuda.lane import upload
+from raydali.cuda.jobs import Tables, launch
 from raydali.errors import OperatorError
 
 _SHARED_FLOATS = 12288  # The 48 KiB that every GPU gives a block.
@@ -14,7 +13,7 @@ _TILE_LENGTH = 768
 
 
 def blur(data: Array, out: Array, jobs: Ints, radii: Ints, weights: HostArray) -> None:
-    margins = 2 * int((radii[:, 1] * jobs[:, 0, 3]).max())
+    margins = 2 * int((radii[:, 1] * jobs[:, 0, 3]).max(initial=0))
     pitch = _TILE_LENGTH + margins
     if _TILE_ROWS * pitch > _SHARED_FLOATS:
         raise OperatorError(
@@ -24,10 +23,19 @@ def blur(data: Array, out: Array, jobs: Ints, radii: Ints, weights: HostArray) -
         )
     tiles = {"TILE_ROWS": _TILE_ROWS, "TILE_LENGTH": _TILE_LENGTH}
     apply = kernel("colour/filters.cu", "blur", IN=data.dtype, OUT=out.dtype, **tiles)
-    tables = upload(jobs), upload(radii), upload(weights)
-    launch(apply, jobs, data, out, *tables, np.int32(weights.shape[2]), shared_bytes=4 * _TILE_ROWS * pitch)
+    tables = Tables(jobs, radii, weights)
+    launch(
+        apply,
+        jobs,
+        data,
+        out,
+        *tables.addresses,
+        np.int32(weights.shape[2]),
+        shared_bytes=4 * _TILE_ROWS * pitch,
+    )
 
 
 def filter_3x3(data: Array, out: Array, jobs: Ints, weights: HostArray) -> None:
     apply = kernel("colour/filters.cu", "filter_3x3", IN=data.dtype, OUT=out.dtype)
-    launch(apply, jobs, data, out, upload(jobs), upload(weights))
+    tables = Tables(jobs, weights)
+    launch(apply, jobs, data, out, *tables.addresses)

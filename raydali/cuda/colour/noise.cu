@@ -13,7 +13,7 @@ constexpr float UNIT = 1.f / (1 << 24);
 constexpr float TURN = 6.283185307179586f;
 
 extern "C" __global__ void add_gaussian_noise(int blocks, const IN* __restrict__ in, IN* __restrict__ out,
-                                              const Job* __restrict__ jobs, uint64_t key,
+                                              uint64_t key, const Job* __restrict__ jobs,
                                               const int64_t* __restrict__ positions,
                                               const float* __restrict__ moments) {
   const Share share(blocks);

@@ -6,8 +6,7 @@ import numpy as np
 from raydali.batch import Array, Batch, HostArray
 from raydali.cpu.jobs import jobs_of
 from raydali.cuda.compiler import kernel
-from raydali.cuda.jobs import launch
-from raydali.cuda.lane import upload
+from raydali.cuda.jobs import Tables, launch
 from raydali.order.draws import Draws
 
 
@@ -19,6 +18,6 @@ def add_gaussian_noise(batch: Batch, draws: Draws, moments: HostArray) -> Array:
     add = kernel(
         "colour/noise.cu", "add_gaussian_noise", IN=batch.dtype, SUM=np.result_type(batch.dtype, "f4")
     )
-    positions = upload(np.asarray(draws.positions, np.int64))
-    launch(add, jobs, batch.data, out, upload(jobs), np.uint64(draws.key), positions, upload(moments))
+    tables = Tables(jobs, np.asarray(draws.positions, np.int64), moments)
+    launch(add, jobs, batch.data, out, np.uint64(draws.key), *tables.addresses)
     return out

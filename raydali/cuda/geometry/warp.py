@@ -4,11 +4,11 @@ import numpy as np
 
 from raydali.batch import Array, HostArray, Ints
 from raydali.cuda.compiler import kernel
-from raydali.cuda.jobs import launch
-from raydali.cuda.lane import upload
+from raydali.cuda.jobs import Tables, launch
 
 
 def warp(data: Array, out: Array, jobs: Ints, matrices: HostArray, linear: bool, fill: float | None) -> None:
     apply = kernel("geometry/warp.cu", "warp", IN=data.dtype, OUT=out.dtype)
     options = np.int32(linear), np.int32(fill is not None), np.float32(fill or 0)
-    launch(apply, jobs, data, out, upload(jobs), upload(matrices), *options)
+    tables = Tables(jobs, matrices)
+    launch(apply, jobs, data, out, *tables.addresses, *options)

@@ -1,5 +1,6 @@
 """Brightness, contrast, hue and saturation."""
 
+import math
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -9,6 +10,7 @@ from raydali.batch import HostArray
 from raydali.errors import ArgumentError
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
+from raydali.jit import compiled
 from raydali.operators.base import FloatArgument, Op
 from raydali.operators.colour.chain import ColourChain
 from raydali.operators.context import Context
@@ -22,11 +24,18 @@ _PARTS = (
 )
 
 
-def twist_matrices(hue: HostArray, saturation: HostArray) -> HostArray:
-    """For each sample, the matrix that turns RGB's hue by an angle in degrees and scales its saturation."""
-    angle = np.radians(hue, dtype=np.float64)
-    along, across = ((saturation * part)[:, None, None] for part in (np.cos(angle), np.sin(angle)))
-    return np.asarray(_PARTS[0] + along * _PARTS[1] + across * _PARTS[2])
+@compiled
+def twist_matrices(hue: HostArray, saturation: HostArray, gain: HostArray) -> HostArray:
+    """For each sample, the matrix that turns RGB's hue by an angle in degrees, and scales it."""
+    matrices = np.empty((len(hue), 3, 3), np.float32)
+    for row in range(len(hue)):
+        angle = math.radians(np.float64(hue[row]))
+        along, across = saturation[row] * math.cos(angle), saturation[row] * math.sin(angle)
+        for i, j in np.ndindex(3, 3):
+            matrices[row, i, j] = gain[row] * (
+                _PARTS[0, i, j] + along * _PARTS[1, i, j] + across * _PARTS[2, i, j]
+            )
+    return matrices
 
 
 class Adjustment(Op):
@@ -49,22 +58,26 @@ class Adjustment(Op):
     def output_type(self, chain: ColourChain) -> np.dtype[Any]:
         return chain.dtype if self.dtype is None else self.dtype.numpy
 
-    def setting(self, context: Context, name: str, neutral: float) -> HostArray:
-        """An argument, or the value that changes nothing where this operator does not have it."""
-        if getattr(self, name, None) is None:
-            return np.full(context.batch_size, neutral, np.float32)
-        return context.scalars(name)
+    def settings(self, context: Context, **neutral: float) -> HostArray:
+        """A row for each of these arguments, which holds the neutral value where this operator lacks it."""
+        rows = np.empty((len(neutral), context.batch_size), np.float32)
+        for number, (name, value) in enumerate(neutral.items()):
+            given = getattr(self, name, None)
+            rows[number] = (
+                context.scalars(name) if isinstance(given, DataNode) else value if given is None else given
+            )
+        return rows
 
 
 class _Gain(Adjustment):
     def run(self, context: Context) -> ColourChain:
         chain = ColourChain.of(context, self.images)
         dtype = self.output_type(chain)
-        brightness, contrast = self.setting(context, "brightness", 1), self.setting(context, "contrast", 1)
         middle = (np.iinfo(chain.dtype).max + 1) / 2 if chain.dtype.kind in "iu" else 0.5
-        centre = self.setting(context, "contrast_center", middle)
-        full_range = np.float32(np.iinfo(dtype).max if dtype.kind in "iu" else 1)
-        shift = self.setting(context, "brightness_shift", 0) * full_range
+        brightness, contrast, centre, shift = self.settings(
+            context, brightness=1, contrast=1, contrast_center=middle, brightness_shift=0
+        )
+        shift *= np.float32(np.iinfo(dtype).max if dtype.kind in "iu" else 1)
         return chain.scaled(brightness * contrast, shift + brightness * (centre - contrast * centre), dtype)
 
 
@@ -108,12 +121,13 @@ class _Twist(Adjustment):
 
     def run(self, context: Context) -> ColourChain:
         chain = ColourChain.of(context, self.images)
-        brightness, contrast = self.setting(context, "brightness", 1), self.setting(context, "contrast", 1)
-        matrices = twist_matrices(self.setting(context, "hue", 0), self.setting(context, "saturation", 1))
-        gains = brightness * contrast * self.setting(context, "value", 1)
+        hue, saturation, value, brightness, contrast = self.settings(
+            context, hue=0, saturation=1, value=1, brightness=1, contrast=1
+        )
+        matrices = twist_matrices(hue, saturation, brightness * contrast * value)
         centre = np.float32(0.5 if chain.dtype.kind == "f" else 128)
         offsets = (centre - centre * contrast) * brightness
-        return chain.mixed(gains[:, None, None] * matrices, offsets[:, None], self.output_type(chain))
+        return chain.mixed(matrices, offsets[:, None], self.output_type(chain))
 
 
 class Hue(_Twist, name="hue"):

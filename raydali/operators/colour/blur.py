@@ -1,5 +1,6 @@
 """`fn.gaussian_blur`."""
 
+import math
 from dataclasses import KW_ONLY
 
 import numpy as np
@@ -10,10 +11,13 @@ from raydali.cpu.jobs import allocate, jobs_of
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
+from raydali.jit import compiled
 from raydali.operators.base import FloatsArgument, IntsArgument, Op
 from raydali.operators.context import Context
 from raydali.operators.images import pairs
 from raydali.operators.planes import height_axis, planes_of
+
+_MOST_RADIUS = 10_000
 
 
 class GaussianBlur(Op, name="gaussian_blur"):
@@ -48,24 +52,37 @@ class GaussianBlur(Op, name="gaussian_blur"):
                 'The samples have no layout to say which axes to blur. Set one: fn.reshape(x, layout="HWC").'
             )
         planes, rows = planes_of(images.shapes, height_axis(images))
-        radii, weights = self._windows(context)
-        out = context.kernel(allocate)(
-            images.shapes, images.dtype if self.dtype is None else self.dtype.numpy
-        )
-        context.kernel(blur)(images.data, out, jobs_of(planes, planes), radii[rows], weights[rows])
+        sigmas, sizes = pairs(context, "sigma")[rows], pairs(context, "window_size")[rows]
+        radii, weights, is_valid = _windows(sigmas, sizes)
+        if not is_valid:
+            raise OperatorError(
+                "`window_size` must be odd or 0, `sigma` must not be negative, one of them must be above 0, "
+                f"and the window can reach at most {_MOST_RADIUS:,} pixels from its centre."
+            )
+        jobs = jobs_of(planes, planes)
+        out = context.kernel(allocate)(jobs, images.dtype if self.dtype is None else self.dtype.numpy)
+        context.kernel(blur)(images.data, out, jobs, radii, weights)
         return images.with_data(out)
 
-    def _windows(self, context: Context) -> tuple[Ints, HostArray]:
-        sigma, size = pairs(context, "sigma"), pairs(context, "window_size").astype(np.int64)
-        if not (np.isfinite(sigma) & (sigma >= 0) & (size >= 0) & ((sigma > 0) | (size > 0))).all():
-            raise OperatorError(
-                "`sigma` and `window_size` must be finite and not negative, and one of them must be above 0."
-            )
-        if (even := size[(size > 0) & (size % 2 == 0)]).size:
-            raise OperatorError(f"`window_size` must be odd, but is {even[0]}.")
-        radii = np.where(size > 0, size // 2, np.ceil(3 * sigma).astype(np.int64))
-        sigma = np.where(sigma > 0, sigma, 0.3 * (radii - 1) + 0.8)
-        distances = np.arange(radii.max() + 1)
-        weights = np.exp(-0.5 * np.square(distances / sigma[..., None])) * (distances <= radii[..., None])
-        # A running sum, unlike a pairwise one, is the same however many zeros the batch's widest window adds.
-        return radii, (weights / (2 * weights.cumsum(axis=2)[..., -1:] - 1)).astype(np.float32)
+
+@compiled
+def _windows(sigmas: HostArray, sizes: HostArray) -> tuple[Ints, HostArray, bool]:
+    """The radii and the weights that `blur` takes, and whether the arguments were valid."""
+    radii, widest, is_valid = np.zeros(sigmas.shape, np.int64), 0, True
+    for at in np.ndindex(sigmas.shape):
+        sigma, size = sigmas[at], sizes[at]
+        radius = size // 2 if size else np.ceil(np.float32(3) * sigma)
+        if sigma >= 0 and 0 <= radius <= _MOST_RADIUS and (size % 2 == 1 or (size == 0 and sigma > 0)):
+            radii[at], widest = radius, max(widest, int(radius))
+        else:
+            is_valid = False
+    weights = np.zeros((len(sigmas), 2, widest + 1), np.float32)
+    for row, axis in np.ndindex(sigmas.shape):
+        radius, window, total = radii[row, axis], weights[row, axis], -1.0
+        sigma = sigmas[row, axis] if sigmas[row, axis] > 0 else 0.3 * (radius - 1) + 0.8
+        for distance in range(radius + 1):
+            window[distance] = math.exp(-0.5 * (distance / sigma) ** 2)
+            total += 2 * window[distance]
+        for distance in range(radius + 1):
+            window[distance] /= total
+    return radii, weights, is_valid

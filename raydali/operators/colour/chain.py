@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,26 +81,34 @@ class ColourChain:
         return ColourChain(self.source, (*self.steps, step), shapes, dtype)
 
     def render(self, out: Array | None = None) -> Batch:
-        steps = np.empty((len(self), len(self.steps)), STEP)
-        for number, step in enumerate(self.steps):
-            steps[:, number] = step
-        has_pixels = bool(steps["mixes"].any())
-        jobs = jobs_of(_as_column(self.source.shapes, has_pixels), _as_column(self.shapes, has_pixels))
-        data = kernel_on(self.on_gpu, allocate)(self.shapes, self.dtype) if out is None else out
+        # As plain words, since NumPy copies records field by field.
+        words = np.concatenate([step.view(np.int32).reshape(len(step), -1) for step in self.steps], axis=1)
+        steps = words.view(STEP)
+        has_pixels = bool(steps[0]["mixes"].any())
+        jobs = jobs_of(_as_images(self.source.shapes, has_pixels), _as_images(self.shapes, has_pixels))
+        data = kernel_on(self.on_gpu, allocate)(jobs, self.dtype) if out is None else out
         kernel_on(self.on_gpu, apply_chain)(self.source.data, data, jobs, steps)
         return Batch(data, self.shapes, self.layout)
 
 
 def new_steps(count: int, dtype: np.dtype[Any]) -> HostArray:
     """`STEP` records that round to `dtype`, with matrices of zeros."""
-    steps = np.zeros(count, STEP)
+    steps = _blank_step(dtype).repeat(count, axis=0).view(STEP)
+    return steps[:, 0]
+
+
+@functools.cache
+def _blank_step(dtype: np.dtype[Any]) -> HostArray:
+    step = np.zeros((1, 1), STEP)
     if dtype.kind in "iu":
-        steps["rounds"], steps["lowest"], steps["highest"] = 1, np.iinfo(dtype).min, np.iinfo(dtype).max
-    return steps
+        step["rounds"], step["lowest"], step["highest"] = 1, np.iinfo(dtype).min, np.iinfo(dtype).max
+    return step.view(np.int32)
 
 
-def _as_column(shapes: Ints, has_pixels: bool) -> Ints:
-    """Each sample as an image one pixel wide. Where no step mixes channels, every element is a pixel."""
+def _as_images(shapes: Ints, has_pixels: bool) -> Ints:
+    """Each sample as an HWC image. Where no step mixes channels, every element is a pixel of its own."""
+    if has_pixels and shapes.shape[1] == 3:
+        return shapes
     columns = np.ones((len(shapes), 3), np.int64)
     if has_pixels:
         shapes, columns[:, 2] = shapes[:, :-1], shapes[:, -1]

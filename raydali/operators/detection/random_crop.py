@@ -112,9 +112,18 @@ class RandomBboxCrop(RandomOp, name="random_bbox_crop"):
             self._extents(context, "input_shape", ndim, 1),
             self._extents(context, "crop_shape", ndim, 0),
         )
+        may_skip = self.allow_no_crop and self.crop_shape is None
+        thresholds = np.array([*(self.constant("thresholds") or ()), *[NO_CROP] * may_skip])
         draws = context.draws(self.seed)
         windows, found, kept = find_windows(
-            self._search(ndim), np.uint64(draws.key), draws.positions, corners, firsts, sizes, fixed
+            self._search(ndim),
+            thresholds,
+            np.uint64(draws.key),
+            draws.positions,
+            corners,
+            firsts,
+            sizes,
+            fixed,
         )
         self._report(found)
 
@@ -152,14 +161,13 @@ class RandomBboxCrop(RandomOp, name="random_bbox_crop"):
         return np.ascontiguousarray(extents[:, [layout.index(letter) for letter in letters]])
 
     def _search(self, ndim: int) -> Search:
-        ratios = np.array(self.aspect_ratio or (1.0, 1.0)).reshape(-1, 2)
-        if len(ratios) > 1 and ndim == 2:
+        ratios, (low, high) = tuple(self.aspect_ratio or (1.0, 1.0)), self.scaling or (1.0, 1.0)
+        if len(ratios) > 2 and ndim == 2:
             raise OperatorError("`aspect_ratio` has three ranges, but the boxes are 2-D.")
-        may_skip = self.allow_no_crop and self.crop_shape is None
+        ratios *= 6 // len(ratios)
         return Search(
-            thresholds=np.array([*(self.constant("thresholds") or ()), *[NO_CROP] * may_skip]),
-            scaling=np.array(self.scaling or (1.0, 1.0)),
-            ratios=np.resize(ratios, (1 if ndim == 2 else 3, 2)),
+            scaling=(low, high),
+            ratios=tuple(zip(ratios[::2], ratios[1::2], strict=True)),
             attempts=self.num_attempts,
             limit=self.total_num_attempts if self.total_num_attempts > 0 else _MOST_ATTEMPTS,
             by_union=self.threshold_type == "iou",

@@ -1,8 +1,10 @@
 """`fn.warp_affine` and `fn.rotate`."""
 
+import functools
+import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from raydali.cpu.jobs import allocate, jobs_of
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIDataType, DALIInterpType
 from raydali.graph.node import DataNode
+from raydali.jit import compiled
 from raydali.operators.base import FloatArgument, FloatsArgument, Op
 from raydali.operators.context import Context
 from raydali.operators.images import MAX_EXTENT
@@ -43,9 +46,7 @@ class Sampler(Op):
             raise OperatorError("A sample's transform is not finite.")
         if self.fill_value is None and not jobs[jobs[:, 1, 1:].all(axis=1), 0, 1:].all():
             raise OperatorError("An image has no pixels to repeat. Pass `fill_value`.")
-        fill = (
-            None if self.fill_value is None else float(saturate(np.array([self.fill_value]), data.dtype)[0])
-        )
+        fill = None if self.fill_value is None else _as_type(self.fill_value, data.dtype)
         linear = self.interp_type is DALIInterpType.INTERP_LINEAR
         context.kernel(warp)(data, out, jobs, matrices.astype(np.float32), linear, fill)
 
@@ -80,8 +81,9 @@ class _Warp(Sampler):
             context, images.shapes[:, axis : axis + 2], self._wanted_sizes(context)
         )
         (sources, rows), (targets, _) = planes_of(images.shapes, axis), planes_of(shapes, axis)
-        out = context.kernel(allocate)(shapes, images.dtype if self.dtype is None else self.dtype.numpy)
-        self.sample(context, images.data, out, jobs_of(sources, targets), matrices[rows])
+        jobs = jobs_of(sources, targets)
+        out = context.kernel(allocate)(jobs, images.dtype if self.dtype is None else self.dtype.numpy)
+        self.sample(context, images.data, out, jobs, matrices[rows])
         return Batch(out, shapes, images.layout)
 
     def _wanted_sizes(self, context: Context) -> Ints | None:
@@ -121,7 +123,7 @@ class WarpAffine(_Warp, name="warp_affine"):
         if numbers.shape[1] != 6:
             raise OperatorError(f"The matrix needs 2 x 3 numbers a sample, but has {numbers.shape[1]}.")
         matrices = numbers.reshape(-1, 2, 3)
-        return matrices if self.inverse_map else inverted(matrices), sizes if wanted is None else wanted
+        return matrices if self.inverse_map else _inverted(matrices), sizes if wanted is None else wanted
 
 
 class Rotate(_Warp, name="rotate"):
@@ -147,10 +149,15 @@ class Rotate(_Warp, name="rotate"):
             raise OperatorError("`angle` must be finite.")
         if wanted is None:
             wanted = sizes if self.keep_size else rotated_sizes(angles, sizes)
-        return rotations(angles, sizes, wanted), wanted
+        return _rotations(angles.astype(np.float64), np.ascontiguousarray(np.hstack([sizes, wanted]))), wanted
 
 
-def inverted(matrices: HostArray) -> HostArray:
+@functools.cache
+def _as_type(value: float, dtype: np.dtype[Any]) -> float:
+    return float(saturate(np.array([value]), dtype)[0])
+
+
+def _inverted(matrices: HostArray) -> HostArray:
     (a, b, x), (c, d, y) = matrices.astype(np.float64).transpose(1, 2, 0)
     determinants = a * d - b * c
     if not determinants.all():
@@ -159,13 +166,25 @@ def inverted(matrices: HostArray) -> HostArray:
     return np.asarray(inverse.transpose(2, 0, 1), order="C")
 
 
-def rotations(angles: HostArray, sizes: Ints, out_sizes: Ints) -> HostArray:
-    """The matrices from output to input that turn images about their centres, by angles in degrees."""
-    radians = np.radians(angles, dtype=np.float64)
-    cos, sin = np.cos(radians), np.sin(radians)
-    (y, x), (v, u) = sizes.T / 2, out_sizes.T / 2
-    matrices = np.array([[cos, -sin, x - cos * u + sin * v], [sin, cos, y - sin * u - cos * v]])
-    return np.asarray(matrices.transpose(2, 0, 1), order="C")
+@compiled
+def rotation(
+    angle: float, height: int, width: int, out_height: int, out_width: int
+) -> tuple[float, float, float, float, float, float]:
+    """Row by row, the matrix from output to input that turns an image about its centre, in degrees."""
+    cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+    x, y = width - cos * out_width + sin * out_height, height - sin * out_width - cos * out_height
+    return cos, -sin, x / 2, sin, cos, y / 2
+
+
+@compiled
+def _rotations(angles: HostArray, sizes: Ints) -> HostArray:
+    matrices = np.empty((len(angles), 6))
+    for row in range(len(angles)):
+        for i, number in enumerate(
+            rotation(angles[row], sizes[row, 0], sizes[row, 1], sizes[row, 2], sizes[row, 3])
+        ):
+            matrices[row, i] = number
+    return matrices.reshape(-1, 2, 3)
 
 
 def rotated_sizes(angles: HostArray, sizes: Ints) -> Ints:
