@@ -70,7 +70,7 @@ class Step(NamedTuple):
 
 
 Term: TypeAlias = Step | Leaf | np.generic | HostArray
-"""A plain array is the table of a "look_up" step, or on the host, elements that need no broadcasting."""
+"""A plain array is the table of a "look_up" step, or on the host, elements that NumPy broadcasts."""
 
 
 def step(function: str, *operands: Term) -> Term:

@@ -3,6 +3,7 @@
 from raydali.graph.functions import function_of, multi_output_function_of
 from raydali.operators import branches  # noqa: F401 - declares the operators that conditionals find by name
 from raydali.operators.conversion import Cast, CastLike, Copy, Reshape
+from raydali.operators.tensors import indexing  # noqa: F401 - declares the operator behind `node[...]`
 from raydali.operators.tensors.arithmetic import LookupTable, OneHot
 from raydali.operators.tensors.arranging import Cat, ExpandDims, Shapes, Squeeze, Stack, Transpose
 from raydali.operators.tensors.constants import Constant, Full, FullLike, Ones, OnesLike, Zeros, ZerosLike

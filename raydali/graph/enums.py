@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class DALIDataType(_Named):
     FLOAT64 = 10
     BOOL = 11
 
-    @property
+    @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
         return np.dtype("float32" if self is DALIDataType.FLOAT else self.name.lower())
 

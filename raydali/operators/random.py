@@ -37,7 +37,9 @@ class Shaped(RandomOp):
     def shapes(self, context: Context, shape_like: DataNode | None) -> Ints:
         if shape_like is not None:
             return context.peek(shape_like).shapes
-        shapes = context.per_sample("shape", np.int64, default=())
+        if self.shape is None:
+            return np.empty((context.batch_size, 0), np.int64)
+        shapes = context.per_sample("shape", np.int64)
         if (shapes < 0).any():
             raise OperatorError("`shape` must not be negative.")
         return shapes
@@ -96,32 +98,40 @@ class Uniform(Distribution, name="random.uniform"):
             raise ArgumentError("`values` must not be empty.")
 
     def run(self, context: Context) -> Value:
-        name = "range" if self.values is None else "values"
-        table = context.per_sample(name, np.float64, default=(-1, 1))
-        table = table if isinstance(getattr(self, name), DataNode) else table[:1]
-        count = table.shape[1]
-        if name == "values" and count:
+        if self.values is not None:
+            return self._from_values(context)
 
-            def chosen(uniform: Term, first: Term) -> Term:
-                place = converted(step("multiply", uniform, np.float64(count)), np.int64)
-                return looked_up(table.ravel(), step("add", first, place))
+        def spread(uniform: Term, low: Term, width: Term, top: Term) -> Term:
+            return step("min", step("add", low, step("multiply", width, uniform)), top)
 
-            return self.drawn(context, chosen, np.arange(len(table)) * count)
-        if count != 2:
-            raise OperatorError(
-                f"`{name}` has {count} values a sample. `range` needs 2, and `values` at least 1."
-            )
-        low, high = table.T
-        if not (low <= high).all():
-            raise OperatorError("`range` must be (low, high).")
-        top = high
-        if (dtype := self.dtype.numpy).kind == "f":  # Rounding to the output's type must not reach the bound.
-            top = np.nextafter(high.astype(dtype), low.astype(dtype))
+        if isinstance(self.range, DataNode):
+            return self.drawn(context, spread, *self._span(context.per_sample("range", np.float64)))
+        return self.drawn(context, spread, *self._constant_span)
 
-        def spread(uniform: Term, start: Term, width: Term, most: Term) -> Term:
-            return step("min", step("add", start, step("multiply", width, uniform)), most)
+    @functools.cached_property
+    def _constant_span(self) -> tuple[HostArray, ...]:
+        return self._span(np.array([self.constant("range") or (-1, 1)], np.float64))
 
-        return self.drawn(context, spread, low, high - low, top)
+    def _span(self, bounds: HostArray) -> tuple[HostArray, ...]:
+        """Each range's start, its width, and the most that a number from it may be."""
+        if bounds.shape[1] != 2 or not (bounds[:, 0] <= bounds[:, 1]).all():
+            raise OperatorError("`range` must be (low, high) for every sample.")
+        low, high = bounds.T
+        top, dtype = high, self.dtype.numpy
+        if dtype.kind == "f":  # Rounding to the output's type must not reach the bound.
+            top = np.nextafter(high.astype(dtype), low.astype(dtype)).astype(np.float64)
+        return low, high - low, top
+
+    def _from_values(self, context: Context) -> Value:
+        table = context.per_sample("values", np.float64)[: None if isinstance(self.values, DataNode) else 1]
+        if not (count := table.shape[1]):
+            raise OperatorError("`values` must not be empty.")
+
+        def chosen(uniform: Term, first: Term) -> Term:
+            place = converted(step("multiply", uniform, np.float64(count)), np.int64)
+            return looked_up(table.ravel(), step("add", first, place))
+
+        return self.drawn(context, chosen, np.arange(len(table)) * count)
 
 
 class CoinFlip(Distribution, name="random.coin_flip"):
@@ -141,7 +151,7 @@ class CoinFlip(Distribution, name="random.coin_flip"):
 
     def run(self, context: Context) -> Value:
         chances = self.parameter(context, "probability")
-        if not ((chances >= 0) & (chances <= 1)).all():
+        if isinstance(self.probability, DataNode) and not ((chances >= 0) & (chances <= 1)).all():
             raise OperatorError("`probability` must lie in [0, 1].")
         return self.drawn(context, functools.partial(step, "less"), chances)
 

@@ -103,6 +103,8 @@ INPUTS = {
         lambda d, image, channels, columns, scalar: (image * channels + columns) / scalar,
         lambda d, large, channels, rows: (large * channels - rows, rows > channels),
         lambda d, image, scalar_host: image * (scalar_host * 2 - 1),
+        lambda d, coin, channels: (coin * channels * np.float32([[1], [2]]) + [1, 2, 3], channels - coin),
+        lambda d: d.types.Constant([1, 2]) * 2 + d.types.Constant([0.5]),
         lambda d, empty, channels: empty + channels,
         lambda d, real, small: (d.math.clamp(real, -1, small), d.math.clamp(small, 5, 2), d.math.abs(real)),
         lambda d, unordered: (d.math.min(unordered, 0.5), d.math.max(0.5, unordered), unordered >= unordered),
@@ -206,6 +208,7 @@ def test_a_very_long_chain_is_cut_into_formulas():
     ("case", "message"),
     [
         (lambda d, image: image + np.ones(4), r"shapes \(6, 7, 3\) and \(4,\) do not broadcast"),
+        (lambda d, channels: channels + np.ones(4), r"shapes \(3,\) and \(4,\) do not broadcast"),
         (lambda d, coin: coin + coin, "`add` does not take bools"),
         (lambda d, real: real & 1, "takes integers or bools, but got float32"),
         (lambda d, image: image + d.fn.reshape(image, layout="CHW"), "layouts 'HWC' and 'CHW' do not match"),

@@ -55,6 +55,7 @@ INPUTS = {
             d.fn.stack(image, ~image, axis=-1),
             d.fn.stack(image, image, axis=1, axis_name="F"),
         ),
+        lambda d, volume: (d.fn.cat(volume, volume[:, 1:], axis=1), d.fn.stack(volume, -volume, axis=2)),
         lambda d, scalar: (d.fn.stack(scalar, scalar * 2, 7.0), d.fn.stack(scalar, axis_name="A")),
         lambda d, mask, label: (d.fn.squeeze(mask, axis_names="C"), d.fn.squeeze(label, axes=[0])),
         lambda d, image, scalar: (d.fn.expand_dims(image, axes=1), d.fn.expand_dims(scalar, axes=[0, 1])),

@@ -1,5 +1,6 @@
 """Operators that reorder, join, add or drop axes, and the one that reports them."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, replace
 from typing import ClassVar
@@ -22,6 +23,7 @@ from raydali.operators.tensors.axes import (
     require_letter,
     with_axis,
 )
+from raydali.operators.tensors.expression import small_array
 from raydali.operators.tensors.views import paste, samples_of, viewed
 from raydali.operators.values import Value
 from raydali.plan import ImagePlan
@@ -222,6 +224,13 @@ def _expanded(shapes: Ints, axis: int) -> Ints:
 
 
 def _joined(context: Context, parts: Sequence[Selection], axis: int, layout: str) -> Batch:
+    if not context.on_gpu:
+        arrays = [
+            array for part in parts if (array := small_array(part)) is not None and len(array) == len(part)
+        ]
+        if len(arrays) == len(parts):
+            with contextlib.suppress(ValueError):  # The general path below explains shapes that do not join.
+                return Batch.from_dense(np.concatenate(arrays, axis=axis + 1), layout)
     shapes = parts[0].shapes.copy()
     others = np.arange(shapes.shape[1]) != axis
     for part in parts[1:]:

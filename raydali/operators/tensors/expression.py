@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from raydali.batch import Array, Batch, Ints
+from raydali.batch import Array, Batch, HostArray, Ints
 from raydali.cpu.pointwise import SMALL_SAMPLE, computed, evaluate
 from raydali.errors import OperatorError
 from raydali.graph.node import DataNode
@@ -74,29 +74,45 @@ def broadcast_shapes(tables: Sequence[Ints]) -> Ints:
     return shapes
 
 
+def small_array(value: Value) -> HostArray | None:
+    """The value as one host array, if its samples are at hand, small and of one shape, as parameters are.
+
+    The first axis counts the samples, or has extent 1 where they are all the same.
+    """
+    batch = value.batch if isinstance(value, Selection) else value
+    if not isinstance(batch, Batch) or batch.on_gpu or batch.data.size > SMALL_SAMPLE * len(batch):
+        return None
+    array: HostArray = batch.data
+    if batch.ndim:
+        shape = batch.shapes[0]
+        if batch.shapes.tobytes() != shape.tobytes() * len(batch):
+            return None
+        array = array.reshape(len(batch), *shape.tolist())
+    return array[value.rows] if isinstance(value, Selection) and len(batch) > 1 else array
+
+
 def _at_once(context: Context, formula: Callable[..., Term], operands: Sequence[Operand]) -> Batch | None:
-    """The result where nothing needs broadcasting and little is to be done, as for random parameters."""
-    first: Batch | None = None
-    arrays: list[Term] = []
-    for operand in operands:
-        value = context.peek(operand) if isinstance(operand, DataNode) else operand
-        if isinstance(value, np.generic):
-            arrays.append(value)
-            continue
-        if isinstance(value, Selection) and not (value.on_gpu or value.batch.ndim):
-            value = value.render()
-        if not isinstance(value, Batch) or value.on_gpu or value.data.size > SMALL_SAMPLE * len(value):
-            return None
-        if first is None:
-            first = value
-        elif value.layout != first.layout or not _are_equal(value.shapes, first.shapes):
-            return None
-        arrays.append(value.data)
-    return None if first is None else first.with_data(computed(formula(*arrays)))
-
-
-def _are_equal(first: Ints, second: Ints) -> bool:
-    return first.shape == second.shape and first.tobytes() == second.tobytes()
+    """The result where every operand is a small array, without the cost of an expression."""
+    values = [context.peek(operand) if isinstance(operand, DataNode) else operand for operand in operands]
+    arrays = [value if isinstance(value, np.generic) else small_array(value) for value in values]
+    batches = [value for value in values if not isinstance(value, np.generic)]
+    terms = [array for array in arrays if array is not None]
+    if not batches or len(terms) < len(arrays):
+        return None
+    rank = max(term.ndim for term in terms) - 1
+    aligned = (
+        term.reshape(len(term), *[1] * (rank + 1 - term.ndim), *term.shape[1:])
+        if 0 < term.ndim <= rank
+        else term
+        for term in terms
+    )
+    try:
+        result = computed(formula(*aligned))
+    except ValueError:  # They do not broadcast, which the general path explains.
+        return None
+    if len(result) < len(batches[0]):
+        result = result.repeat(len(batches[0]), axis=0)
+    return Batch.from_dense(result, _common_layout(batches, rank))
 
 
 def _expression_of(context: Context, operand: DataNode | Value) -> Expression:
@@ -115,7 +131,7 @@ def _has_room(term: Term) -> bool:
     return sum(1 for _ in parts_of(term)) < _MOST_PARTS
 
 
-def _common_layout(batches: Sequence[Expression], rank: int) -> str:
+def _common_layout(batches: Sequence[Value], rank: int) -> str:
     layouts = [batch.layout for batch in batches]
     longest = max(layouts, key=len, default="")
     for layout in layouts:
