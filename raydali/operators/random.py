@@ -8,6 +8,7 @@ import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.cpu.draws import first_of_each, standard_numbers
+from raydali.cpu.pointwise import computed
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
@@ -60,15 +61,18 @@ class Distribution(Shaped):
         self, context: Context, formula: Callable[..., Term], *parameters: HostArray, normal: bool = False
     ) -> Value:
         """`formula` of each element's uniform or normal number, and of its sample's parameters."""
-        shapes = self.shapes(context, self.shape_like)
-        numbers = context.kernel(standard_numbers)(context.draws(self.seed), shapes.prod(axis=1), normal)
+        shapes, draws = self.shapes(context, self.shape_like), context.draws(self.seed)
+
+        def typed(*terms: Term) -> Term:
+            return saturated(formula(*terms), self.dtype.numpy)
+
+        if not (shapes.shape[1] or context.on_gpu):  # Recipes draw dozens of lone numbers a batch.
+            return Batch(
+                computed(typed((draws.normal if normal else draws.uniform)(1)[:, 0], *parameters)), shapes
+            )
+        numbers = context.kernel(standard_numbers)(draws, shapes.prod(axis=1), normal)
         operands = (Batch.from_dense(each) if len(each) > 1 else each[0] for each in parameters)
-        return pointwise(
-            context,
-            lambda *terms: saturated(formula(*terms), self.dtype.numpy),
-            Batch(numbers, shapes),
-            *operands,
-        )
+        return pointwise(context, typed, Batch(numbers, shapes), *operands)
 
     def parameter(self, context: Context, name: str) -> HostArray:
         """An argument as one float32 a sample, or as a single one where it is constant."""

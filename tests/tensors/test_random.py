@@ -100,6 +100,16 @@ def test_a_sample_does_not_depend_on_its_batch():
         assert not np.array_equal(long[0][0], long[1][0])
 
 
+def test_a_lone_number_is_the_first_of_a_longer_draw():
+    def case(dali, level_host):
+        random = dali.fn.random
+        draws = [(random.uniform, {"values": [1, 5, 9]}), (random.uniform, {"range": (2, 7)})]
+        draws += [(random.normal, {"mean": level_host}), (random.coin_flip, {"probability": level_host})]
+        return [draw(**given, seed=1) == draw(**given, seed=1, shape=[3])[0] for draw, given in draws]
+
+    assert np.all(samples_of(case, INPUTS))
+
+
 def test_only_operators_with_one_seed_draw_alike():
     def case(dali):
         return [dali.fn.random.uniform(seed=seed) for seed in (7, 7, 8, None, None)]
