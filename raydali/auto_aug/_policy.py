@@ -1,6 +1,5 @@
 """Policies. AutoAugment, RandAugment and TrivialAugment are each one, and are applied in one way."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -119,9 +118,19 @@ def _apply_stage(
         if not isinstance(each.op, BuiltIn):
             rows = TableRows.create(row=choice, tables=by_choice(each))
             parameter = None if tables[each] is None else DataNode(rows, 1)
-            apply = functools.partial(each.apply, data, parameter, kwargs)
-            data = either(DataNode(rows, 0), apply, lambda data=data: data)
+            data = _apply_where(DataNode(rows, 0), each, data, parameter, kwargs)
     return data
+
+
+def _apply_where(
+    condition: DataNode,
+    each: Augmentation,
+    data: DataNode,
+    parameter: DataNode | None,
+    kwargs: Mapping[str, Any],
+) -> DataNode:
+    result: DataNode = either(condition, lambda: each.apply(data, parameter, kwargs), lambda: data)
+    return result
 
 
 def select(
@@ -138,7 +147,10 @@ def select(
         if end - first == 1:
             return ops[first](*op_args, **op_kwargs)
         middle = (first + end) // 2
-        return either(selected_op_idx < middle, lambda: among(first, middle), lambda: among(middle, end))
+        result: DataNode = either(
+            selected_op_idx < middle, lambda: among(first, middle), lambda: among(middle, end)
+        )
+        return result
 
     return among(0, len(ops))
 

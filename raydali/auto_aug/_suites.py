@@ -21,10 +21,11 @@ def translations(
     """The moves along x and y. `defaults` has the limit in pixels, and the limit as a fraction."""
     if (pixels if use_shape else fraction) is not None:
         raise ArgumentError("`max_translate_rel` needs `shape`, and `max_translate_abs` excludes it.")
-    limit = fraction if use_shape else pixels
-    if np.shape(limit) not in ((), (2,)):
-        raise ArgumentError(f"The limit on translation must be one number or (height, width), not {limit}.")
-    down, across = np.broadcast_to(defaults[use_shape] if limit is None else limit, 2).tolist()
+    given = fraction if use_shape else pixels
+    limit = np.array(defaults[use_shape] if given is None else given)
+    if limit.shape not in ((), (2,)):
+        raise ArgumentError(f"The limit on translation must be one number or (height, width), not {given}.")
+    down, across = np.broadcast_to(limit, 2).tolist()
     x = standard.translate_x if use_shape else standard.translate_x_no_shape
     y = standard.translate_y if use_shape else standard.translate_y_no_shape
     return [x.augmentation((0, across)), y.augmentation((0, down))]

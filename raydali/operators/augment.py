@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from typing import Any
 
 import numpy as np
 
@@ -111,7 +112,8 @@ def _warps(effects: Ints, parameters: HostArray, extents: HostArray, jobs: Ints)
     """Each job's matrix from target to source."""
     matrices = np.empty((len(effects), 6), np.float32)
     for row, effect in enumerate(effects):
-        x, y = np.float64(parameters[row, 0]), np.float64(parameters[row, 1])
+        x: Any = np.float64(parameters[row, 0])
+        y: Any = np.float64(parameters[row, 1])
         if effect == Effect.SHEAR:
             scale = 1 / (1 - x * y)
             numbers = (scale, -x * scale, 0.0, -y * scale, scale, 0.0)

@@ -25,7 +25,8 @@ def add_gaussian_noise(batch: Batch, draws: Draws, moments: HostArray) -> Array:
     def add(row: int) -> None:
         sample, target = batch.sample(row).ravel(), out.sample(row).ravel()
         noise = np.empty(-(-sample.size // 4) * 4, np.float32)
-        _fill_normal(np.uint64(draws.key), np.uint64(draws.positions[row]), *moments[row], noise)
+        mean, deviation = moments[row]
+        _fill_normal(np.uint64(draws.key), np.uint64(draws.positions[row]), mean, deviation, noise)
         noisy = noise[: sample.size] + sample
         if target.dtype == np.uint8:
             store(noisy, target)
