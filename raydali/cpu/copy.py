@@ -1,16 +1,9 @@
-"""Kernels that move elements, or change their type, without arithmetic."""
-
-from typing import Any
+"""Kernels that move elements."""
 
 import numpy as np
 
-from raydali.batch import Array, HostArray, Ints, offsets_of, saturate, strides_of
+from raydali.batch import Array, HostArray, Ints, offsets_of, strides_of
 from raydali.jit import compiled
-
-
-def convert(data: Array, dtype: np.dtype[Any]) -> Array:
-    """A flat buffer in another type, rounded and clamped as `batch.saturate` says."""
-    return saturate(data, dtype)
 
 
 def gather(data: Array, starts: Ints, strides: Ints, shapes: Ints) -> Array:

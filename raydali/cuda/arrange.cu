@@ -36,12 +36,14 @@ extern "C" __global__ void assemble(const Run* runs, int blocks_per_row, uint8_t
 }
 
 // A row of `table` holds the size, the start in `in`, the start in `out`, the shape, and then both strides.
-extern "C" __global__ void place(const BITS* in, const int64_t* table, int rank, int blocks_per_row, BITS* out) {
+extern "C" __global__ void place(
+    const BITS* in, const int64_t* table, int rank, int blocks_per_row, BITS* out) {
   const RowShare share(blocks_per_row);
   const int64_t* entry = table + share.row * (3 + 3 * rank);
   const int64_t *shape = entry + 3, *in_strides = shape + rank, *out_strides = in_strides + rank;
   for (int64_t at = share.first; at < entry[0]; at += share.step) {
-    out[entry[2] + strided(at, shape, out_strides, rank)] = in[entry[1] + strided(at, shape, in_strides, rank)];
+    const int64_t from = entry[1] + strided(at, shape, in_strides, rank);
+    out[entry[2] + strided(at, shape, out_strides, rank)] = in[from];
   }
 }
 

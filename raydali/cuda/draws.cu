@@ -8,7 +8,8 @@ struct Sample {
 
 // A block holds two numbers in [0, 1), each from the top 53 of 64 bits.
 __device__ double uniform_of(const RandomBlock& block, bool second) {
-  const uint64_t low = second ? block.words[2] : block.words[0], high = second ? block.words[3] : block.words[1];
+  const uint64_t low = second ? block.words[2] : block.words[0];
+  const uint64_t high = second ? block.words[3] : block.words[1];
   return double((high << 32 | low) >> 11) * 0x1p-53;
 }
 

@@ -113,7 +113,7 @@ template <class To, class From> __device__ To convert(From value) {
 // Reads the operands of one element.
 struct Reader {
   const int64_t* __restrict__ words;  // For each operand, its address or its own bits.
-  const int64_t* __restrict__ entry;  // The sample's size, start and shape, then each leaf's start and strides.
+  const int64_t* __restrict__ entry;  // The sample's size, start and shape; each leaf's start and strides.
   int rank;
   int64_t at;
 
@@ -123,17 +123,21 @@ struct Reader {
     memcpy(&value, &bits, sizeof(T));
     return value;
   }
-  template <class T> __device__ const T* table(int word) const { return reinterpret_cast<const T*>(words[word]); }
+  template <class T> __device__ const T* table(int word) const {
+    return reinterpret_cast<const T*>(words[word]);
+  }
   template <class T> __device__ T single(int word, int leaf) const { return table<T>(word)[view(leaf)[0]]; }
-  template <class T> __device__ T aligned(int word, int leaf) const { return table<T>(word)[view(leaf)[0] + at]; }
+  template <class T> __device__ T aligned(int word, int leaf) const {
+    return table<T>(word)[view(leaf)[0] + at];
+  }
   template <class T> __device__ T broadcast(int word, int leaf) const {
     return table<T>(word)[view(leaf)[0] + strided(at, entry + 2, view(leaf) + 1, rank)];
   }
   __device__ const int64_t* view(int leaf) const { return entry + 2 + rank + leaf * (1 + rank); }
 };
 
-extern "C" __global__ void evaluate(
-    const int64_t* __restrict__ table, int words, int leaves, int rank, int blocks_per_row, OUT* __restrict__ out) {
+extern "C" __global__ void evaluate(const int64_t* __restrict__ table, int words, int leaves, int rank,
+                                    int blocks_per_row, OUT* __restrict__ out) {
   const RowShare share(blocks_per_row);
   const int64_t* entry = table + words + share.row * (2 + rank + leaves * (1 + rank));
   const int64_t size = entry[0], start = entry[1];

@@ -16,8 +16,8 @@ enum Reduction { SUM, MIN, MAX };
 
 // A row of `table` holds the number of results, the elements behind each, the starts in `in` and in `out`,
 // and then the shape and the strides, with the `kept` axes first.
-extern "C" __global__ void fold(
-    const IN* in, const int64_t* table, int rank, int kept, int reduction, OUT neutral, int blocks_per_row, OUT* out) {
+extern "C" __global__ void fold(const IN* in, const int64_t* table, int rank, int kept, int reduction,
+                                OUT neutral, int blocks_per_row, OUT* out) {
   const RowShare share(blocks_per_row);
   const int64_t* entry = table + share.row * (4 + 2 * rank);
   const int64_t *shape = entry + 4, *strides = shape + rank;

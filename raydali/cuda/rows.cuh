@@ -13,7 +13,8 @@ struct RowShare {
 };
 
 // Where element `at` of a C-order walk over `shape` lies in a view with these strides.
-__device__ __forceinline__ int64_t strided(int64_t at, const int64_t* shape, const int64_t* strides, int rank) {
+__device__ __forceinline__ int64_t strided(
+    int64_t at, const int64_t* shape, const int64_t* strides, int rank) {
   int64_t offset = 0;
 #pragma unroll 1  // There are few axes, and unrolling their divisions only slows the compiler.
   for (int axis = rank - 1; axis > 0; axis--) {

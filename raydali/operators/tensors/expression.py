@@ -101,7 +101,7 @@ def _at_once(context: Context, formula: Callable[..., Term], operands: Sequence[
         return None
     rank = max(term.ndim for term in terms) - 1
     aligned = (
-        term.reshape(len(term), *[1] * (rank + 1 - term.ndim), *term.shape[1:])
+        term.reshape(*term.shape[:1], *[1] * (rank + 1 - term.ndim), *term.shape[1:])
         if 0 < term.ndim <= rank
         else term
         for term in terms
