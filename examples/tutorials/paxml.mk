@@ -11,10 +11,12 @@ paxml: $(PAXML_VENV)/installed
 
 # Paxml pins a protobuf that is too old for Ray, yet runs with this one, so it is replaced in a second step.
 # TensorFlow Hub imports pkg_resources, which later releases of setuptools lack.
+# rfc3987-syntax, which comes with Jupyter, adds seconds to the start of every Ray process.
 $(PAXML_VENV)/installed: pyproject.toml
 	$(PAXML_PYTHON) -m venv $(PAXML_VENV)
 	$(PAXML_VENV)/bin/python -m pip install --quiet uv
 	$(PAXML_VENV)/bin/uv pip install --quiet --python $(PAXML_VENV) paxml==1.4.0 jaxlib==0.4.26 'numpy<2'
 	$(PAXML_VENV)/bin/uv pip install --quiet --python $(PAXML_VENV) --editable . 'numpy<2' protobuf==3.20.3 \
 		'setuptools<81' hypothesis psutil pytest pytest-timeout
+	$(PAXML_VENV)/bin/uv pip uninstall --quiet --python $(PAXML_VENV) rfc3987-syntax
 	touch $@
