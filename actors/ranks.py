@@ -54,8 +54,8 @@ def train_context() -> Any | None:
         return None
     try:
         context = sys.modules["ray.train"].get_context()
-        # Outside a worker Train V2 raises, while V1 returns a context that has no trial.
-        is_v1 = hasattr(context, "get_trial_dir") and ".v2." not in type(context).__module__
+        # Outside a worker Train V2 raises, while V1 returns a context with no session behind it.
+        is_v1 = ".v2." not in type(context).__module__
         if is_v1 and sys.modules["ray.train._internal.session"].get_session() is None:
             return None
         context.get_world_rank()

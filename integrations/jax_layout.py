@@ -50,7 +50,7 @@ class Layout:
             )
 
         loaders: dict[int, Any] = {}
-        for device, (index,) in self.row_sharding.addressable_devices_indices_map((count,)).items():
+        for device, (index,) in _local_indices(self.row_sharding, (count,)):
             loaders.setdefault(index.indices(count)[0], device)
         self._block_size, rest = divmod(batch_size, len(loaders))
         if rest:
@@ -81,7 +81,7 @@ class Layout:
             )
         shards = []
         with outside_mesh():
-            for device, (rows, *within) in sharding.addressable_devices_indices_map(shape).items():
+            for device, (rows, *within) in _local_indices(sharding, shape):
                 start, stop, _ = rows.indices(self.global_batch)
                 numbers = range(start // self._block_size, stop // self._block_size)
                 pieces = [blocks[self._blocks.index(number)] for number in numbers]
@@ -108,6 +108,11 @@ def named_shardings(sharding: Any, names: Sequence[str]) -> dict[str, NamedShard
     return given
 
 
+def _local_indices(sharding: NamedSharding, shape: tuple[int, ...]) -> list[tuple[Any, Any]]:
+    """Each of this process's devices, with the slices of the array that it holds."""
+    return list(sharding.addressable_devices_indices_map(shape).items())
+
+
 def _of_rows(sharding: NamedSharding) -> NamedSharding:
     return NamedSharding(sharding.mesh, PartitionSpec(*tuple(sharding.spec)[:1]))
 
@@ -119,6 +124,7 @@ def _shard_count(sharding: NamedSharding, axis: int = 0) -> int:
 
 def _blocks_by_process(sharding: NamedSharding, count: int) -> dict[int, set[int]]:
     held: dict[int, set[int]] = {}
-    for device, (index,) in _of_rows(sharding).devices_indices_map((count,)).items():
+    indices: Mapping[Any, Any] = _of_rows(sharding).devices_indices_map((count,))
+    for device, (index,) in indices.items():
         held.setdefault(device.process_index, set()).update(range(count)[index])
     return held

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 import torch.distributed
+import torch.utils.dlpack
 
 from raydali.actors import iterator
 from raydali.actors.ranks import Ranks
@@ -17,7 +18,7 @@ def to_torch(array: Array) -> torch.Tensor:
     """A tensor over the memory of a NumPy or CuPy array, which it keeps alive."""
     if hasattr(array, "__cuda_array_interface__"):
         with array.device:
-            return torch.from_dlpack(array)
+            return torch.utils.dlpack.from_dlpack(array)
     return torch.from_numpy(array if array.flags.writeable else array.copy())
 
 
