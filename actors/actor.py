@@ -6,14 +6,16 @@ import gc
 import os
 import pickle
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import ray
 
 from raydali.actors.buffers import HostBuffers
 from raydali.actors.faults import Failure
-from raydali.actors.parcels import Order, Parcel, Shipment, element_count
+from raydali.actors.parcels import Order, Parcel, Reply, Shipment, element_count, packed
 from raydali.batch import Batch
 from raydali.cuda.device import choose_gpu, gpu_count
 from raydali.engine.executor import Executor, Settings
@@ -57,7 +59,8 @@ class LoaderActor:
     _mappings: Mappings
     _finishes: bool
 
-    def __init__(self) -> None:
+    def __init__(self, lanes: int) -> None:
+        self._partners = ThreadPoolExecutor(lanes, thread_name_prefix="raydali-lane")
         self._buffers = HostBuffers()
         self._ipc_refusal: str | None = None
 
@@ -83,11 +86,18 @@ class LoaderActor:
         """The id of this actor's node, and of its process."""
         return ray.get_runtime_context().get_node_id(), os.getpid()
 
-    def run(self, orders: bytes) -> list[Shipment | Failure]:
-        """Computes a pickled list of orders. Ray passes bytes far faster than it does objects."""
-        return [self._fulfil(order) for order in pickle.loads(orders)]
+    def run(self, call: bytes) -> bytes | list[Reply]:
+        """Computes pickled orders: the first apart from the rest if they are large, or else all together."""
+        orders, are_large = pickle.loads(call)
+        if are_large and len(orders) > 1:
+            rest = self._partners.submit(self._fulfil, orders[1:])
+            return packed(self._fulfil(orders[:1]) + rest.result())
+        if self._finishes:
+            return packed(self._fulfil(orders))
+        # Steps that are computed together are finished here, but that must not depend on their company.
+        return packed([reply for order in orders for reply in self._fulfil([order])])
 
-    def unmap(self, handles: list[bytes]) -> list[Shipment | Failure]:
+    def unmap(self, handles: list[bytes]) -> list[Reply]:
         """Lets go of slots that the trainer means to free."""
         self._mappings.unmap(handles)
         return []
@@ -103,19 +113,21 @@ class LoaderActor:
 
         self._mappings = Mappings()
 
-    def _fulfil(self, order: Order) -> Shipment | Failure:
-        parcels: dict[int, Parcel] = {}
+    def _fulfil(self, orders: list[Order]) -> list[Reply]:
+        packs: list[dict[int, Parcel]] = [{} for _ in orders]
+        delivers = [partial(self._deliver, order, pack) for order, pack in zip(orders, packs, strict=True)]
+        outcomes = self._executor.run_together([order.request for order in orders], delivers)
+        return [
+            Failure.of(outcome)
+            if isinstance(outcome, Exception)
+            else Shipment([*pack.values()], {**outcome.replaced}, {**outcome.counters}, self._ipc_refusal)
+            for outcome, pack in zip(outcomes, packs, strict=True)
+        ]
 
-        def deliver(number: int, value: Value) -> Value:
-            slot = order.slots.get(number)
-            parcels[number] = (slot and self._write_to_slot(value, *slot)) or self._wrap(value)
-            return value
-
-        try:
-            result = self._executor.run(order.request, deliver)
-        except Exception as error:
-            return Failure.of(error)
-        return Shipment([*parcels.values()], {**result.replaced}, {**result.counters}, self._ipc_refusal)
+    def _deliver(self, order: Order, pack: dict[int, Parcel], number: int, value: Value) -> Value:
+        slot = order.slots.get(number)
+        pack[number] = (slot and self._write_to_slot(value, *slot)) or self._wrap(value)
+        return value
 
     def _write_to_slot(self, value: Value, handle: bytes, capacity: int) -> Parcel | None:
         from raydali.cuda.ring import IpcRefusedError

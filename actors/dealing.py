@@ -10,7 +10,6 @@ SUSPECT_AFTER = 2
 _SLOWNESS_ALLOWED = 2.5
 _RETRY_SLOW_AFTER = 10
 _OVERDUE, _OVERDUE_SECONDS = 3, 0.1
-_CALL_SECONDS, _CALL_BYTES, _MOST_IN_CALL = 0.008, 16 << 20, 16
 
 
 def choose(members: Sequence[Member], lanes: int, now: float, alone: bool = False) -> Member | None:
@@ -32,11 +31,6 @@ def stand_in(members: Sequence[Member], lanes: int, holder: Member, waited: floa
     others = [other for other in members if other is not holder and other.seconds and _has_room(other, lanes)]
     best = min(others, key=lambda member: _answer_time(member, lanes), default=None)
     return best if best and waited > _OVERDUE * _answer_time(best, lanes) + _OVERDUE_SECONDS else None
-
-
-def batches_in_call(seconds: float, step_bytes: int) -> int:
-    """A call costs about a millisecond, so batches that are quick and small share one."""
-    return max(int(min(_CALL_SECONDS / seconds, _CALL_BYTES / max(step_bytes, 1), _MOST_IN_CALL)), 1)
 
 
 def _has_room(member: Member, lanes: int) -> bool:

@@ -22,8 +22,11 @@ LOOPBACK_ONLY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Makes the node's address 127.0.0.1, on Linux too.
     "RAY_USAGE_STATS_ENABLED": "0",
 }
-# Without a dashboard, Ray's agent logs a complaint every second.
-_SHORT_LOGS = {"RAY_ROTATION_MAX_BYTES": str(8 << 20), "RAY_ROTATION_BACKUP_COUNT": "1"}
+_DEFAULTS = {
+    "RAY_worker_niceness": "0",  # The trainer waits for its actors, so they must not yield to all else.
+    "RAY_ROTATION_MAX_BYTES": str(8 << 20),  # Without a dashboard, Ray's agent complains every second.
+    "RAY_ROTATION_BACKUP_COUNT": "1",
+}
 _JOB_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "PMIX_NAMESPACE")
 _START_SECONDS, _EXIT_SECONDS = 120, 15
 _LONGEST_FOLDER = 30  # Ray's sockets lie 77 characters deeper, and a socket's path may have 107.
@@ -135,7 +138,7 @@ def _start_keeper(path: Path) -> socket.socket | None:
         keeper = subprocess.Popen(
             [*command, str(folder), str(listener.fileno())],
             cwd=folder,
-            env={**_SHORT_LOGS, **os.environ, **LOOPBACK_ONLY, "PYTHONPATH": search_path},
+            env={**_DEFAULTS, **os.environ, **LOOPBACK_ONLY, "PYTHONPATH": search_path},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from raydali.actors.buffers import HostBuffers
 from raydali.actors.parcels import element_count
-from raydali.actors.producer import LoaderOptions
+from raydali.actors.producer import LoaderOptions, needs_one_process, next_group_size
 from raydali.actors.threads import fair_threads
 from raydali.batch import Batch
 from raydali.engine.executor import Executor, Result, Settings
@@ -30,8 +31,11 @@ class LocalProducer:
     ) -> None:
         lanes = options.lanes(program.graph, gpu is not None)
         settings = Settings(options.threads or fair_threads(), substitutes, options.lane_memory(lanes))
+        self._lanes, self._prefetch = lanes, options.prefetch
+        self._may_group = not (options.prefetch or needs_one_process(program.graph))
         # The first batch goes alone, or every lane would compile the same kernels.
-        self.depth, self._full_depth = 1, options.prefetch or lanes
+        self.depth = self._group = 1
+        self._waiting: list[tuple[Request, Future[Result]]] = []
         self.handles: list[Any] = []
         self._executor = Executor(program, gpu, settings)
         self._threads = ThreadPoolExecutor(lanes, thread_name_prefix="raydali-lane")
@@ -43,14 +47,29 @@ class LocalProducer:
             self._ring = ring.Ring(gpu)
 
     def submit(self, request: Request) -> Future[Result]:
-        return self._threads.submit(self._executor.run, request, self._deliver)
+        ticket: Future[Result] = Future()
+        self._waiting.append((request, ticket))
+        return ticket
 
     def dispatch(self) -> None:
-        """The threads need no telling."""
+        while len(self._waiting) >= self._group:
+            self._start_group()
 
     def collect(self, ticket: Future[Result]) -> Result:
-        self.depth = self._full_depth
-        return ticket.result()
+        self.dispatch()
+        if any(waiting is ticket for _, waiting in self._waiting):
+            self._start_group()
+        try:
+            result = ticket.result()
+            if self._may_group:
+                size = sum(output.data.nbytes for output in result.outputs if isinstance(output, Batch))
+                self._group = next_group_size(
+                    self._group, self._lanes, result.counters["seconds.total"], size
+                )
+            return result
+        finally:
+            self.depth = self._prefetch or self._lanes * self._group
+            del ticket  # An error's traceback would otherwise hold the ticket that holds the error.
 
     def discard(self, ticket: Future[Result]) -> None:
         ticket.cancel()
@@ -60,11 +79,29 @@ class LocalProducer:
             self._ring.reclaim(stream)
 
     def close(self) -> None:
+        self._waiting = []
         self._threads.shutdown(cancel_futures=True)
         self._executor.close()
         self._buffers.close()
         if self._ring is not None:
             self._ring.close()
+
+    def _start_group(self) -> None:
+        group, self._waiting = self._waiting[: self._group], self._waiting[self._group :]
+        self._threads.submit(self._run, group)
+
+    def _run(self, group: list[tuple[Request, Future[Result]]]) -> None:
+        wanted = [(request, ticket) for request, ticket in group if ticket.set_running_or_notify_cancel()]
+        outcomes: Sequence[Result | BaseException]
+        try:
+            outcomes = self._executor.run_together([it for it, _ in wanted], [self._deliver] * len(wanted))
+        except BaseException as error:  # Such as SystemExit from a user's function.
+            outcomes = [error] * len(wanted)
+        for (_, ticket), outcome in zip(wanted, outcomes, strict=True):
+            if isinstance(outcome, BaseException):
+                ticket.set_exception(outcome)
+            else:
+                ticket.set_result(outcome)
 
     def _deliver(self, number: int, value: Value) -> Batch:
         # A lane's own memory would be reused while the trainer's stream may still read it, and a host batch

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import psutil
-import ray
 
 from raydali.actors.receiver import Arrival
 from raydali.order.schedule import Request
@@ -25,12 +24,20 @@ class Ticket:
         calls: How many actors work on it.
         faults: How many were lost while they did.
         arrival: Its result, once there is one.
+        is_wanted: False once it has been collected or given up.
     """
 
     request: Request
     calls: int = 0
     faults: int = 0
     arrival: Arrival | None = None
+    is_wanted: bool = True
+
+    def fail(self, error: BaseException) -> None:
+        def arrive() -> NoReturn:
+            raise error
+
+        self.arrival = arrive
 
 
 @dataclass(eq=False)
@@ -71,8 +78,15 @@ class Member:
         # A first batch includes compiling, so the estimate falls at once and rises only by degrees.
         self.seconds = seconds if self.seconds is None else min(seconds, (3 * self.seconds + seconds) / 4)
 
-    def kill(self) -> None:
-        ray.kill(self.handle)
+    def note(self, future: Any, call: Call) -> None:
+        if not self.calls:
+            self.heard_at = call.sent_at
+        self.calls[future] = call
+        for ticket in call.tickets:
+            ticket.calls += 1
+
+    def tickets(self) -> list[Ticket]:
+        return [ticket for call in self.calls.values() for ticket in call.tickets]
 
     def has_exited(self) -> bool:
         """Ray can report an actor's death while its process still writes, so this asks the system."""

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import pickle
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from raydali.actors.faults import Failure
 from raydali.batch import HostArray, Ints
 from raydali.errors import SampleError
 from raydali.order.schedule import Request
 from raydali.plan import Finish
+
+_SMALL_BYTES = 64 << 10
 
 
 class Order(NamedTuple):
@@ -58,6 +62,20 @@ class Shipment(NamedTuple):
     replaced: dict[int, SampleError]
     counters: dict[str, float]
     ipc_refusal: str | None
+
+
+Reply: TypeAlias = Shipment | Failure
+
+
+def packed(replies: list[Reply]) -> bytes | list[Reply]:
+    """Ray moves bytes at a third of the cost of objects, but large arrays without a copy only in objects."""
+    parcels = [parcel for reply in replies if isinstance(reply, Shipment) for parcel in reply.parcels]
+    is_small = sum(parcel.data.nbytes for parcel in parcels if parcel.data is not None) <= _SMALL_BYTES
+    return pickle.dumps(replies, pickle.HIGHEST_PROTOCOL) if is_small else replies
+
+
+def unpacked(answer: bytes | list[Reply]) -> list[Reply]:
+    return pickle.loads(answer) if isinstance(answer, bytes) else answer
 
 
 def element_count(shapes: Ints) -> int:

@@ -60,7 +60,7 @@ class Launcher:
         needs = {name: self._wanted.get(key) for name, key in named.items()}
         needs.update(self._wanted.get("resources") or {})
         self.needs: dict[str, float] = {name: amount for name, amount in needs.items() if amount}
-        self._program = ray.put(_pickled(program))
+        self._program: Any = ray.put(_pickled(program))
 
     def launch(self, actors: int) -> tuple[Any, Any]:
         """Starts one of `actors` actors. Returns its handle, and the future of its `open`."""
@@ -87,19 +87,22 @@ class Launcher:
             finish_here=expects_ring or not to_gpu,
             finish_elsewhere=self._on_gpu and not to_gpu,
         )
-        handle = self._class.remote()
+        handle = self._class.remote(self.lanes)
         return handle, handle.open.remote(setup, self._program)
 
-    def is_queued(self) -> bool:
-        """Whether actors like these wait for resources. Ray tells their owner nothing."""
+    def count_queued(self) -> int:
+        """How many actors like these wait for resources. Ray tells their owner nothing."""
         if self._colocated:
-            return False
-        demands = _cluster_status().resource_demands.ray_task_actor_demand
-        shapes = [entry.bundle for demand in demands for entry in demand.bundles_by_count]
-        return any(
-            all(math.isclose(shape.get(name, 0), amount, abs_tol=1e-3) for name, amount in self.needs.items())
-            for shape in shapes
+            return 0
+        return sum(
+            entry.count
+            for demand in _cluster_status().resource_demands.ray_task_actor_demand
+            for entry in demand.bundles_by_count
+            if all(math.isclose(entry.bundle.get(name, 0), n, abs_tol=1e-3) for name, n in self.needs.items())
         )
+
+    def close(self) -> None:
+        self._program = None  # Frees it in the object store.
 
     def shortage(self) -> str:
         """What an actor needs and what is free, in words."""

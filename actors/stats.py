@@ -113,7 +113,11 @@ class Metrics:
         self._published_at = now
         for name, total in tally.totals.items():
             prefix, _, value = name.partition(".")
-            if prefix in self._metrics and (added := total - self._published.get(name, 0)) > 0:
+            if (
+                prefix in self._metrics
+                and value != "total"
+                and (added := total - self._published.get(name, 0)) > 0
+            ):
                 metric, tag = self._metrics[prefix]
                 metric.inc(added, {tag: value} if tag else {})
                 self._published[name] = total

@@ -6,6 +6,7 @@ import socket
 import sys
 import tempfile
 import time
+import uuid
 from pathlib import Path
 from unittest.mock import patch
 
@@ -41,7 +42,9 @@ class LoopbackCluster:
         self.environment = {**os.environ, "RAY_ADDRESS": self.address}
 
     def add_node(self, **arguments):
-        self.nodes.append(self._cluster.add_node(**arguments))
+        # Nodes that shared this folder would delete each other's working directories.
+        own = {"runtime_env_dir_name": f"runtime_{uuid.uuid4().hex}"}
+        self.nodes.append(self._cluster.add_node(**{**own, **arguments}))
         return self.nodes[-1]
 
     def kill_node(self, node):
@@ -67,6 +70,7 @@ def loopback_cluster(nodes, jobs=False):
             **LOOPBACK_ONLY,
             "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null",
             "RAY_TMPDIR": folder,  # Keeps `ray.init()` in other processes from finding this cluster.
+            "RAY_worker_niceness": "0",
             "RAY_enable_worker_prestart": "0",
             "RAY_prestart_worker_first_driver": "0",
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
@@ -85,7 +89,12 @@ def loopback_cluster(nodes, jobs=False):
             stack.enter_context(patch.object(node.Node, "start_api_server"))
         started = Cluster(shutdown_at_exit=False)
         stack.callback(_end, started)
-        started.add_node(**head)
+        earlier = set(psutil.Process().children())
+        try:
+            started.add_node(**head)
+        except BaseException:
+            _kill_trees(set(psutil.Process().children()) - earlier)
+            raise
         loopback = LoopbackCluster(started, f"http://127.0.0.1:{port}" if jobs else None)
         for arguments in nodes[1:]:
             loopback.add_node(**arguments)
@@ -121,12 +130,15 @@ def _end(started):
 
 
 def _kill_processes(node):
+    pids = {info.process.pid for infos in node.all_processes.values() for info in infos}
+    _kill_trees(child for child in psutil.Process().children() if child.pid in pids)
+
+
+def _kill_trees(roots):
     processes = []
-    for infos in node.all_processes.values():
-        for info in infos:
-            with contextlib.suppress(psutil.Error):
-                root = psutil.Process(info.process.pid)
-                processes += [root, *root.children(recursive=True)]
+    for root in roots:
+        with contextlib.suppress(psutil.Error):
+            processes += [root, *root.children(recursive=True)]
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.kill()

@@ -1,0 +1,178 @@
+"""Keeps a number of actors alive: starts them, and replaces those that die, hang or never start."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError
+
+from raydali.actors import cluster
+from raydali.actors.faults import ActorError, Failure
+from raydali.actors.member import Member
+from raydali.actors.placement import Launcher, cluster_is_growing
+
+_log = logging.getLogger("raydali")
+_MOST_FAULTS = 3
+_POLL_SECONDS, _WATCH_SECONDS, _EXIT_SECONDS = 0.05, 0.5, 10
+_QUEUED_SECONDS, _LEAST_START_SECONDS, _COMPILE_SECONDS = 20, 60, 30
+
+
+class Crew:
+    """The actors of a pool.
+
+    Attributes:
+        members: Those that work, or are starting.
+        now: The clock for deadlines. It all but stops while nobody polls, so that a busy trainer or a
+            suspended job is not taken for a silent actor.
+        replacements: How many have been lost and replaced.
+    """
+
+    def __init__(self, launcher: Launcher, timeout: float, can_replay: bool) -> None:
+        self.members: list[Member] = []
+        self.now, self.replacements = 0.0, 0
+        self._launcher, self._timeout, self._can_replay = launcher, timeout, can_replay
+        self._session = cluster.session()
+        self._dying: list[Member] = []
+        self._failed_starts, self._warned_of_queue = 0, False
+        self._watched_at, self._ticked_at = 0.0, time.monotonic()
+        self._fatal: str | None = None
+
+    def require_usable(self) -> None:
+        # Any call to Ray after a shutdown would start a new cluster.
+        if not ray.is_initialized():
+            self._fatal = "Ray was shut down while this iterator was open. Make a new iterator."
+        if self._fatal is not None:
+            raise ActorError(self._fatal)
+
+    def scale(self, actors: int) -> None:
+        self.require_usable()
+        self.members.sort(key=lambda member: (member.opening is not None, member.seconds is None))
+        for member in self.members[actors:]:
+            self._dismiss(member)
+        while len(self.members) < actors:
+            self.members.append(Member(*self._launcher.launch(actors), self.now))
+
+    def poll(self, wait: bool, awaited: Any = None) -> Iterator[tuple[Member, Any, Any]]:
+        """Yields the member, the future and the answer of finished calls, and starts fetching remote ones.
+
+        Given `awaited`, it looks at that future alone, which saves a call to Ray.
+        """
+        senders = {
+            future: member
+            for member in self.members
+            for future in (member.calls if member.opening is None else [member.opening])
+        }
+        count, timeout = (1, _POLL_SECONDS) if wait else (len(senders), 0)
+        if awaited is not None:
+            ready = [awaited]
+        else:
+            ready = ray.wait(list(senders), num_returns=count, timeout=timeout)[0] if senders else []
+        ticked_at, self._ticked_at = self._ticked_at, time.monotonic()
+        self.now += min(self._ticked_at - ticked_at, _WATCH_SECONDS)
+        for future in ready:
+            if (member := senders[future]) not in self.members:
+                continue
+            try:
+                answer = ray.get(future, timeout=_POLL_SECONDS)
+            except GetTimeoutError:  # It stays among the calls, under their deadline.
+                continue
+            except RayError as error:
+                self._replace(member, str(error))
+                continue
+            member.heard_at = self.now
+            if member.opening is None:
+                yield member, future, answer
+            else:
+                self._welcome(member, answer)
+        if self.now - self._watched_at >= _WATCH_SECONDS:
+            self._watched_at = self.now
+            self._watch()
+
+    def close(self) -> None:
+        """Ends the actors, and waits for those on this node, which may still write to the ring."""
+        if cluster.session() == self._session:
+            for member in self.members:
+                with contextlib.suppress(RayError):
+                    ray.kill(member.handle)
+        deadline = time.monotonic() + _EXIT_SECONDS
+        for member in self.members + self._dying:
+            while not member.has_exited() and time.monotonic() < deadline:
+                time.sleep(0.005)
+        self.members, self._dying = [], []
+        self._launcher.close()
+
+    def _welcome(self, member: Member, answer: tuple[str, int] | Failure) -> None:
+        if isinstance(answer, Failure):
+            self._fatal = (
+                f"An actor cannot load the pipeline:\n{answer.traceback}Every node needs the pipeline's "
+                "modules and data, at the same paths."
+            )
+            raise ActorError(self._fatal)
+        node, pid = answer
+        if node == self._launcher.node:
+            member.found_at(pid)
+        member.opening, self._failed_starts = None, 0
+
+    def _watch(self) -> None:
+        """Enforces the deadlines, since Ray reports neither a stopped process nor a hopeless request."""
+        self._dying = [member for member in self._dying if not member.has_exited()]
+        for member in list(self.members):
+            patience = self._timeout + (0 if member.seconds else _COMPILE_SECONDS)
+            if member.calls and self.now - member.heard_at > patience:
+                cause = f"It was silent for {patience:g} s. If a batch takes that long, raise `timeout`."
+                self._replace(member, cause)
+        starting = [member for member in self.members if member.opening is not None]
+        waited = max((self.now - member.heard_at for member in starting), default=0)
+        if waited <= min(self._timeout, _QUEUED_SECONDS):
+            return
+        if queued := self._launcher.count_queued():
+            self._watch_queue(starting, queued, waited)
+            return
+        for member in starting:
+            if self.now - member.heard_at > max(self._timeout, _LEAST_START_SECONDS):
+                self._replace(member, "It did not start in time. If it needs longer, raise `timeout`.")
+
+    def _watch_queue(self, starting: list[Member], queued: int, waited: float) -> None:
+        if min(len(starting), queued) < len(self.members):
+            for member in starting:  # Some have room and will carry on, so the rest may wait for ever.
+                member.heard_at = self.now
+        elif waited > self._timeout or not cluster_is_growing():
+            raise ActorError(
+                f"Ray has found no room for an actor in {waited:.0f} s. {self._launcher.shortage()} Ask for "
+                'less in `actor_options`, add nodes, or use placement="colocated", which needs no resources.'
+            )
+        if not self._warned_of_queue:
+            self._warned_of_queue = True
+            _log.warning("Some actors are waiting for room. %s", self._launcher.shortage())
+
+    def _replace(self, member: Member, cause: str) -> None:
+        actors = len(self.members)
+        self._dismiss(member)
+        self._failed_starts += member.opening is not None
+        if self._failed_starts >= _MOST_FAULTS:
+            self._fatal = f"{_MOST_FAULTS} actors in a row failed to start. The last: {cause}"
+        elif member.opening is None and not self._can_replay:
+            self._fatal = (
+                "The actor was lost, and with it the place in the pipeline's iterable source. A source that "
+                f"is a function of the sample's position would survive this. The cause: {cause}"
+            )
+        self.scale(actors)
+        self.replacements += 1
+        _log.warning("An actor is replaced, and its batches are asked for again. %s", cause)
+        for ticket in member.tickets():
+            ticket.faults += 1
+            if ticket.faults >= _MOST_FAULTS and ticket.arrival is None:
+                where = f"position {ticket.request.positions[0]} of epoch {ticket.request.epoch}"
+                ticket.fail(
+                    ActorError(f"{ticket.faults} actors were lost on the batch at {where}. The last: {cause}")
+                )
+
+    def _dismiss(self, member: Member) -> None:
+        self.members.remove(member)
+        self._dying.append(member)  # Its calls keep their slots out of use until its process is gone.
+        for ticket in member.tickets():
+            ticket.calls -= 1
+        ray.kill(member.handle)

@@ -1,0 +1,198 @@
+"""The embedded cluster, as a script meets it: nothing to prepare, and nothing left afterwards."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+
+from raydali.actors import cluster
+from raydali.actors.faults import ActorError
+from support.clusters import still_running
+
+TRAINER = """
+import signal, sys
+import numpy, raydali
+
+@raydali.pipeline_def(batch_size=2)
+def pipeline():
+    return raydali.fn.external_source(lambda step: numpy.full((2, WIDTH), step, numpy.uint8))
+
+def on_sigterm(*_):
+    print("own handler", flush=True)
+
+WIDTH = int(sys.argv[1])
+signal.signal(signal.SIGTERM, on_sigterm)
+batches = None
+for command in sys.stdin:
+    if command == "close\\n":
+        batches.close()
+        batches = None
+        print("closed", flush=True)
+    else:
+        if batches is None:
+            batches = raydali.DistributedIterator(pipeline(), ["data"], size=1000)
+            loop = iter(batches)
+        step = next(loop)["data"][0, 0]
+        ray = sys.modules["ray"]
+        _, actor = ray.get(batches.actor_handles[0].whereabouts.remote())
+        print(step, ray.get_runtime_context().gcs_address, actor, flush=True)
+"""
+
+
+class Job:
+    """Trainers of one job, in the environment of a user who has prepared nothing."""
+
+    def __init__(self, folder):
+        self.folder, self._trainers = Path(folder), []
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        self._name = uuid.uuid4().hex
+        self.environment = {**inherited, "TMPDIR": folder, "TORCHELASTIC_RUN_ID": self._name}
+
+    def start(self, *prefix, width=1):
+        command = [*prefix, sys.executable, "-c", TRAINER, str(width)]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._trainers.append(subprocess.Popen(command, env=self.environment, **pipes))
+        return self._trainers[-1]
+
+    def processes(self):
+        """All that the trainers started, however it has been orphaned since."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                inherits = process.environ().get("TORCHELASTIC_RUN_ID") == self._name
+                if inherits and process.pid not in [trainer.pid for trainer in self._trainers]:
+                    found += [process, *process.children(recursive=True)]
+        return still_running(set(found))
+
+    def files(self):
+        return list(self.folder.glob("raydali-*/*"))
+
+    def end(self):
+        for process in [*self._trainers, *self.processes()]:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        for trainer in self._trainers:
+            trainer.wait()
+
+
+@pytest.fixture
+def job():
+    with tempfile.TemporaryDirectory(prefix="", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        started = Job(folder)
+        yield started
+        started.end()
+
+
+def ask(trainer, command="step"):
+    print(command, file=trainer.stdin, flush=True)
+    return trainer.stdout.readline().split()
+
+
+def test_ranks_share_a_cluster_that_outlives_any_of_them_and_ends_with_ctrl_c(job):
+    first, second, third = job.start(), job.start(), job.start()
+    _, address, _ = ask(first)
+    assert ask(second)[:2] == ["0", address]
+    orphan = psutil.Process(int(ask(third)[2]))
+    third.kill()
+    assert not still_running([orphan], after=30)
+    assert address.startswith("127.0.0.1:")
+    assert [folder.stat().st_mode & 0o777 for folder in job.folder.glob("raydali-*")] == [0o700]
+    first.communicate()
+    assert first.returncode == 0
+    assert [ask(second)[0] for _ in range(200)] == [str(step) for step in range(1, 201)]
+
+    processes = job.processes()
+    second.send_signal(signal.SIGINT)
+    second.wait()
+    assert len(processes) > 3
+    assert not still_running(processes, after=2)
+    assert not job.files()
+
+
+def test_close_ends_the_cluster_and_signal_handlers_are_given_back(job):
+    trainer = job.start()
+    _, address, _ = ask(trainer)
+    trainer.terminate()
+    assert trainer.stdout.readline() == "own handler\n"
+    print("close", file=trainer.stdin)
+    assert ask(trainer) == ["closed"]
+    assert trainer.stdout.readline().split()[:2] == ["0", address], (
+        "The next iterator finds the cluster warm."
+    )
+
+    processes = job.processes()
+    assert ask(trainer, "close") == ["closed"]
+    assert not still_running(processes, after=15)
+    assert not job.files()
+    trainer.terminate()
+    assert trainer.stdout.readline() == "own handler\n"
+
+
+def test_a_killed_keeper_is_succeeded_and_a_killed_trainer_leaves_nothing(job):
+    first = job.start()
+    ask(first)
+    processes = job.processes()
+    [keeper] = psutil.Process(first.pid).children()
+    keeper.kill()
+    first.kill()
+    assert not still_running(processes, after=30)
+    assert job.files()
+
+    second = job.start()
+    assert ask(second)[0] == "0"
+    processes = job.processes()
+    second.kill()
+    assert not still_running(processes, after=30)
+    assert not job.files()
+
+
+def test_only_loopback_is_used_from_a_fresh_home_with_little_shared_memory(job):
+    """The namespace has a second interface and a default route, to tempt whatever looks for one."""
+    prepare = (
+        "mount -t tmpfs -o size=64m tmpfs /dev/shm && ip link set lo up && "
+        "ip link add near type veth peer name far && ip address add 192.0.2.2/24 dev near && "
+        "ip link set near up && ip link set far up && ip route add default via 192.0.2.1"
+    )
+    isolated = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-c"]
+    if not all(map(shutil.which, ("strace", "unshare", "ip"))) or subprocess.call([*isolated, prepare]):
+        pytest.skip("needs strace, ip, and leave to make namespaces")
+    home, trace = job.folder / "home", job.folder / "trace"
+    home.mkdir()
+    job.environment["HOME"] = str(home)
+    strace = ["strace", "-f", "--seccomp-bpf", "-o", trace, "-e", "trace=connect,bind,sendto,sendmmsg"]
+    trainer = job.start(*isolated, f'{prepare} && exec "$@"', "sh", *strace, width=40 << 20)
+    assert [ask(trainer)[0] for _ in range(3)] == ["0", "1", "2"]
+    processes = job.processes()
+    trainer.communicate()
+    assert trainer.returncode == 0
+    assert not still_running(processes)
+
+    calls = re.findall(
+        r'^\d+ +(\w+)\(.*?(?:inet_addr\(|inet_pton\(AF_INET6, )"(.*?)"', trace.read_text(), re.M
+    )
+    assert ("connect", "127.0.0.1") in calls or ("connect", "::ffff:127.0.0.1") in calls
+    assert {address for _, address in calls} <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}, set(calls)
+    assert not (home / "ray_bootstrap_config.yaml").exists()
+
+
+def test_a_folder_that_others_can_open_is_refused(job):
+    (job.folder / f"raydali-{os.getuid()}").mkdir()
+    (job.folder / f"raydali-{os.getuid()}").chmod(0o777)
+    command = [sys.executable, "-c", "from raydali.actors.embedded import Membership; Membership()"]
+    result = subprocess.run(command, env=job.environment, capture_output=True, text=True)
+    assert "only you can open" in result.stderr
+
+
+def test_an_address_that_is_not_a_nodes_is_explained(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:8265")
+    with pytest.raises(ActorError, match="ray job submit"), cluster.connect():
+        pass
