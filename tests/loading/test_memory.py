@@ -10,7 +10,7 @@ import ray
 from ray._private.internal_api import get_memory_info_reply, get_state_from_address
 
 from support.clusters import actor_pids, shared_ray, still_running  # noqa: F401
-from support.loading import Stream, augmented
+from support.loading import Stream, augmented, gpu_bytes
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 MB = 1 << 20
@@ -24,17 +24,12 @@ def host_bytes(processes):
     return sum(info.rss - info.shared for info in map(psutil.Process.memory_info, processes))
 
 
-def gpu_bytes(device):
-    if device == "cpu":
-        return 0
-    import cupy
-
-    free, total = cupy.cuda.runtime.memGetInfo()
-    return total - free
+def device_bytes(device):
+    return gpu_bytes() if device == "gpu" else 0
 
 
 def test_a_hundred_epochs_of_training_and_validation(image_folder, device):
-    """A leak of the batches would come to 1.5 GB. The GPU is measured whole, so it must be otherwise idle."""
+    """A leak of the batches would come to 1.5 GB."""
     with (
         Stream(augmented(image_folder, device, side=256)) as training,
         Stream(augmented(image_folder, device, side=224), transport="object_store") as validation,
@@ -43,7 +38,7 @@ def test_a_hundred_epochs_of_training_and_validation(image_folder, device):
         processes.append(psutil.Process())
         for epoch in range(120):
             if epoch == 20:
-                warm = host_bytes(processes), gpu_bytes(device)
+                warm = host_bytes(processes), device_bytes(device)
             for stream in (training, validation):
                 for _ in range(6):
                     next(stream)
@@ -51,21 +46,23 @@ def test_a_hundred_epochs_of_training_and_validation(image_folder, device):
             if epoch % 10 == 0:
                 assert store().object_store_bytes_used < 64 * MB
         assert host_bytes(processes) - warm[0] < 64 * MB
-        assert gpu_bytes(device) - warm[1] < 64 * MB
+        assert device_bytes(device) - warm[1] < 64 * MB
     assert store().spilled_bytes_total == 0
 
 
 def test_iterators_that_are_made_and_dropped(image_folder, device):
-    count, at_once = int(os.environ.get("RAYDALI_TEST_ITERATORS", 4)), max((os.cpu_count() or 1) // 2, 1)
+    """Each starts a process, so this makes few unless RAYDALI_TEST_ITERATORS asks for more."""
+    count = int(os.environ.get("RAYDALI_TEST_ITERATORS", 3))
+    at_once = max(min(count // 5, (os.cpu_count() or 1) * 2 // 3), 1)
     me, usage = psutil.Process(), []
-    for _ in range(max(count // at_once, 2) + 1):
+    for _ in range(count // at_once + 1):
         streams = [Stream(augmented(image_folder, device, side=512)) for _ in range(at_once)]
         actors = [psutil.Process(*actor_pids(stream.loader)) for stream in streams]
         assert len({stream.digests(4)[-1] for stream in streams}) == 1
         del streams
         assert not still_running(actors)
         gc.collect()
-        usage.append((host_bytes([me]), gpu_bytes(device), me.num_fds(), me.num_threads()))
+        usage.append((host_bytes([me]), device_bytes(device), me.num_fds(), me.num_threads()))
     growth = [last - first for first, last in zip(usage[0], usage[-1], strict=True)]
     assert all(grown <= most for grown, most in zip(growth, (64 * MB, 16 * MB, 8, 4), strict=True)), usage
     deadline = time.monotonic() + 30

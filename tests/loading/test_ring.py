@@ -8,7 +8,7 @@ import pytest
 
 from raydali.errors import DeviceError
 from support.clusters import shared_ray  # noqa: F401
-from support.loading import Stream, augmented, by_step, digest, numbered, on_host, undisturbed
+from support.loading import Stream, augmented, by_step, digest, gpu_bytes, numbered, on_host, undisturbed
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("shared_ray")]
 WAYS = {
@@ -64,17 +64,15 @@ def test_memory_is_reused_only_after_the_trainers_stream_has_passed_it(way):
 
 
 def test_slots_follow_an_output_that_grows_and_outgrown_ones_are_freed():
-    import cupy
-
     def growing(step):
         return [np.full(1 + 150_000 * min(step, 40), step, np.int32), np.full(step % 5, step, np.int32)]
 
     with Stream(by_step(lambda step: growing(step if step < 60 else step % 2), "gpu")) as stream:
         for step in range(60):
             np.testing.assert_array_equal(on_host(*next(stream)), np.concatenate(growing(step)))
-        free = cupy.cuda.runtime.memGetInfo()[0]
-        assert stream.numbers(700) == [0, 1] * 350
-        assert cupy.cuda.runtime.memGetInfo()[0] > free
+        used = gpu_bytes()
+        assert stream.numbers(1200) == [0, 1] * 600
+        assert gpu_bytes() < used
         assert stream.loader.stats()["bytes"]["ipc"] > stream.loader.stats()["bytes"]["object_store"] / 2
 
 
@@ -112,14 +110,12 @@ def test_actors_placed_by_ray_feed_a_gpu_trainer(image_folder, gpus, levels):
 
 
 def test_the_memory_limit_holds_or_says_what_is_needed(image_folder):
-    import cupy
-
     pipeline, limit = augmented(image_folder, "gpu", side=1024, batch_size=8), 512 << 20
     expected = undisturbed(pipeline, 20)
-    free = cupy.cuda.runtime.memGetInfo()[0]
+    used = gpu_bytes()
     with Stream(pipeline, actors=0, gpu_memory_limit=limit) as stream:
         assert stream.digests(20) == expected
-        assert free - cupy.cuda.runtime.memGetInfo()[0] <= limit
+        assert gpu_bytes() - used <= limit
     with Stream(pipeline, gpu_memory_limit=limit) as stream:
         assert stream.digests(20) == expected
     with (

@@ -1,7 +1,9 @@
 """Pipelines and loaders for the tests of actors and transports."""
 
+import gc
 import hashlib
 import itertools
+import os
 
 import numpy as np
 
@@ -83,3 +85,15 @@ def digest(outputs):
 def undisturbed(pipeline, steps):
     with Stream(pipeline, actors=0) as stream:
         return stream.digests(steps)
+
+
+def gpu_bytes():
+    """The memory in use on the whole GPU. Where other tests share it, that of this process's ring slots."""
+    import cupy
+
+    from raydali.cuda.ring import Slot
+
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        return sum(found.size for found in gc.get_objects() if type(found) is Slot)
+    free, total = cupy.cuda.runtime.memGetInfo()
+    return total - free
