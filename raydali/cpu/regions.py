@@ -112,6 +112,9 @@ def normalise(
                 elif channels == 3 and right == -1:
                     for x in range(width):
                         target[np.uint64(to - x)] = np.float32(source[np.uint64(at + 3 * x)]) * times + plus
+                elif channels == 1 and right == 1:
+                    for x in range(width):
+                        target[np.uint64(to + x)] = np.float32(source[np.uint64(at + x)]) * times + plus
                 else:
                     for x in range(width):
                         value = np.float32(source[np.uint64(at + x * channels)])

@@ -48,11 +48,12 @@ class _Rendering:
         self.source_offsets = offsets_of(plan.source.shapes)
         work = (self.source_offsets[:-1] + places[:, 0]) // _CHUNK
         self.bounds: list[int] = [0, *(np.flatnonzero(work[1:] != work[:-1]) + 1).tolist(), len(plan)]
-        chunk_starts = np.repeat(self.bounds[:-1], np.diff(self.bounds))
 
         def in_chunks(shapes: Ints) -> Ints:
+            """Packed regions, each counted from the start of its chunk."""
             images = regions.packed(shapes)
-            images[:, 0] -= images[chunk_starts, 0]
+            if len(self.bounds) > 2:
+                images[:, 0] -= images[work.searchsorted(work), 0]
             return images
 
         images = in_chunks(plan.source.shapes)
@@ -60,10 +61,11 @@ class _Rendering:
             self.windows = regions.cut(images, plan.window[:, :2] + self.visible[:, :2], self.visible[:, 2:])
         else:
             self.windows = regions.cut(images, plan.window[:, :2], plan.window[:, 2:])
-        shapes = np.column_stack([self.visible[:, 2:], images[:, 6]])
-        self.results, self.result_offsets = in_chunks(shapes), offsets_of(shapes)
-        self.levels: HostArray | None = None
         is_bytes = (plan.resampling or plan.source).dtype == np.uint8
+        if plan.resampling is not None or not is_bytes:  # Only these pass through a buffer of their own.
+            shapes = np.column_stack([self.visible[:, 2:], images[:, 6]])
+            self.results, self.result_offsets = in_chunks(shapes), offsets_of(shapes)
+        self.levels: HostArray | None = None
         if plan.finish is not None and is_bytes and plan.dtype != np.float32:
             levels = _BYTE_VALUES * plan.finish.multiplier[..., None] + plan.finish.offset[..., None]
             self.levels = regions.bits(saturate(levels, plan.dtype))
@@ -108,6 +110,10 @@ class _Rendering:
                 images.append(decode(source, row).ravel())
             except BadRowsError as error:
                 bad.update(error.reasons)
+                continue
+            # The kernels check no bounds, so a decoder must not be trusted to agree with our header parser.
+            if images[-1].size != self.source_offsets[row + 1] - self.source_offsets[row]:
+                bad[row] = "the image's header contradicts its data"
         if bad:
             raise BadRowsError(bad)
         return images[0] if len(images) == 1 else np.concatenate(images)

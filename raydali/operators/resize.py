@@ -213,7 +213,7 @@ def _fit(
             spans[axis] = max(abs(end[row, axis] - start[row, axis]), 1e-3)
             scales[axis] = abs(requested[row, axis]) / spans[axis]
         smaller, larger = min(scales[0], scales[1]), max(scales[0], scales[1])
-        common = np.float64(smaller if mode == _NOT_LARGER and smaller else larger)
+        common: float = np.float64(smaller if mode == _NOT_LARGER and smaller else larger)
         if mode == _STRETCH or not common:
             common = 1.0
         keeps_aspect = mode >= _NOT_LARGER

@@ -39,19 +39,9 @@ def test_photographs_decode_exactly(device, photos):
         check(decoding(files[first : first + 50]), 50, device)
 
 
-@pytest.mark.parametrize("colour", ["RGB", "BGR"])
+@pytest.mark.parametrize("colour", ["RGB", "BGR", "GRAY"])
 def test_each_kind_of_file_decodes_exactly(device, kinds_of_file, colour):
     check(decoding(kinds_of_file, colour=colour), len(kinds_of_file), device)
-
-
-def test_grey_decodes_exactly(device, kinds_of_file):
-    jpegs_and_grey_png = kinds_of_file[:8]
-    check(decoding(jpegs_and_grey_png, colour="GRAY"), len(jpegs_and_grey_png), device)
-
-
-def test_other_colour_files_turn_grey_within_one_level(device, kinds_of_file):
-    """DALI rounds the same weights in a different way for each format."""
-    check(decoding(kinds_of_file[8:], colour="GRAY"), len(kinds_of_file[8:]), device, 1)
 
 
 def test_ycbcr_differs_only_at_ties(device, kinds_of_file):
