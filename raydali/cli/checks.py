@@ -77,7 +77,9 @@ class _NotApplicableError(Exception):
     """The machine has no such part, and needs none."""
 
 
-def _load_a_photograph(device: str = "cpu", actors: int = 0) -> tuple[HostArray, dict[str, Any]]:
+def _load_a_photograph(
+    device: Literal["cpu", "mixed"] = "cpu", actors: int = 0
+) -> tuple[HostArray, dict[str, Any]]:
     """Reads, decodes and resizes a JPEG. Returns its pixels and the loader's statistics."""
 
     @raydali.pipeline_def(batch_size=1)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from raydali.cli import cluster
-from raydali.cli.survey import GPU_KIND, Survey, survey
+from raydali.cli.survey import GPU_KIND, Outputs, Survey, survey
 from raydali.cli.text import byte_size, counted, plain, print_rows, progress
 from raydali.cpu.threads import usable_cores
 from raydali.engine.program import Program
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     dataset, found = detect(options.path), Survey()
     nodes = [node for node in (dataset.image, dataset.label) if node is not None]
     source = Program.open(Graph.leading_to(nodes, None)).sources[dataset.reader]
-    arguments = source, dataset.image.index, None if dataset.label is None else dataset.label.index
+    arguments = source, Outputs(dataset.image.index, None if dataset.label is None else dataset.label.index)
     on_cluster = cluster.is_available(options.address)
     parts = _on_cluster(options.address, *arguments) if on_cluster else _on_threads(*arguments)
     with closing(parts), progress(len(source), "samples") as bar:
@@ -57,15 +57,13 @@ def show(report: dict[str, Any]) -> None:
         print("  " + plain(f"{sample['name']} (sample {sample['index']}): {sample['reason']}"))
 
 
-def _on_threads(source: Source, *outputs: Any) -> Generator[Survey, None, None]:
+def _on_threads(source: Source, outputs: Outputs) -> Generator[Survey, None, None]:
     with ThreadPoolExecutor(usable_cores()) as threads:
-        futures = (
-            threads.submit(survey, source, *outputs, part) for part in _ranges(source, _SAMPLES_A_CALL)
-        )
+        futures = (threads.submit(survey, source, outputs, part) for part in _ranges(source, _SAMPLES_A_CALL))
         yield from _in_turn(futures, Future.result, 2 * usable_cores())
 
 
-def _on_cluster(address: str | None, source: Source, *outputs: Any) -> Generator[Survey, None, None]:
+def _on_cluster(address: str | None, source: Source, outputs: Outputs) -> Generator[Survey, None, None]:
     with cluster.joined(address):
         import ray
 
@@ -84,7 +82,7 @@ def _on_cluster(address: str | None, source: Source, *outputs: Any) -> Generator
         # A small dataset is cut finer, so that every core gets some.
         size = min(max(len(source) // (4 * cores), _SAMPLES_A_CALL), _SAMPLES_A_TASK)
         yield from _in_turn(
-            (task.remote(shared, *outputs, part) for part in _ranges(source, size)), collect, 4 * cores
+            (task.remote(shared, outputs, part) for part in _ranges(source, size)), collect, 4 * cores
         )
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,7 +49,14 @@ class Survey:
         self.bad.update(other.bad)
 
 
-def survey(source: Source, image_output: int, label_output: int | None, samples: range) -> Survey:
+class Outputs(NamedTuple):
+    """Which of a reader's outputs are the images and the labels."""
+
+    image: int
+    label: int | None
+
+
+def survey(source: Source, wanted: Outputs, samples: range) -> Survey:
     found, indices = Survey(), np.array(samples, np.int64)
     while len(indices):
         try:
@@ -59,11 +67,11 @@ def survey(source: Source, image_output: int, label_output: int | None, samples:
             indices = np.delete(indices, list(error.reasons))
     else:
         return found
-    if label_output is not None:
-        found.labels.update(_classes_in(outputs[label_output]))
+    if wanted.label is not None:
+        found.labels.update(_classes_in(outputs[wanted.label]))
     sizes = []
     for row, index in enumerate(indices.tolist()):
-        file = outputs[image_output].sample(row)
+        file = outputs[wanted.image].sample(row)
         try:
             kind, (height, width) = _examine(file)
         except BadRowsError as error:

@@ -15,6 +15,7 @@ class Outcome(NamedTuple):
 
     @property
     def json(self):
+        assert self.out, self.err
         return json.loads(self.out)
 
 
