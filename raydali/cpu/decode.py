@@ -1,13 +1,12 @@
 """Decodes images: JPEG with simplejpeg, and everything else, or whatever that refuses, with Pillow."""
 
-import io
-
 import numpy as np
 import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
 from raydali.batch import Batch, HostArray
 from raydali.counters import count
+from raydali.cpu import pillow
 from raydali.cpu.jpeg_header import parse_headers
 from raydali.cpu.threads import for_each_row
 from raydali.errors import BadRowsError
@@ -16,11 +15,15 @@ from raydali.plan import EncodedImages
 
 MAX_PIXELS = 256_000_000
 
-# Naming the formats keeps data away from Pillow's exotic plugins, one of which runs Ghostscript.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF", "JPEG2000")
-_EXIF_ORIENTATION = 0x0112
 _GREY_MODES = ("1", "L", "LA", "I", "F")
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+# DALI leaves grey to each format's library, and they round differently: weights, bias and fraction bits.
+_FIXED_POINT_LUMA = {
+    "PNG": ((9797, 19234, 3737), 0, 15),
+    "BMP": ((4899, 9617, 1868), 1 << 13, 14),
+    "PPM": ((4899, 9617, 1868), 1 << 13, 14),
+    "WEBP": ((9798, 19235, 3735), 1 << 14, 15),
+}
 # ITU-R BT.601 with head and foot room, in 16-bit fixed point so that the GPU can match it exactly.
 _YCBCR = np.array([[16829, 33039, 6416], [-9714, -19071, 28784], [28784, -24103, -4681]], np.int32)
 _YCBCR_BIAS = np.array([16, 128, 128], np.int32) * 65536 + 32768
@@ -82,22 +85,25 @@ def _decode_with_pillow(
 ) -> HostArray:
     if not len(file):
         raise BadRowsError({row: "it is empty"})
+    head = file[:32].tobytes()
+    _check_size(row, *pillow.canvas_of_webp(head))
     try:
-        with Image.open(io.BytesIO(file.data), formats=_FORMATS) as image:
+        with pillow.open_image(file) as image:
             _check_size(row, image.height, image.width)
             if colour is DALIImageType.GRAY:
                 image.draft("L", None)  # A JPEG's grey is its stored luma.
+            stored = pillow.load(image)
             pixels = _pixels_of(image, colour)
-            if orientation is None:
-                orientation = image.getexif().get(_EXIF_ORIENTATION, 1)
     except (BadRowsError, MemoryError):
         raise
     except UnidentifiedImageError:
-        reason = f"it is not an image, or its header is damaged (it starts with {file[:16].tobytes()!r})"
+        reason = f"it is not an image, or its header is damaged (it starts with {head[:16]!r})"
+        if head.startswith(b"version https://git-lfs"):
+            reason = "it is a Git LFS pointer, not an image (`git lfs pull` fetches the data)"
         raise BadRowsError({row: reason}) from None
     except Exception as error:  # Pillow's plugins raise many kinds of error on damaged files.
         raise BadRowsError({row: f"the image is damaged: {error}"}) from None
-    return _turn_upright(pixels, orientation)
+    return _turn_upright(pixels, stored if orientation is None else orientation)
 
 
 def _pixels_of(image: Image.Image, colour: DALIImageType) -> HostArray:
@@ -109,10 +115,21 @@ def _pixels_of(image: Image.Image, colour: DALIImageType) -> HostArray:
         mode = ("L" if is_grey else "RGB") + ("A" if image.mode in ("LA", "RGBA", "PA") else "")
     else:
         mode = "L" if is_grey and colour is DALIImageType.GRAY else "RGB"
-    image.load()
     image.info.pop("transparency", None)
     pixels = np.array(image if image.mode == mode else image.convert(mode))
+    if colour is DALIImageType.GRAY and mode == "RGB":
+        return _grey(pixels, image.format or "")
     return _from_rgb(pixels.reshape(*pixels.shape[:2], -1), colour)
+
+
+def _grey(pixels: HostArray, form: str) -> HostArray:
+    if form in _FIXED_POINT_LUMA:
+        weights, bias, bits = _FIXED_POINT_LUMA[form]
+        luma = (pixels @ np.array(weights, np.int32) + bias) >> bits
+    else:
+        weighted = pixels * _LUMA
+        luma = weighted[..., 0] + weighted[..., 1] + weighted[..., 2] + np.float32(0.5)
+    return np.asarray(luma).astype(np.uint8)[..., None]
 
 
 def _from_rgb(pixels: HostArray, colour: DALIImageType) -> HostArray:
@@ -120,9 +137,6 @@ def _from_rgb(pixels: HostArray, colour: DALIImageType) -> HostArray:
         return pixels[..., ::-1]
     if colour is DALIImageType.YCbCr:
         return np.asarray((pixels.astype(np.int32) @ _YCBCR.T + _YCBCR_BIAS) >> 16).astype(np.uint8)
-    if colour is DALIImageType.GRAY and pixels.shape[2] == 3:
-        weighted = pixels * _LUMA
-        return np.asarray(weighted[..., :1] + weighted[..., 1:2] + weighted[..., 2:]).astype(np.uint8)
     return pixels
 
 

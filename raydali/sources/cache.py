@@ -30,7 +30,8 @@ class Cache:
     The environment is read where this is made, so that actors follow their trainer's settings.
     """
 
-    def __init__(self, section: str, limit: int | None = None) -> None:
+    def __init__(self, section: str, limit: int | None = None, is_checksummed: bool = False) -> None:
+        self._is_checksummed = is_checksummed
         self._section, self._chosen_root = section, os.environ.get("RAYDALI_CACHE")
         if self._chosen_root:
             self._chosen_root = os.path.abspath(os.path.expanduser(self._chosen_root))
@@ -83,7 +84,8 @@ class Cache:
             with open(draft, "wb") as file:
                 write(file, limit)
                 size = file.seek(0, os.SEEK_END)
-                os.fsync(file.fileno())
+                if not self._is_checksummed:  # After a power cut, nothing else would show the damage.
+                    os.fsync(file.fileno())
             with _ledger(folder) as ledger:
                 used = _used(ledger) + size
                 if used > limit:

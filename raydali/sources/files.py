@@ -45,7 +45,11 @@ class WholeFiles:
 
         def request(filesystem: Any, key: str) -> Any:
             with filesystem.open_input_file(key) as file:
-                if (size := file.size()) > posix.MAX_RECORD_BYTES:
+                # A GCS file would fetch its size while it holds the GIL.
+                size = file.size() if path.startswith("s3") else filesystem.get_file_info(key).size
+                if size is None:
+                    raise FileNotFoundError(path)
+                if size > posix.MAX_RECORD_BYTES:
                     return "file too large"
                 if len(data := file.read(size)) < size:
                     raise OSError("it is shorter than when it was opened")

@@ -26,7 +26,7 @@ _LOCAL_THREADS, _REMOTE_THREADS = 4, 16
 
 def index_each(locations: Sequence[Location], kind: str | None, build: Callable[[int], Index]) -> list[Index]:
     """`build(number)` of each file. `kind` is all else that it depends on, or None where it is not kept."""
-    cache = Cache("indexes", _LIMIT)
+    cache = Cache("indexes", _LIMIT, is_checksummed=True)
     refusals = []
 
     def index(number: int) -> Index:
@@ -71,6 +71,6 @@ def _through(cache: Cache, key: str, build: Callable[[], Index]) -> Index:
         try:
             with np.load(file, allow_pickle=False) as arrays:
                 return dict(arrays)
-        except (zipfile.BadZipFile, ValueError, EOFError, OSError):
+        except (zipfile.BadZipFile, ValueError, EOFError, OSError, RuntimeError):
             cache.discard(key)
     return build()

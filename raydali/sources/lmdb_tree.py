@@ -51,7 +51,10 @@ def list_entries(store: Store, file: int, size: int, database: str | None) -> En
     """The entries of the main database, or of the named one."""
     walker, main = _open(store, file, size)
     entries = walker.walk(main)
-    named = {entries.keys[row]: row for row in np.flatnonzero(entries.is_database).tolist()}
+    # LMDB 1.0 stores a name with its NUL.
+    named = {
+        entries.keys[row].removesuffix("\0"): row for row in np.flatnonzero(entries.is_database).tolist()
+    }
     choices = ", ".join(map(repr, named))
     if database is not None:
         if database not in named:

@@ -83,7 +83,8 @@ class TableSource(ContainerSource):
             for code, fault in FAULTS.items():
                 faults.add(starts == code, f"its column {name!r} {fault}")
             faults.add(sizes > MAX_RECORD_BYTES, f"its column {name!r} passes {MAX_RECORD_BYTES:,} bytes")
-            data = store.read(numbers, starts, sizes * (sizes <= MAX_RECORD_BYTES), allocate).data
+            sizes[(starts < 0) | (sizes > MAX_RECORD_BYTES)] = 0
+            data = store.read(numbers, starts, sizes, allocate).data
             outputs.append(Batch(data.view(kind.dtype), shapes))
         faults.raise_any()
         return tuple(outputs)

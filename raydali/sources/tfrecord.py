@@ -55,7 +55,7 @@ class TFRecordSource(ContainerSource):
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         records, faults = self._records(indices, allocate), Faults()
-        self._verify(indices, records, faults)
+        self._verify(records, faults)
         faults.raise_any()
         features = example.features_of(records.messages)
         outputs = [example.take(records, features, *named, faults) for named in self._features.items()]
@@ -86,7 +86,19 @@ class TFRecordSource(ContainerSource):
 
     def _records(self, indices: Ints, allocate: Allocate) -> Records:
         ranges = self._files_of(indices), self._starts[indices], self._sizes[indices]
-        return read_records(self._store, *ranges, example.BULK_PATH, allocate, (_BEFORE, _AFTER))
+        records = read_records(self._store, *ranges, example.BULK_PATH, allocate, (_BEFORE, _AFTER))
+        messages = records.messages
+        sizes = _fields(messages.data, messages.starts - _BEFORE, "<i8")
+        for row in np.flatnonzero(sizes != messages.sizes)[:1]:
+            index = int(indices[row])
+            reason = "its length is not what it was when the file was indexed"
+            if self._side_indexes is None:
+                raise FormatError(reason, "Do not change files that are being read.").naming(
+                    self.describe(index)
+                )
+            side_index = self._side_indexes[self._files_of(indices)[row]]
+            raise stale_index(side_index.path, reason).naming(self.describe(index))
+        return records
 
     def _probe(self) -> dict[str, example.FeatureType | None]:
         """The features of records spread over the dataset, or over its first file if files are unpacked."""
@@ -101,19 +113,9 @@ class TFRecordSource(ContainerSource):
             found.update({name: kind for name, kind in named.items() if found.get(name) is None})
         return found
 
-    def _verify(self, indices: Ints, records: Records, faults: Faults) -> None:
+    def _verify(self, records: Records, faults: Faults) -> None:
         messages, bulk = records.messages, records.bulk
         data, base = messages.data, messages.data.ctypes.data
-        sizes = _fields(data, messages.starts - _BEFORE, "<i8")
-        for row in np.flatnonzero(sizes != messages.sizes)[:1]:
-            index = int(indices[row])
-            reason = "its length is not what it was when the file was indexed"
-            if self._side_indexes is None:
-                raise FormatError(reason, "Do not change files that are being read.").naming(
-                    self.describe(index)
-                )
-            side_index = self._side_indexes[self._files_of(indices)[row]]
-            raise stale_index(side_index.path, reason).naming(self.describe(index))
         holes = np.minimum(records.holes, messages.ends)
         after = holes + bulk.shapes[:, 0]
         addresses = [base + messages.starts, bulk.data.ctypes.data + bulk.offsets[:-1], base + after]

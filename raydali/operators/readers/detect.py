@@ -52,7 +52,7 @@ class Detected:
 
 
 def detect(path: str | os.PathLike[str], **arguments: Any) -> Detected:
-    """Tells the format at `path` from its content. `arguments`, such as `random_shuffle`, go to the reader."""
+    """Tells the format at `path` from its content. Further `arguments` go to the reader."""
     path = absolute(os.fspath(path))
     if look_up(path) is True:
         files = [found for found in children(path).values() if isinstance(found, Location)]

@@ -110,12 +110,12 @@ class Numpy(FilesReader, name="readers.numpy"):
 
         def coordinates(name: str) -> HostArray:
             is_relative = name.startswith("rel_")
-            values = context.per_sample(name, np.float32 if is_relative else np.float64).astype(np.float64)
+            values = context.per_sample(name, np.float32 if is_relative else np.float64)
             if values.shape[1] not in (1, len(axes)) or not np.isfinite(values).all():
                 raise OperatorError(
                     f"`{name}` needs {len(axes)} finite value(s), one for each of `roi_axes`."
                 )
-            return values * (whole if is_relative else np.ones_like(whole))
+            return values * (whole if is_relative else np.ones_like(whole)).astype(values.dtype)
 
         first, last = np.zeros(whole.shape), whole.astype(np.float64)
         for name in self.given(*_STARTS):
