@@ -65,7 +65,7 @@ def load(image: Any) -> object:
     orientation = None
     if image.format == "TIFF":  # Its plugin would turn the image itself, and check the limit again.
         orientation = image.getexif().pop(_EXIF_ORIENTATION, 1)
-        image.im = Image.core.new(image.mode, (image.tag_v2[_TIFF_WIDTH], image.tag_v2[_TIFF_HEIGHT]))
+        image.im = Image.new(image.mode, (image.tag_v2[_TIFF_WIDTH], image.tag_v2[_TIFF_HEIGHT])).im
         image._size = image.im.size
     # With that setting Pillow makes up the missing pixels, and what is loaded must not depend on it.
     image.fp.must_have_more = ImageFile.LOAD_TRUNCATED_IMAGES

@@ -50,8 +50,8 @@ class CocoSource(FileSource):
         location, with_masks = locate_one(annotations, "annotations file"), options.masks is not None
         (index,) = index_each([location], f"coco:{with_masks}", lambda _: _parse(location, with_masks))
         names = Names(index["text"], index["text_starts"])
-        kept = (index["boxes"][:, 2:] >= np.float32(options.size_threshold)).all(axis=1)
-        kept = np.flatnonzero(kept & (options.include_iscrowd | ~index["crowds"]))
+        is_large = (index["boxes"][:, 2:] >= np.float32(options.size_threshold)).all(axis=1)
+        kept = np.flatnonzero(is_large & (options.include_iscrowd | ~index["crowds"]))
         kept = kept[index["owners"][kept].argsort(kind="stable")]
         counts = np.bincount(index["owners"][kept], minlength=len(names))
         images = _chosen(names, index["ids"], options.images, location.path)

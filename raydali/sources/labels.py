@@ -48,7 +48,7 @@ class Labels:
                 f"`labels` must be numbers, but holds {values.ravel()[:1].tolist()}. Text labels can be "
                 "numbered with np.unique(labels, return_inverse=True), or given in a `file_list`."
             )
-        first = labels
+        first: Any = labels
         while isinstance(first, list | tuple | range) and len(first):
             first = next((item for item in first if np.size(item)), first[0])
         is_python = type(first) in (int, float)

@@ -187,8 +187,8 @@ def learn(lines: Sequence[str], paths: Paths, list_path: str) -> Dialect:
         raise DatasetError(f"The file list {list_path} is empty.")
     number, line = next((pair for pair in filled if re.search(SUFFIX, pair[1])), filled[0])
     raise DatasetError(
-        f"None of the first {len(lines)} line(s) of {list_path} names a file under {paths.root}; line {number} "
-        f"is {line[:120]!r}. Paths count from `file_root`, or without it from the list's folder."
+        f"None of the first {len(lines)} line(s) of {list_path} names a file under {paths.root}; line "
+        f"{number} is {line[:120]!r}. Paths count from `file_root`, or else from the list's folder."
     )
 
 

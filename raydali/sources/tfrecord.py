@@ -125,7 +125,7 @@ class TFRecordSource(ContainerSource):
 
 
 def _fields(data: HostArray, places: Ints, dtype: str) -> HostArray:
-    return data[places[:, None] + np.arange(np.dtype(dtype).itemsize)].view(dtype)[:, 0]
+    return np.asarray(data[places[:, None] + np.arange(np.dtype(dtype).itemsize)].view(dtype)[:, 0])
 
 
 def _walk(file: BinaryIO, size: int) -> Index:

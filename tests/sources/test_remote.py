@@ -4,6 +4,7 @@ import collections
 import http.server
 import json
 import logging
+import multiprocessing
 import threading
 import urllib.parse
 
@@ -140,10 +141,13 @@ def gs(local, confined):
         request_queue_size = 128
 
     with Server(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        # pyarrow's client holds the GIL during some requests, so a thread could not answer them.
+        process = multiprocessing.get_context("fork").Process(target=server.serve_forever, daemon=True)
+        process.start()
         confined.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{server.server_port}")
         yield
-        server.shutdown()
+        process.kill()
+        process.join()
 
 
 @pytest.mark.parametrize("name", ON_DISK)

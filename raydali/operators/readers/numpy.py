@@ -115,7 +115,7 @@ class Numpy(FilesReader, name="readers.numpy"):
                 raise OperatorError(
                     f"`{name}` needs {len(axes)} finite value(s), one for each of `roi_axes`."
                 )
-            return values * (whole if is_relative else np.ones_like(whole)).astype(values.dtype)
+            return np.asarray(values * (whole if is_relative else np.ones_like(whole)).astype(values.dtype))
 
         first, last = np.zeros(whole.shape), whole.astype(np.float64)
         for name in self.given(*_STARTS):
