@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from praxis import base_input, py_utils
+from praxis import base_input, py_utils  # type: ignore[import-not-found, unused-ignore]
 
 from raydali.actors.iterator import DistributedIterator
 from raydali.errors import ArgumentError

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from torchdata.nodes import BaseNode
+from torchdata.nodes import BaseNode  # type: ignore[import-untyped, unused-ignore]
 
 from raydali.actors.iterator import DistributedIterator
 from raydali.errors import ArgumentError

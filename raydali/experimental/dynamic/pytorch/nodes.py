@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
-from torchdata.nodes import BaseNode
+from torchdata.nodes import BaseNode  # type: ignore[import-untyped, unused-ignore]
 
 from raydali.errors import ArgumentError
 from raydali.experimental.dynamic import _readers
