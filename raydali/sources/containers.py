@@ -107,6 +107,10 @@ class Containers(Store):
             if store is not None and (rows := ways == way).any():
                 store.fill(files[rows], starts[rows], sizes[rows], addresses[rows])
 
+    def fill_summing(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints, sums: Ints) -> Ints:
+        store = super() if self._ways.any() else self._stores[0]
+        return store.fill_summing(files, starts, sizes, addresses, sums)
+
 
 class ContainerSource(Source):
     """Samples that lie in several files, one file after another."""

@@ -20,10 +20,24 @@ _LANE_BYTES = 4096
 
 def masked_checksums(addresses: Ints, sizes: Ints) -> Ints:
     """TFRecord's checksum of each row's pieces of memory, taken in order. Both arrays are 2-D."""
-    sums = np.full(len(sizes), _ONES, np.int64)
-    _update(sums, np.array(addresses, np.int64, order="C"), np.array(sizes, np.int64, order="C"), _skips())
-    masked: Ints = _mask(sums ^ _ONES)
-    return masked
+    sums = begin(len(sizes))
+    for piece in range(sizes.shape[1]):
+        update(sums, addresses[:, piece], sizes[:, piece])
+    return finish(sums)
+
+
+def begin(count: int) -> Ints:
+    """Running sums of nothing."""
+    return np.full(count, _ONES, np.int64)
+
+
+def update(sums: Ints, addresses: Ints, sizes: Ints) -> None:
+    """Takes a piece of memory into each running sum."""
+    _update(sums, np.array(addresses, np.int64), np.array(sizes, np.int64), skip_table())
+
+
+def finish(sums: Ints) -> Ints:
+    return np.asarray(_mask(sums ^ _ONES))
 
 
 def masked_checksum(data: bytes) -> int:
@@ -41,11 +55,11 @@ def _mask(crc: Any) -> Any:
 
 
 @functools.cache
-def _skips() -> HostArray:
+def skip_table() -> HostArray:
     """For each byte of a sum and each value of it, what it becomes after a lane of zeros."""
     sums = (np.arange(256, dtype=np.int64) << 8 * np.arange(4)[:, None]).ravel()
     zeros = np.zeros(_LANE_BYTES, np.uint8)
-    addresses, sizes = (np.full((len(sums), 1), value, np.int64) for value in (zeros.ctypes.data, len(zeros)))
+    addresses, sizes = (np.full(len(sums), value, np.int64) for value in (zeros.ctypes.data, len(zeros)))
     _update(sums, addresses, sizes, np.zeros((4, 256), np.int64))
     return sums.reshape(4, 256)
 
@@ -84,25 +98,28 @@ _take_word, _take_byte = _step(64), _step(8)
 
 
 @compiled
+def extended(crc: int, at: int, size: int, skips: Ints) -> int:
+    """A running sum after the `size` bytes at the address `at`."""
+    end = at + size
+    while at + 3 * _LANE_BYTES <= end:
+        second = third = 0
+        for word in range(at, at + _LANE_BYTES, 8):
+            crc = _take_word(crc, word)
+            second = _take_word(second, word + _LANE_BYTES)
+            third = _take_word(third, word + 2 * _LANE_BYTES)
+        for lane in (second, third):
+            before, crc = crc, lane
+            for byte in range(4):
+                crc ^= skips[byte, before >> 8 * byte & 0xFF]
+        at += 3 * _LANE_BYTES
+    while at + 8 <= end:
+        crc, at = _take_word(crc, at), at + 8
+    while at < end:
+        crc, at = _take_byte(crc, at), at + 1
+    return crc
+
+
+@compiled
 def _update(sums: Ints, addresses: Ints, sizes: Ints, skips: Ints) -> None:
     for row in range(len(sums)):
-        crc = sums[row]
-        for piece in range(sizes.shape[1]):
-            at = addresses[row, piece]
-            end = at + sizes[row, piece]
-            while at + 3 * _LANE_BYTES <= end:
-                second = third = 0
-                for word in range(at, at + _LANE_BYTES, 8):
-                    crc = _take_word(crc, word)
-                    second = _take_word(second, word + _LANE_BYTES)
-                    third = _take_word(third, word + 2 * _LANE_BYTES)
-                for lane in (second, third):
-                    before, crc = crc, lane
-                    for byte in range(4):
-                        crc ^= skips[byte, before >> 8 * byte & 0xFF]
-                at += 3 * _LANE_BYTES
-            while at + 8 <= end:
-                crc, at = _take_word(crc, at), at + 8
-            while at < end:
-                crc, at = _take_byte(crc, at), at + 1
-        sums[row] = crc
+        sums[row] = extended(sums[row], addresses[row], sizes[row], skips)

@@ -148,8 +148,8 @@ class _Reader:
         if self._is_text != (number is None):
             kinds = ("a number", "text") if self._is_text else ("text", "a number")
             raise LineError(
-                f"its label {label!r} is {kinds[0]}, but the first is {kinds[1]}. Mend it, or if both name "
-                "classes, list them all in `class_names`"
+                f"its label {label!r} is {kinds[0]}, but line {self._dialect.first_line} has {kinds[1]}. "
+                "Mend one, or if both name classes, list them all in `class_names`"
             )
         if number is None:
             return self._classes.setdefault(label, len(self._classes))

@@ -11,6 +11,8 @@ from numba import types
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import BadRowsError, DatasetError
 from raydali.jit import compiled
+from raydali.sources import crc32c
+from raydali.sources.crc32c import extended
 from raydali.sources.names import Names
 from raydali.sources.source import Allocate
 
@@ -74,6 +76,12 @@ def read_ranges(paths: Names, files: Ints, starts: Ints, sizes: Ints, addresses:
     order = files.argsort(kind="stable")  # Each file is then opened once.
     _read_ranges(paths.text.ctypes.data + paths.starts[files], order, starts, sizes, addresses, errors)
     return errors
+
+
+def read_summing(paths: Names, files: Ints, starts: Ints, sizes: Ints, addresses: Ints, sums: Ints) -> bool:
+    """Like `read_ranges`, but takes each range into its CRC-32C. Returns whether all could be read."""
+    order, named = files.argsort(kind="stable"), paths.text.ctypes.data + paths.starts[files]
+    return _read_summing(named, order, starts, sizes, addresses, sums, crc32c.skip_table())
 
 
 def reason_for(code: int) -> str:
@@ -148,3 +156,23 @@ def _read_ranges(paths: Ints, order: Ints, starts: Ints, sizes: Ints, addresses:
             errors[row] = read_exactly(descriptor, addresses[row], sizes[row], starts[row])
     if descriptor >= 0:
         _close(descriptor)
+
+
+@compiled
+def _read_summing(
+    paths: Ints, order: Ints, starts: Ints, sizes: Ints, addresses: Ints, sums: Ints, skips: Ints
+) -> bool:
+    """Sums each range while it is still in the processor's cache."""
+    path, descriptor, is_sound = 0, -1, True
+    for row in order:
+        if is_sound and sizes[row] > 0:
+            if paths[row] != path:
+                if descriptor >= 0:
+                    _close(descriptor)
+                path = paths[row]
+                descriptor = _openat(_WORKING_FOLDER, path, _OPEN_FLAGS)
+            is_sound = read_exactly(descriptor, addresses[row], sizes[row], starts[row]) == 0
+            sums[row] = extended(sums[row], addresses[row], sizes[row], skips)
+    if descriptor >= 0:
+        _close(descriptor)
+    return is_sound

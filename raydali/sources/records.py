@@ -14,6 +14,7 @@ import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import BadRowsError
+from raydali.sources import crc32c
 from raydali.sources.protobuf import Messages, find_bulk
 from raydali.sources.ragged import copy_ranges, gather, starts_of
 from raydali.sources.source import Allocate
@@ -38,12 +39,14 @@ class Records:
         holes: Where each one's bulk belongs in the scratch buffer.
         bulk: What belongs there, which is nothing for a record that was read whole.
         allocate: Makes the buffers of outputs.
+        checksums: Each message's masked CRC-32C, where that was asked for.
     """
 
     messages: Messages
     holes: Ints
     bulk: Batch
     allocate: Allocate
+    checksums: Ints | None = None
 
     def bytes_of(self, values: Messages) -> Batch:
         """A bytes field of each record, as a batch that outlives the records."""
@@ -85,6 +88,7 @@ def read_records(
     path: Ints,
     allocate: Allocate,
     framing: tuple[int, int] = (0, 0),
+    checksummed: bool = False,
 ) -> Records:
     """Reads these ranges, in each of which `framing` bytes come before and after the message."""
     places = starts_of(sizes)
@@ -93,7 +97,10 @@ def read_records(
     messages = Messages(scratch, begins + framing[0], ends - framing[1], np.zeros(len(sizes), np.bool_))
     if store.is_remote or places[-1] <= _SMALL_RECORD_BYTES * len(sizes):
         store.fill(files, starts, sizes, base + begins)
-        return Records(messages, ends, Batch(scratch[:0], np.zeros((len(sizes), 1), np.int64)), allocate)
+        whole = (base + messages.starts)[:, None], messages.sizes[:, None]
+        checksums = crc32c.masked_checksums(*whole) if checksummed else None
+        no_bulk = Batch(scratch[:0], np.zeros((len(sizes), 1), np.int64))
+        return Records(messages, ends, no_bulk, allocate, checksums)
 
     heads = np.minimum(sizes, _HEAD_BYTES)
     store.fill(files, starts, heads, base + begins)
@@ -107,13 +114,24 @@ def read_records(
     seen = np.minimum(known, lasts) - firsts
     copy_ranges(base + firsts, seen, targets)
     # Each tail follows its bulk, so that a cold disk sees one forward pass over each record.
-    store.fill(
+    rest = (
         files.repeat(2),
         np.column_stack([starts + firsts + seen - begins, starts + lasts - begins]).ravel(),
         np.column_stack([bulk_sizes - seen, ends - lasts]).ravel(),
         np.column_stack([targets + seen, base + lasts]).ravel(),
     )
-    return Records(messages, firsts, Batch(bulk, bulk_sizes[:, None]), allocate)
+    checksums = None
+    if checksummed:
+        sums = crc32c.begin(len(sizes))
+        crc32c.update(
+            sums, base + messages.starts, np.minimum(firsts + seen, messages.ends) - messages.starts
+        )
+        sums = store.fill_summing(*rest, sums.repeat(2))[::2].copy()
+        crc32c.update(sums, base + lasts, np.maximum(messages.ends - lasts, 0))
+        checksums = crc32c.finish(sums)
+    else:
+        store.fill(*rest)
+    return Records(messages, firsts, Batch(bulk, bulk_sizes[:, None]), allocate, checksums)
 
 
 def _scratch(size: int) -> HostArray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from raydali.batch import Batch, Ints
 from raydali.errors import DatasetError
-from raydali.sources import posix
+from raydali.sources import crc32c, posix
 from raydali.sources.names import Names
 from raydali.sources.ragged import host_bytes, starts_of
 from raydali.sources.source import Allocate
@@ -25,6 +25,12 @@ class Store(ABC):
     @abstractmethod
     def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
         """Copies each range to its address, or raises DatasetError. The arrays are contiguous."""
+
+    def fill_summing(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints, sums: Ints) -> Ints:
+        """Like `fill`. Returns each range's running CRC-32C, carried on from `sums`."""
+        self.fill(files, starts, sizes, addresses)
+        crc32c.update(updated := sums.copy(), addresses, sizes)
+        return updated
 
     def read(self, files: Ints, starts: Ints, sizes: Ints, allocate: Allocate = host_bytes) -> Batch:
         """The ranges, as a batch."""
@@ -56,3 +62,8 @@ class LocalStore(Store):
             if delay is not None:
                 time.sleep(delay)
         raise DatasetError(f"{failure} Tried {len(posix.RETRY_DELAYS) + 1} times.")
+
+    def fill_summing(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints, sums: Ints) -> Ints:
+        if posix.read_summing(self._paths, files, starts, sizes, addresses, updated := sums.copy()):
+            return updated
+        return super().fill_summing(files, starts, sizes, addresses, sums)  # It retries, and explains.

@@ -55,7 +55,8 @@ class TFRecordSource(ContainerSource):
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         records, faults = self._records(indices, allocate), Faults()
-        self._verify(records, faults)
+        stored = _fields(records.messages.data, records.messages.ends, "<u4")
+        faults.add(stored != records.checksums, "its checksum is wrong, so it is damaged")
         faults.raise_any()
         features = example.features_of(records.messages)
         outputs = [example.take(records, features, *named, faults) for named in self._features.items()]
@@ -86,7 +87,9 @@ class TFRecordSource(ContainerSource):
 
     def _records(self, indices: Ints, allocate: Allocate) -> Records:
         ranges = self._files_of(indices), self._starts[indices], self._sizes[indices]
-        records = read_records(self._store, *ranges, example.BULK_PATH, allocate, (_BEFORE, _AFTER))
+        records = read_records(
+            self._store, *ranges, example.BULK_PATH, allocate, (_BEFORE, _AFTER), checksummed=True
+        )
         messages = records.messages
         sizes = _fields(messages.data, messages.starts - _BEFORE, "<i8")
         for row in np.flatnonzero(sizes != messages.sizes)[:1]:
@@ -112,16 +115,6 @@ class TFRecordSource(ContainerSource):
             named = example.list_features(example.features_of(self._records(some, host_bytes).messages))
             found.update({name: kind for name, kind in named.items() if found.get(name) is None})
         return found
-
-    def _verify(self, records: Records, faults: Faults) -> None:
-        messages, bulk = records.messages, records.bulk
-        data, base = messages.data, messages.data.ctypes.data
-        holes = np.minimum(records.holes, messages.ends)
-        after = holes + bulk.shapes[:, 0]
-        addresses = [base + messages.starts, bulk.data.ctypes.data + bulk.offsets[:-1], base + after]
-        pieces = [holes - messages.starts, after - holes, messages.ends - after]
-        sums = masked_checksums(np.column_stack(addresses), np.column_stack(pieces))
-        faults.add(sums != _fields(data, messages.ends, "<u4"), "its checksum is wrong, so it is damaged")
 
 
 def _fields(data: HostArray, places: Ints, dtype: str) -> HostArray:

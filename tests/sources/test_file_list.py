@@ -110,7 +110,7 @@ def test_labels_of_other_kinds(define):
         (lines("{path};{label}") + "dogs/café.png;1,234\n", "line 6 .*decimals or thousands"),
         (
             lines("{path} {label}") + "dogs/café.png N/A\n",
-            "line 6 .*'N/A' is text, but the first is a number",
+            "line 6 .*'N/A' is text, but line 1 has a number",
         ),
         (lines("{path};{text}") + "dogs/café.png;3\n", "line 6 .*`class_names`"),
         (lines("{path};{label}") + "\ndogs/café.png\n", "line 7 .*1 field.*where line 1 has 2"),
