@@ -108,8 +108,9 @@ class Containers(Store):
                 store.fill(files[rows], starts[rows], sizes[rows], addresses[rows])
 
     def fill_summing(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints, sums: Ints) -> Ints:
-        store = super() if self._ways.any() else self._stores[0]
-        return store.fill_summing(files, starts, sizes, addresses, sums)
+        if self._ways.any():
+            return super().fill_summing(files, starts, sizes, addresses, sums)
+        return self._stores[0].fill_summing(files, starts, sizes, addresses, sums)
 
 
 class ContainerSource(Source):
