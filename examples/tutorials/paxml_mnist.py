@@ -1,7 +1,7 @@
 """Trains Paxml's own MNIST model from raydali. A second run in the same log folder resumes the first.
 
     PYTHONPATH=examples/tutorials DALI_EXTRA_PATH=ROOT RAY_AUTH_MODE=token \\
-        python -m paxml.main --exp paxml_mnist.Mnist --job_log_dir LOGS
+        python -m paxml.main --exp paxml_mnist.Mnist --job_log_dir LOGS --eval_on_test
 
 ROOT is where write_mnist_lmdb.py wrote. paxml.mk has the versions that install together.
 """

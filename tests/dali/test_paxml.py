@@ -44,13 +44,15 @@ def mnist_root(real_data, tmp_path_factory):
     return root
 
 
-def paxml_main(experiment, logs, mnist_root, *paths):
+def paxml_main(experiment, logs, mnist_root, *paths, evaluate=False):
     environment = {
         **os.environ,
         "DALI_EXTRA_PATH": str(mnist_root),
         "PYTHONPATH": os.pathsep.join(map(str, paths)),
     }
     command = [sys.executable, "-m", "paxml.main", "--exp", experiment, "--job_log_dir", str(logs)]
+    if evaluate:
+        command.append("--eval_on_test")
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-5000:]
 
@@ -112,7 +114,7 @@ def test_element_spec_is_clus():
 
 
 def test_the_example_reaches_90_percent_and_checkpoints_its_input(mnist_root, tmp_path):
-    paxml_main("paxml_mnist.Mnist", tmp_path, mnist_root, EXAMPLES)
+    paxml_main("paxml_mnist.Mnist", tmp_path, mnist_root, EXAMPLES, evaluate=True)
     training = accuracies(tmp_path / "summaries" / "train")
     testing = accuracies(tmp_path / "summaries" / "eval_test_testing")
     print(
