@@ -2,10 +2,17 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 _local = threading.local()
+_profiler: tuple[Callable[[str], object], Callable[[], object]] | None = None
+
+
+def mark_for_profilers(push: Callable[[str], object], pop: Callable[[], object]) -> None:
+    """From now on, each timed block is also a named range."""
+    global _profiler
+    _profiler = push, pop
 
 
 @contextmanager
@@ -28,8 +35,22 @@ def count(name: str, amount: float) -> None:
 @contextmanager
 def timed(stage: str) -> Iterator[None]:
     """Counts the block's duration under `seconds.<stage>`."""
-    start = time.perf_counter()
+    profiler, start = _profiler, time.perf_counter()
+    if profiler is not None:
+        profiler[0](f"raydali {stage}")
     try:
         yield
     finally:
+        if profiler is not None:
+            profiler[1]()
         count(f"seconds.{stage}", time.perf_counter() - start)
+
+
+def share_of(totals: Mapping[str, float], rows: range, all_rows: int) -> dict[str, float]:
+    """The part of a batch's totals that falls to some of its rows. Whole counts stay whole, and add up."""
+    return {
+        name: amount * len(rows) / all_rows
+        if name.startswith("seconds.")
+        else amount * rows.stop // all_rows - amount * rows.start // all_rows
+        for name, amount in totals.items()
+    }

@@ -1,14 +1,15 @@
 """Launches the kernels that carry out a plan over pixels which are on the GPU."""
 
+import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 
 from raydali.batch import Array, HostArray, Ints, offsets_of
 from raydali.cuda.compiler import kernel
-from raydali.cuda.lane import upload
+from raydali.cuda.lane import current_lane, pinned_bytes
 from raydali.graph.enums import DALIInterpType
 from raydali.jit import compiled
 from raydali.plan import ImagePlan
@@ -63,11 +64,13 @@ class Canvas:
 
     def prepare(self, rows: Ints, surfaces: Ints) -> "Stroke":
         """Uploads what it takes to draw these rows from their regions' pixels."""
-        records = np.empty(len(rows) * _DRAWING.itemsize + self._factors.nbytes, np.uint8)
-        records[len(rows) * _DRAWING.itemsize :] = self._factors.view(np.uint8).ravel()
-        chosen = records[: len(rows) * _DRAWING.itemsize].view(_DRAWING)
-        tiles, taps = _select(self._records, rows, surfaces, chosen)
-        return Stroke(self._plan, upload(records), len(rows), tiles, taps, self.data)
+        record_bytes = len(rows) * _DRAWING.itemsize
+        staged = pinned_bytes(record_bytes + self._factors.nbytes)
+        staged[record_bytes:].view(np.float32)[:] = self._factors.ravel()
+        tiles, taps = _select(self._records, rows, surfaces, staged[:record_bytes].view(_DRAWING))
+        memory = cupy.empty(staged.nbytes + 4 * taps, np.uint8)
+        current_lane().copy_to(memory.data.ptr, staged)
+        return Stroke(self._plan, memory, staged.nbytes, len(rows), tiles, self.data)
 
     def _tabulate_factors(self, channels: int) -> HostArray:
         finish = self._plan.finish
@@ -86,35 +89,46 @@ class Canvas:
         return factors
 
 
-class Stroke:
-    """Some rows of a canvas, ready to be drawn. Launching copies nothing, so it leaves no gap."""
+class Stroke(NamedTuple):
+    """Some rows of a canvas, ready to be drawn. Launching copies nothing, so it leaves no gap.
 
-    def __init__(
-        self, plan: ImagePlan, records: Array, count: int, tiles: int, taps: int, out: Array
-    ) -> None:
-        self._plan, self._records, self._count, self._tiles, self._out = plan, records, count, tiles, out
-        self._taps = cupy.empty(taps, np.float32)
+    Attributes:
+        memory: The rows' records, then the factors, and from `taps_at` room for the taps.
+    """
+
+    plan: ImagePlan
+    memory: Array
+    taps_at: int
+    rows: int
+    tiles: int
+    out: Array
 
     def launch(self) -> None:
-        if not self._tiles:
+        if not self.tiles:
             return
-        plan = self._plan
-        macros: dict[str, Any] = {
-            "IN": plan.source.dtype,
-            "RESIZED": (plan.resampling or plan.source).dtype,
-            "OUT": plan.dtype,
-            "RESIZES": plan.resampling is not None,
-            "FINISHES": plan.finish is not None,
-            "TILE_COLUMNS": _TILE_COLUMNS,
-            "TILE_ROWS": _TILE_ROWS,
-            "RUN": _RUN,
-        }
+        plan, records = self.plan, self.memory.data.ptr
+        resized = None if plan.resampling is None else plan.resampling.dtype.char
+        compute_taps, draw = _kernels(plan.source.dtype, resized, plan.dtype, plan.finish is not None)
+        taps, factors = records + self.taps_at, records + self.rows * _DRAWING.itemsize
         if plan.resampling is not None:
-            kernel("draw.cu", "compute_taps", **macros)((self._count, 2), (256,), (self._records, self._taps))
-        factors = np.int64(self._records.data.ptr + self._count * _DRAWING.itemsize)
-        is_planar = np.int32(plan.layout == "CHW")
-        arguments = (self._records, np.int32(self._count), self._taps, factors, is_planar, self._out)
-        kernel("draw.cu", "draw", **macros)((self._tiles,), (_TILE_COLUMNS, _TILE_ROWS // _RUN), arguments)
+            compute_taps((self.rows, 2), (256,), (records, taps))
+        arguments = (records, np.int32(self.rows), taps, factors, np.int32(plan.layout == "CHW"), self.out)
+        draw((self.tiles,), (_TILE_COLUMNS, _TILE_ROWS // _RUN), arguments)
+
+
+@functools.cache
+def _kernels(source: np.dtype[Any], resized: str | None, out: np.dtype[Any], finishes: bool) -> list[Any]:
+    macros: dict[str, Any] = {
+        "IN": source,
+        "RESIZED": source if resized is None else np.dtype(resized),
+        "OUT": out,
+        "RESIZES": resized is not None,
+        "FINISHES": finishes,
+        "TILE_COLUMNS": _TILE_COLUMNS,
+        "TILE_ROWS": _TILE_ROWS,
+        "RUN": _RUN,
+    }
+    return [kernel("draw.cu", name, **macros) for name in ("compute_taps", "draw")]
 
 
 @compiled

@@ -3,32 +3,33 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import cupy
 import numpy as np
 
 from raydali.batch import Array, HostArray
-from raydali.counters import timed
+from raydali.counters import mark_for_profilers, timed
+from raydali.cuda.workspace import BUDGET, Arena, Workspace
 from raydali.errors import DeviceError
 
 _local = threading.local()
-_SCRATCH_BUDGET = 160 << 20
+mark_for_profilers(cupy.cuda.nvtx.RangePush, cupy.cuda.nvtx.RangePop)
 
 
 class Lane:
-    """A stream with its own device memory.
+    """A stream with its own device memory, of which it may hold at most `memory_limit` bytes.
 
     Attributes:
         stream: Where this lane's work is queued.
-        scratch_budget: The working memory that a kernel should divide its batch to fit, in bytes.
+        doubts: None where a kernel must wait for the GPU to learn whether it succeeded. Otherwise it may
+            assume so, and leave here a function that says, once the lane is idle, whether it failed.
     """
 
     def __init__(self, device: int, memory_limit: int | None = None) -> None:
         self.device = device
-        self.scratch_budget = min(_SCRATCH_BUDGET, memory_limit // 2) if memory_limit else _SCRATCH_BUDGET
-        self._scratch: Array | None = None
+        self.doubts: list[Callable[[], bool]] | None = None
         self._staged: list[HostArray] = []
         with cupy.cuda.Device(device):
             self.stream = cupy.cuda.Stream(non_blocking=True)
@@ -36,10 +37,12 @@ class Lane:
             self._idle = cupy.cuda.Event(block=True, disable_timing=True)
             self.memory = cupy.cuda.MemoryPool()
             self.memory.set_limit(memory_limit or 0)
+        self._memory_limit = memory_limit
+        self._workspace: Workspace | None = None
 
     @contextmanager
-    def in_use(self) -> Iterator[Lane]:
-        """Makes this the calling thread's lane. All that the block queued has finished when it ends."""
+    def in_use(self, wait: bool = True) -> Iterator[Lane]:
+        """Makes this the calling thread's lane. With `wait`, its work has finished when the block ends."""
         outer, _local.lane = getattr(_local, "lane", None), self
         with cupy.cuda.Device(self.device), self.stream, cupy.cuda.using_allocator(self.memory.malloc):
             try:
@@ -51,7 +54,8 @@ class Lane:
                 ) from None
             finally:
                 _local.lane = outer
-                self.wait()
+                if wait:
+                    self.wait()
 
     def wait(self) -> None:
         with timed("gpu"):
@@ -59,15 +63,12 @@ class Lane:
             self._idle.synchronize()
         self._staged.clear()
 
-    def scratch(self, size: int) -> int:
-        """The address of `size` bytes of working memory, which the next call hands out again."""
-        if self._scratch is None or self._scratch.size < size:
-            # Batches differ in size, so a pool would keep a trail of blocks that are just too small.
-            self.wait()
-            self._scratch = None
-            self.memory.free_all_blocks()
-            self._scratch = cupy.empty(max(size, min(size * 9 // 8, self.scratch_budget)), np.uint8)
-        return int(self._scratch.data.ptr)
+    def arena(self) -> AbstractContextManager[Arena]:
+        """Working memory for what the block queues."""
+        if self._workspace is None and self._memory_limit:
+            self._workspace = Workspace(self.memory, 1, min(self._memory_limit // 2, BUDGET))
+        self._workspace = self._workspace or Workspace.shared_on(self.device)
+        return self._workspace.borrowed(self.stream)
 
     def copy_to(self, address: int, array: HostArray) -> None:
         """Queues a copy of the array's bytes to device memory."""
@@ -79,15 +80,15 @@ class Lane:
         self._copy(address, array.ctypes.data, array.nbytes)
 
     def copy_from(self, address: int, size: int) -> HostArray:
-        """Waits for the lane, and returns `size` bytes of device memory."""
+        """Queues a copy of `size` bytes of device memory. The array holds them once the lane is idle."""
         copy = pinned_bytes(size)
+        self._staged.append(copy)
         self._copy(copy.ctypes.data, address, size)
-        self.wait()
         return copy
 
     def close(self) -> None:
-        self._scratch = None
         with cupy.cuda.Device(self.device):
+            self._workspace = None
             self.memory.free_all_blocks()
 
     def _copy(self, target: int, source: int, size: int) -> None:
@@ -112,8 +113,10 @@ def upload(array: HostArray) -> Array:
 
 def download(array: Array) -> HostArray:
     """Waits for the lane, and returns a copy on the host."""
-    packed = cupy.ascontiguousarray(array)
-    return current_lane().copy_from(packed.data.ptr, packed.nbytes).view(array.dtype).reshape(array.shape)
+    lane, packed = current_lane(), cupy.ascontiguousarray(array)
+    copy = lane.copy_from(packed.data.ptr, packed.nbytes)
+    lane.wait()
+    return copy.view(array.dtype).reshape(array.shape)
 
 
 def pinned_bytes(size: int) -> HostArray:

@@ -7,7 +7,8 @@ from raydali.counters import count, timed
 from raydali.cpu.decode import decode
 from raydali.cpu.threads import for_each_row
 from raydali.cuda.drawing import Canvas
-from raydali.cuda.jpeg import decoder, layout
+from raydali.cuda.jpeg import layout
+from raydali.cuda.jpeg.decoder import draw_jpegs
 from raydali.cuda.lane import pinned_bytes, upload
 from raydali.cuda.surfaces import surfaces_at
 from raydali.plan import EncodedImages, ImagePlan
@@ -32,34 +33,26 @@ def _draw_pixels(canvas: Canvas, images: Batch) -> None:
 
 def _draw_files(canvas: Canvas, images: EncodedImages) -> None:
     """Each decoder passes on the rows that it cannot take. Which those are depends on each image alone."""
-    suits_gpu = (images.headers["is_plain"] != 0) & (images.files.shapes[:, 0] <= layout.MAX_FILE_BYTES)
+    suits_gpu = images.headers["is_plain"] != 0
     if images.decoder == "cpu":
         suits_gpu[:] = False
-    rows = np.flatnonzero(suits_gpu)
+    elif images.files.data.size > layout.MAX_FILE_BYTES:
+        suits_gpu &= images.files.shapes[:, 0] <= layout.MAX_FILE_BYTES
+    (rows,) = suits_gpu.nonzero()
     if images.decoder == "nvjpeg":
         from raydali.cuda.nvjpeg import draw_with_nvjpeg
 
         rows = draw_with_nvjpeg(canvas, images, rows)
-    rows = np.concatenate([np.flatnonzero(~suits_gpu), *_draw_with_gpu_decoder(canvas, images, rows)])
-    if len(rows):
-        _draw_with_cpu_decoder(canvas, images, rows)
-
-
-def _draw_with_gpu_decoder(canvas: Canvas, images: EncodedImages, rows: Ints) -> list[Ints]:
-    """Returns the rows that it refuses."""
-    left_over = []
-    for part in decoder.decode_in_parts(images, rows, canvas.regions):
-        # Everything is uploaded before the first launch, so that the kernels reach the GPU as one burst:
-        # a trainer on the same GPU loses its turn once, not once a gap.
-        stroke = canvas.prepare(part.rows, part.surfaces)
-        part.launch()
-        stroke.launch()
-        left_over.append(part.refused())
-        count("images.gpu", len(part.rows) - len(left_over[-1]))
-    return left_over
+    refused = draw_jpegs(canvas, images, rows)
+    count("images.gpu", len(rows) - len(refused))
+    if len(rows) - len(refused) < len(suits_gpu):
+        suits_gpu[refused] = False
+        _draw_with_cpu_decoder(canvas, images, np.flatnonzero(~suits_gpu))
 
 
 def _draw_with_cpu_decoder(canvas: Canvas, images: EncodedImages, rows: Ints) -> None:
+    if not len(rows):
+        return
     shapes = np.column_stack([canvas.regions[rows, 2:], images.shapes[rows, 2]])
     regions = Batch(pinned_bytes(int(offsets_of(shapes)[-1])), shapes)
     targets: dict[int, HostArray] = {row: regions.sample(at) for at, row in enumerate(rows.tolist())}

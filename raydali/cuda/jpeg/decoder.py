@@ -1,85 +1,101 @@
 """Launches the decoder's kernels."""
 
-from collections.abc import Iterator
+import functools
+from typing import Any
 
 import numpy as np
 
 from raydali.batch import HostArray, Ints
 from raydali.cuda.compiler import kernel
+from raydali.cuda.drawing import Canvas
 from raydali.cuda.jpeg import layout
-from raydali.cuda.lane import current_lane
-from raydali.cuda.surfaces import surfaces_at
+from raydali.cuda.lane import Lane, current_lane, pinned_bytes
+from raydali.cuda.workspace import Arena
 from raydali.plan import EncodedImages
 
 _SPAN_THREADS = layout.CHUNK_BYTES // 32
 _SUM_THREADS = 512
 
 
-def decode_in_parts(images: EncodedImages, rows: Ints, regions: Ints) -> Iterator["Part"]:
-    """Divides these rows, all plain JPEGs, into parts that fit the lane's working memory.
-
-    The parts share that memory, so each must be finished before the next is taken.
-    """
-    records = np.empty(len(rows), layout.IMAGE)
-    channels = np.ascontiguousarray(images.shapes[:, 2])
+def draw_jpegs(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
+    """Decodes and draws these rows, all plain JPEGs, and returns those that the CPU must decode instead."""
+    if not len(rows):
+        return rows
+    lane = current_lane()
+    records, verdicts = np.empty(len(rows), layout.IMAGE), []
+    files, channels = images.files, np.ascontiguousarray(images.shapes[:, 2])
     layout.describe(
-        images.headers, images.files.offsets, rows, regions, channels, int(images.colour), records
+        images.headers, files.offsets, rows, canvas.regions, channels, int(images.colour), records
     )
-    while len(rows):
-        part = Part(images, rows, records, regions)
-        yield part
-        rows, records = rows[len(part.rows) :], records[len(part.rows) :]
+    done = 0
+    while done < len(rows):
+        with lane.arena() as arena:
+            # Everything is uploaded before the first launch, so that the kernels reach the GPU as one
+            # burst: a trainer on the same GPU loses its turn once, not once a gap.
+            part = _Part(lane, arena, files.data, records[done:])
+            stroke = canvas.prepare(rows[done : done + part.count], layout.surfaces(part.records))
+            part.launch()
+            stroke.launch()
+            verdicts.append(part.verdicts())
+        done += part.count
+
+    def refused() -> Ints:
+        return rows[layout.refused(records, np.concatenate(verdicts).view(layout.VERDICT))]
+
+    if lane.doubts is None:
+        lane.wait()
+        return refused()
+    lane.doubts.append(lambda: len(refused()) > 0)
+    return rows[:0]
 
 
-class Part:
-    """The first of some images, uploaded and ready to decode.
+class _Part:
+    """As many of some images as fit an arena, uploaded to it."""
 
-    Attributes:
-        rows: Their rows in the batch.
-        surfaces: Where their pixels will be.
-    """
-
-    def __init__(self, images: EncodedImages, rows: Ints, records: HostArray, regions: Ints) -> None:
-        lane = current_lane()
-        count, plane_bytes, file_bytes, image_bytes, first_file = layout.place(records, lane.scratch_budget)
-        self.rows, self._records = rows[:count], records[:count]
+    def __init__(self, lane: Lane, arena: Arena, files: HostArray, records: HostArray) -> None:
+        count, plane_bytes, file_bytes, image_bytes, first_file = layout.place(records, arena.budget)
+        self._lane, self.count, self.records = lane, count, records[:count]
         most_chunks = file_bytes // layout.CHUNK_BYTES + 2 * count
         self._tables = image_bytes
         self._contents = self._tables + count * layout.TABLE_BYTES
         self._verdicts = self._contents + 16 * most_chunks
         self._links = self._verdicts + count * layout.VERDICT.itemsize
         self._images = self._links + 16 * (most_chunks + 1)
-        self._base = base = lane.scratch(self._images + self._records.nbytes)
-        self._grids = layout.bind(self._records, base, plane_bytes, file_bytes)
+        self._base = base = arena.reserve(self._images + self.records.nbytes)
+        self._grids = layout.bind(self.records, base, plane_bytes, file_bytes)
 
-        lane.copy_to(base + plane_bytes, images.files.data[first_file : first_file + file_bytes])
+        lane.copy_to(base + plane_bytes, files[first_file : first_file + file_bytes])
         # The verdicts and links start as zeros, which travel in one copy with the records after them.
-        zeros = np.zeros(self._images - self._verdicts, np.uint8)
-        lane.copy_to(base + self._verdicts, np.concatenate([zeros, self._records.view(np.uint8)]))
-        pixel_bytes = np.where(images.shapes[self.rows, 2] == 1, 1, 4)
-        self.surfaces = surfaces_at(self._records["pixels"], regions[self.rows, 3], pixel_bytes)
+        zeros = self._images - self._verdicts
+        staged = pinned_bytes(zeros + self.records.nbytes)
+        staged[:zeros], staged[zeros:] = 0, self.records.view(np.uint8)
+        lane.copy_to(base + self._verdicts, staged)
 
     def launch(self) -> None:
         offsets = (self._images, self._tables, self._contents, self._links, self._verdicts)
-        images, tables, contents, links, verdicts = (np.int64(self._base + offset) for offset in offsets)
-        count = np.int32(len(self.rows))
-        chunks, block_tiles, pixel_tiles = self._grids
-        slices, blocks, columns = (
-            layout.SHAPE[name] for name in ("SLICES_PER_CHUNK", "TILE_BLOCKS", "TILE_COLUMNS")
+        images, tables, contents, links, verdicts = (self._base + offset for offset in offsets)
+        count, (chunks, block_tiles, pixel_tiles) = np.int32(self.count), self._grids
+        shape, kernels = layout.SHAPE, _kernels()
+        kernels["build_tables"]((4 * self.count,), (256,), (images, tables))
+        kernels["survey"]((chunks,), (_SPAN_THREADS,), (images, count, contents))
+        kernels["unstuff"]((chunks,), (_SPAN_THREADS,), (images, count, contents, verdicts))
+        kernels["locate_blocks"](
+            (chunks,), (shape["SLICES_PER_CHUNK"],), (images, count, tables, links, verdicts)
         )
-        for file, name, grid, threads, arguments in (
-            ("prepare", "build_tables", (4 * len(self.rows),), (256,), (images, tables)),
-            ("prepare", "survey", (chunks,), (_SPAN_THREADS,), (images, count, contents)),
-            ("prepare", "unstuff", (chunks,), (_SPAN_THREADS,), (images, count, contents, verdicts)),
-            ("entropy", "locate_blocks", (chunks,), (slices,), (images, count, tables, links, verdicts)),
-            ("entropy", "sum_dc", (len(self.rows), 3), (_SUM_THREADS,), (images, verdicts)),
-            ("pixels", "decode_blocks", (block_tiles,), (blocks,), (images, count, tables, verdicts)),
-            ("pixels", "assemble_pixels", (pixel_tiles,), (columns, 8), (images, count, verdicts)),
-        ):
-            kernel(f"jpeg/{file}.cu", name, **layout.SHAPE)(grid, threads, arguments)
+        kernels["sum_dc"]((self.count, 3), (_SUM_THREADS,), (images, verdicts))
+        kernels["decode_blocks"]((block_tiles,), (shape["TILE_BLOCKS"],), (images, count, tables, verdicts))
+        kernels["assemble_pixels"]((pixel_tiles,), (shape["TILE_COLUMNS"], 8), (images, count, verdicts))
 
-    def refused(self) -> Ints:
-        """Waits for the lane, and returns the rows that the CPU must decode instead."""
-        size = len(self.rows) * layout.VERDICT.itemsize
-        verdicts = current_lane().copy_from(self._base + self._verdicts, size).view(layout.VERDICT)
-        return self.rows[layout.refused(self._records, verdicts)]
+    def verdicts(self) -> HostArray:
+        """Queues the copy of the verdicts to the host."""
+        return self._lane.copy_from(self._base + self._verdicts, self.count * layout.VERDICT.itemsize)
+
+
+@functools.cache
+def _kernels() -> dict[str, Any]:
+    files = {
+        "prepare": ("build_tables", "survey", "unstuff"),
+        "entropy": ("locate_blocks", "sum_dc"),
+        "pixels": ("decode_blocks", "assemble_pixels"),
+    }
+    return {name: kernel(f"jpeg/{file}.cu", name, **layout.SHAPE) for file in files for name in files[file]}

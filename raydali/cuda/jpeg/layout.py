@@ -131,6 +131,20 @@ def bind(images: Any, base: int, plane_bytes: int, file_bytes: int) -> tuple[int
 
 
 @compiled
+def surfaces(images: Any) -> Ints:
+    """Where the bound images' pixels will be, as `surfaces.surfaces_at` describes them."""
+    table = np.empty((len(images), 3), np.int64)
+    for at, image in enumerate(images):
+        pixel_bytes = 1 if image["colour"] == _GRAY else 4
+        table[at, 0], table[at, 1], table[at, 2] = (
+            image["pixels"],
+            image["columns"] * pixel_bytes,
+            pixel_bytes,
+        )
+    return table
+
+
+@compiled
 def refused(images: Any, verdicts: Any) -> HostArray:
     """Which images the kernels did not vouch for."""
     mask = np.empty(len(images), np.bool_)

@@ -8,7 +8,7 @@ import llvmlite.binding
 import numpy as np
 from numba import types
 
-from raydali.batch import HostArray, Ints, offsets_of
+from raydali.batch import Batch, HostArray, Ints, offsets_of
 from raydali.counters import count, timed
 from raydali.cuda.drawing import Canvas
 from raydali.cuda.lane import Lane, current_lane
@@ -29,6 +29,8 @@ _set_region = types.ExternalFunction("nvjpegDecodeParamsSetROI", types.int32(typ
 _set_format = types.ExternalFunction(
     "nvjpegDecodeParamsSetOutputFormat", types.int32(types.intp, types.int32)
 )
+_parse_header = types.ExternalFunction("nvjpegJpegStreamParseHeader", types.int32(*[types.intp] * 4))
+_ask_support = types.ExternalFunction("nvjpegDecodeBatchedSupported", types.int32(*[types.intp] * 3))
 _states: weakref.WeakKeyDictionary[Lane, "_State"] = weakref.WeakKeyDictionary()
 
 
@@ -38,31 +40,31 @@ def draw_with_nvjpeg(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
     if lane not in _states:
         _states[lane] = _State(lane.device)
     state, suits = _states[lane], _suits(images, rows)
+    suits[suits] = state.supports(images.files, rows[suits])
     left_over, waiting = [rows[~suits]], [rows[suits]]
     while waiting:
         part = waiting.pop()
         if not len(part):
             continue
-        regions = _regions(canvas, images, part, state.takes_regions)
-        offsets = (
-            offsets_of((regions[:, 2:].prod(axis=1) * images.shapes[part, 2] + 255)[:, None] // 256) * 256
-        )
-        fitting = max(int(offsets.searchsorted(lane.scratch_budget, side="right")) - 1, 1)
-        waiting.append(part[fitting:])
-        part, regions = part[:fitting], regions[:fitting]
-        surfaces = surfaces_at(
-            lane.scratch(int(offsets[fitting])) + offsets[:fitting], regions[:, 3], images.shapes[part, 2]
-        )
-        lane.wait()  # The hardware decoder ignores the stream's order, and this memory may still be read.
-        if state.decode(images, part, regions, surfaces):
-            surfaces[:, 0] += ((canvas.regions[part, :2] - regions[:, :2]) * surfaces[:, 1:]).sum(axis=1)
-            canvas.prepare(part, surfaces).launch()
-            lane.wait()
-            count("images.nvjpeg", len(part))
-        elif len(part) > 1:  # One image fails its whole batch, so halve the batch to find it.
-            waiting.extend(np.array_split(part, 2))
-        else:
-            left_over.append(part)
+        regions, channels = _regions(canvas, images, part, state.takes_regions), images.shapes[part, 2]
+        offsets = offsets_of((regions[:, 2:].prod(axis=1) * channels + 255)[:, None] // 256) * 256
+        with lane.arena() as arena:
+            fitting = max(int(offsets.searchsorted(arena.budget, side="right")) - 1, 1)
+            waiting.append(part[fitting:])
+            part, regions, channels = part[:fitting], regions[:fitting], channels[:fitting]
+            surfaces = surfaces_at(
+                arena.reserve(int(offsets[fitting])) + offsets[:fitting], regions[:, 3], channels
+            )
+            lane.wait()  # The hardware decoder ignores the stream's order, and this memory may still be read.
+            if state.decode(images, part, regions, surfaces):
+                surfaces[:, 0] += ((canvas.regions[part, :2] - regions[:, :2]) * surfaces[:, 1:]).sum(axis=1)
+                canvas.prepare(part, surfaces).launch()
+                count("images.nvjpeg", len(part))
+            elif len(part) > 1:  # One image fails its whole batch, so halve the batch to find it.
+                waiting.extend(np.array_split(part, 2))
+            else:
+                left_over.append(part)
+        lane.wait()
     return np.concatenate(left_over)
 
 
@@ -91,14 +93,19 @@ class _State:
 
     def __init__(self, device: int) -> None:
         self._handle, self.takes_regions = handle(device)
-        self._state = ctypes.c_void_p()
+        self._state, self._parsed = ctypes.c_void_p(), ctypes.c_void_p()
         self._parameters: list[int] = []
         self._set_up_for: tuple[int, int] | None = None
         call("nvjpegJpegStateCreate", self._handle, ctypes.byref(self._state))
-        weakref.finalize(self, _destroy, self._state, self._parameters).atexit = False
-        for function in (_set_region, _set_format):
+        call("nvjpegJpegStreamCreate", self._handle, ctypes.byref(self._parsed))
+        weakref.finalize(self, _destroy, self._state, self._parsed, self._parameters).atexit = False
+        for function in (_set_region, _set_format, _parse_header, _ask_support):
             address = ctypes.cast(getattr(library(), function.symbol), ctypes.c_void_p).value
             llvmlite.binding.add_symbol(function.symbol, address)
+
+    def supports(self, files: Batch, rows: Ints) -> HostArray:
+        addresses = files.data.ctypes.data + files.offsets[rows]
+        return _supported(self._handle.value or 0, self._parsed.value or 0, addresses, files.shapes[rows, 0])
 
     def decode(self, images: EncodedImages, rows: Ints, regions: Ints, surfaces: Ints) -> bool:
         """Queues the decoding of these regions to these surfaces, unless nvJPEG refuses one of them."""
@@ -139,7 +146,8 @@ class _State:
         return np.array(self._parameters[:images], np.int64)
 
 
-def _destroy(state: ctypes.c_void_p, parameters: list[int]) -> None:
+def _destroy(state: ctypes.c_void_p, parsed: ctypes.c_void_p, parameters: list[int]) -> None:
+    library().nvjpegJpegStreamDestroy(parsed)
     library().nvjpegJpegStateDestroy(state)
     for pointer in parameters:
         library().nvjpegDecodeParamsDestroy(ctypes.c_void_p(pointer))
@@ -152,3 +160,12 @@ def _describe_regions(parameters: Ints, regions: Ints, output_format: int) -> in
         status |= _set_format(pointer, output_format)
         status |= _set_region(pointer, regions[at, 1], regions[at, 0], regions[at, 3], regions[at, 2])
     return status
+
+
+@compiled
+def _supported(library_handle: int, parsed: int, addresses: Ints, sizes: Ints) -> HostArray:
+    refusals = np.ones(len(sizes), np.int32)
+    for at in range(len(sizes)):
+        if _parse_header(library_handle, addresses[at], sizes[at], parsed) == SUCCESS:
+            _ask_support(library_handle, parsed, refusals[at:].ctypes.data)
+    return np.asarray(refusals == 0)

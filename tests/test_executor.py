@@ -1,0 +1,62 @@
+"""However the executor arranges its work, each step gets the bytes that it would get alone."""
+
+import numpy as np
+import pytest
+
+from raydali import SampleError, fn, pipeline_def
+from raydali.engine.executor import Executor, Settings
+from raydali.operators.values import move, realise
+from raydali.order.schedule import Step, rank_schedule
+from raydali.pipeline import program_of
+from support.images import encode, picture, write_files
+
+BAD = 9
+
+
+def to_host(number, value):
+    return move(realise(value), False)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    contents = [encode(picture(20 + seed, 50 - seed, seed)) for seed in range(14)]
+    contents[BAD] = contents[BAD][:-100]
+    return write_files(tmp_path_factory.mktemp("files"), contents)
+
+
+def outcomes(files, device, last_operator, replace):
+    """Six steps over the end of an epoch: computed together, and computed alone."""
+
+    @pipeline_def(batch_size=4)
+    def cropping():
+        encoded, labels = fn.readers.file(files=files)
+        return last_operator(fn.decoders.image_random_crop(encoded, device=device)), labels
+
+    program = program_of(cropping())
+    schedule, steps = rank_schedule(program.ordering(), 0, 1, 4, "partial"), [Step(0, 0)]
+    while len(steps) < 6:
+        steps.append(schedule.after(steps[-1]))
+    requests = [schedule.request(step) for step in steps]
+    settings = Settings(substitutes=schedule.ordering if replace else None)
+    executor = Executor(program, 0 if device == "gpu" else None, settings)
+    together = executor.run_together(requests, [to_host] * len(requests))
+    alone = [executor.run_together([request], [to_host])[0] for request in requests]
+    executor.close()
+    return together, alone
+
+
+@pytest.mark.parametrize("last_operator", [fn.flip, fn.pad], ids=["per-sample", "whole-batch"])
+def test_steps_computed_together_equal_steps_computed_alone(files, device, last_operator):
+    together, alone = outcomes(files, device, last_operator, replace=True)
+    assert [list(result.replaced) for result in together] == [[], [], [BAD % 4], [], [], []]
+    for ours, expected in zip(together, alone, strict=True):
+        assert ours.counters["samples"] == expected.counters["samples"]
+        for output, expected_output in zip(ours.outputs, expected.outputs, strict=True):
+            np.testing.assert_array_equal(output.shapes, expected_output.shapes)
+            np.testing.assert_array_equal(output.data, expected_output.data)
+
+
+def test_an_error_stays_with_its_own_step(files, device):
+    together, _ = outcomes(files, device, fn.flip, replace=False)
+    assert [isinstance(outcome, SampleError) for outcome in together] == [step == 2 for step in range(6)]
+    assert together[2].name == files[BAD]
