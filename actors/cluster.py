@@ -90,7 +90,11 @@ class _Embedding:
         import ray
         from ray._private import ray_constants
 
-        address = self._membership.address()
+        address, auth_mode = self._membership.wait()
+        if auth_mode and auth_mode != os.environ.get("RAY_AUTH_MODE"):
+            # Some versions of Ray turn tokens on where they start a cluster, but not where they join one.
+            os.environ["RAY_AUTH_MODE"] = auth_mode
+            sys.modules["ray._raylet"].Config.initialize("")
         with _signals_kept(), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
             ray.init(address, logging_level=logging.ERROR)
         self._session = session()

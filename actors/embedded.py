@@ -44,8 +44,8 @@ class Membership:
         with _locked(self._path.parent):
             self._connection = _dial(self._path) or _start_keeper(self._path)
 
-    def address(self) -> str:
-        """Waits until the cluster runs."""
+    def wait(self) -> tuple[str, str]:
+        """Returns the cluster's address once it runs, and its RAY_AUTH_MODE if that is set."""
         for _ in range(3):
             assert self._connection is not None, "Knock first."
             self._connection.settimeout(_START_SECONDS)
@@ -60,7 +60,7 @@ class Membership:
                 greeting: dict[str, str] = json.loads(line)
                 if "error" in greeting:
                     raise ActorError(_cannot_start(f"\n{greeting['error']}"))
-                return greeting["address"]
+                return greeting["address"], greeting["auth_mode"]
             self.leave()  # That keeper was on its way out.
             self.knock()
         raise ActorError(

@@ -1,7 +1,7 @@
 """The process that owns an embedded cluster, so that no rank does. It ends after its last client.
 
 It runs as a script, without raydali, and is given its folder and a listening Unix socket. A client holds a
-connection for as long as it uses Ray, and is sent one line of JSON: the cluster's address, or an error.
+connection for as long as it uses Ray, and is sent one line of JSON: how to join, or an error.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import os
 import select
 import shutil
 import socket
+import subprocess
 import sys
 import time
 import traceback
@@ -28,12 +29,12 @@ def start_cluster(folder: str) -> tuple[str, Callable[[], bool]]:
 
     import psutil
     import ray
+    from ray._common.utils import get_system_memory
     from ray._private import node, worker
-    from ray._private.utils import get_system_memory
 
     # The API server asks cloud metadata addresses where it runs, even with the dashboard off.
     with patch.object(node.Node, "start_api_server"), patch.object(node.Node, "start_monitor"):
-        context = ray.init(
+        ray.init(
             "local",
             include_dashboard=False,
             log_to_driver=False,
@@ -41,9 +42,9 @@ def start_cluster(folder: str) -> tuple[str, Callable[[], bool]]:
             _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
             **_object_store(folder, get_system_memory()),
         )
-    started = worker.global_worker.node.all_processes
-    vital = [psutil.Process(started[name][0].process.pid) for name in ("gcs_server", "raylet")]
-    return context.address_info["gcs_address"], lambda: all(map(_runs, vital))
+    head: Any = worker.global_worker.node
+    vital = [psutil.Process(head.all_processes[name][0].process.pid) for name in ("gcs_server", "raylet")]
+    return head.gcs_address, lambda: all(map(_runs, vital))
 
 
 def _object_store(folder: str, memory: int) -> dict[str, Any]:
@@ -107,19 +108,22 @@ def _runs(process: Any) -> bool:
 
 def main(folder: str, listener: socket.socket) -> None:
     path, farewell = listener.getsockname(), None
+    # If this process is killed, Ray's agents linger for a minute. The closing of this pipe ends its group.
+    undertaker = subprocess.Popen(["/bin/sh", "-c", f"read _; kill -9 -{os.getpid()}"], stdin=subprocess.PIPE)
     try:
         try:
             address, healthy = start_cluster(folder)
         except Exception:
             greeting, healthy = {"error": traceback.format_exc()}, lambda: True
         else:
-            greeting = {"address": address}
+            greeting = {"address": address, "auth_mode": os.environ.get("RAY_AUTH_MODE", "")}
         farewell = serve(listener, json.dumps(greeting).encode() + b"\n", healthy)
     finally:
         # A successor binds this path only once connections are refused, so it is still ours to remove.
         with contextlib.suppress(OSError):
             os.unlink(path)
         listener.close()
+        undertaker.kill()
         end_descendants()
         shutil.rmtree(folder, ignore_errors=True)
         if farewell is not None:

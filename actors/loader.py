@@ -59,6 +59,7 @@ class Loader:
         self._program, self._schedule, self._gpu, self._substitutes = program, schedule, gpu, substitutes
         self._in_flight: deque[_InFlight] = deque()
         self._tally = Tally()
+        self._options: LoaderOptions = options
         # Under a memory limit, one batch goes first to show how many fit.
         self._most_in_flight = 1 if options.gpu_memory_limit and gpu is not None else None
         self._check(options)

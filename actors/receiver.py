@@ -84,6 +84,7 @@ class Receiver:
         counters = shipment.counters
         counters["bytes.ipc"] = sum(parcel.nbytes for parcel in shipment.parcels if parcel.data is None)
         counters["bytes.object_store"] = sum(p.data.nbytes for p in stored.values() if p.data is not None)
+        unpacked: Callable[[], dict[int, Batch]]
         if to_gpu or counters["bytes.object_store"] > _INLINE_BYTES or any(p.finish for p in stored.values()):
             unpacked = self._threads.submit(self._unpack_all, stored, counters).result
         else:
