@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 from raydali.cuda.device import gpu_count
 from support import images
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Tests share the GPU.
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

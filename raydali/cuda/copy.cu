@@ -1,17 +1,9 @@
-// Kernels that move elements, or change their type, without arithmetic. One thread an element.
+// Kernels that move elements without arithmetic. One thread an element.
 #include "common.cuh"
 
 #ifndef IN
 #define IN float
 #endif
-#ifndef OUT
-#define OUT uint8_t
-#endif
-
-extern "C" __global__ void convert(const IN* in, int64_t count, OUT* out) {
-  const int64_t at = global_thread();
-  if (at < count) out[at] = saturate<OUT>(in[at]);
-}
 
 // `table` holds the output's samples + 1 offsets, then the starts, the strides and the shapes.
 extern "C" __global__ void gather(const IN* in, const int64_t* table, int samples, int rank, IN* out) {

@@ -1,6 +1,5 @@
-"""Kernels that move elements, or change their type, without arithmetic."""
+"""Kernels that move elements without arithmetic."""
 
-from typing import Any
 
 import cupy
 import numpy as np
@@ -10,13 +9,6 @@ from raydali.cuda.compiler import blocks_for, kernel
 from raydali.cuda.lane import upload
 
 _THREADS = 256
-
-
-def convert(data: Array, dtype: np.dtype[Any]) -> Array:
-    out = cupy.empty(data.size, dtype)
-    launch = kernel("copy.cu", "convert", IN=data.dtype, OUT=dtype)
-    launch((blocks_for(out.size, _THREADS),), (_THREADS,), (data, np.int64(out.size), out))
-    return out
 
 
 def gather(data: Array, starts: Ints, strides: Ints, shapes: Ints) -> Array:

@@ -182,7 +182,7 @@ class Executor:
         try:
             context = self._context(request, allocate)
             for reader in self._program.readers:
-                if reader.scope is None:
+                if reader.scope is None and not reader.on_gpu:
                     context.operator = reader
                     context.values[reader] = list(reader.run(context))
             outputs, totals = driver.run(evaluate)
