@@ -91,8 +91,8 @@ class _Embedding:
         from ray._private import ray_constants
 
         address, auth_mode = self._membership.wait()
-        if auth_mode and auth_mode != os.environ.get("RAY_AUTH_MODE"):
-            # Some versions of Ray turn tokens on where they start a cluster, but not where they join one.
+        if auth_mode != os.environ.get("RAY_AUTH_MODE"):
+            # Not every version of Ray uses tokens by default, and it read this variable when imported.
             os.environ["RAY_AUTH_MODE"] = auth_mode
             sys.modules["ray._raylet"].Config.initialize("")
         with _signals_kept(), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):

@@ -23,6 +23,7 @@ LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
 }
 _DEFAULTS = {
+    "RAY_AUTH_MODE": "token",  # Other users of the machine can reach loopback.
     "RAY_worker_niceness": "0",  # The trainer waits for its actors, so they must not yield to all else.
     "RAY_ROTATION_MAX_BYTES": str(8 << 20),  # Without a dashboard, Ray's agent complains every second.
     "RAY_ROTATION_BACKUP_COUNT": "1",
@@ -45,7 +46,7 @@ class Membership:
             self._connection = _dial(self._path) or _start_keeper(self._path)
 
     def wait(self) -> tuple[str, str]:
-        """Returns the cluster's address once it runs, and its RAY_AUTH_MODE if that is set."""
+        """Returns the cluster's address once it runs, and its RAY_AUTH_MODE."""
         for _ in range(3):
             assert self._connection is not None, "Knock first."
             self._connection.settimeout(_START_SECONDS)

@@ -116,7 +116,7 @@ def main(folder: str, listener: socket.socket) -> None:
         except Exception:
             greeting, healthy = {"error": traceback.format_exc()}, lambda: True
         else:
-            greeting = {"address": address, "auth_mode": os.environ.get("RAY_AUTH_MODE", "")}
+            greeting = {"address": address, "auth_mode": os.environ["RAY_AUTH_MODE"]}
         farewell = serve(listener, json.dumps(greeting).encode() + b"\n", healthy)
     finally:
         # A successor binds this path only once connections are refused, so it is still ours to remove.

@@ -91,6 +91,7 @@ def test_batches_are_the_callers_and_metrics_reach_prometheus(image_folder):
             page = opener.open(urllib.request.Request(address, headers=token)).read().decode()
     for name in ("samples", "images", "stage_seconds", "trainer_seconds"):
         assert f"ray_raydali_{name}_total" in page
+    assert token, "The embedded cluster uses token authentication."
 
 
 def test_an_actor_lives_where_its_trainer_does(tmp_path, monkeypatch):
