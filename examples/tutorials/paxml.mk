@@ -5,10 +5,9 @@ PAXML_VENV ?= .venv-paxml
 
 .PHONY: paxml
 
-# Ray 2.60 starts clusters with token authentication, but joins them without it unless it is told.
 paxml: $(PAXML_VENV)/installed
 	@test -d "$(RAYDALI_TEST_DATA)/mnist" || { echo "Set RAYDALI_TEST_DATA to a folder that has mnist/."; exit 1; }
-	RAY_AUTH_MODE=token $(PAXML_VENV)/bin/python -m pytest -s --timeout 1800 tests/dali/test_paxml.py
+	$(PAXML_VENV)/bin/python -m pytest -s --timeout 1800 tests/dali/test_paxml.py
 
 # Paxml pins a protobuf that is too old for Ray, yet runs with this one, so it is replaced in a second step.
 # TensorFlow Hub imports pkg_resources, which later releases of setuptools lack.

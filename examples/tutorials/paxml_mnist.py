@@ -1,6 +1,6 @@
 """Trains Paxml's own MNIST model from raydali. A second run in the same log folder resumes the first.
 
-    PYTHONPATH=examples/tutorials DALI_EXTRA_PATH=ROOT RAY_AUTH_MODE=token \\
+    PYTHONPATH=examples/tutorials DALI_EXTRA_PATH=ROOT \\
         python -m paxml.main --exp paxml_mnist.Mnist --job_log_dir LOGS --eval_on_test
 
 ROOT is where write_mnist_lmdb.py wrote. paxml.mk has the versions that install together.
@@ -46,6 +46,7 @@ class Mnist(mnist.MnistExperiment):
                 batch_size=self.BATCH_SIZE,
                 is_training=split == "training",
                 reset_for_eval=split == "testing",
+                eval_loop_num_batches=-1,  # All of them.
             )
             for split in ("training", "testing")
         ]
