@@ -6,7 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -102,9 +102,9 @@ class Executor:
         self._workers = Workers(settings.threads)
         self._lanes = Lanes(gpu, settings.lane_memory_limit)
         operators = program.graph.operators
-        is_repeatable = not any(_runs_user_code(operator) for operator in operators)
+        is_repeatable = not any(operator.runs_user_code for operator in operators)
         self._driver = Driver() if gpu is not None and is_repeatable else None
-        self._can_merge = is_repeatable and not any(_sees_whole_batch(operator) for operator in operators)
+        self._can_merge = is_repeatable and not any(operator.sees_whole_batch for operator in operators)
 
     def run(self, request: Request, deliver: Deliver | None = None) -> Result:
         """Computes a batch, by default as `Batch`es. The GPU has finished when it returns.
@@ -224,15 +224,6 @@ class Executor:
         graph, sources = self._program.graph, self._program.sources
         seed = request.seed if graph.seed is None else graph.seed
         return Context(request, seed, self._ordinals, sources, self._gpu is not None, allocate)
-
-
-def _runs_user_code(operator: Any) -> bool:
-    return operator.canonical_name.endswith(("_function", "external_source"))
-
-
-def _sees_whole_batch(operator: Any) -> bool:
-    whole = getattr(operator, "batch", False) is True or getattr(operator, "pad_output", False)
-    return whole or operator.canonical_name in ("mixup", "cutmix", "pad")
 
 
 def _as_batch(number: int, value: Value) -> Value:

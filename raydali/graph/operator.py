@@ -81,6 +81,16 @@ class Operator(_Declared, Generic[ContextT]):
     def output_count(self) -> int:
         return 1
 
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether it calls the user's Python, which must not be run on trial or for several steps at once."""
+        return False
+
+    @property
+    def sees_whole_batch(self) -> bool:
+        """Whether one sample's result can depend on the other samples of its batch, or on their number."""
+        return False
+
     @classmethod
     def create(cls, *inputs: Any, **arguments: Any) -> Self:
         """Makes a checked operator from a call such as `fn.resize(images, size=224)`."""

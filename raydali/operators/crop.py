@@ -131,6 +131,11 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
     output_layout: Literal["CHW", "HWC", ""] = "CHW"
     pad_output: bool = False
 
+    @property
+    def sees_whole_batch(self) -> bool:
+        # The image with the most channels sets the number for all.
+        return self.pad_output
+
     def check(self) -> None:
         super().check()
         mean, std = self.constant("mean"), self.constant("std")

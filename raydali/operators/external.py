@@ -95,6 +95,8 @@ class ExternalSource(Op, name="external_source"):
     parallel: bool = False
 
     tuning_hints = frozenset({"no_copy", "prefetch_queue_depth", "use_copy_kernel"})
+    runs_user_code = True
+    sees_whole_batch = True  # Even a source of single samples is told its row and its step.
 
     @property
     def output_count(self) -> int:

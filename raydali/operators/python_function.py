@@ -34,6 +34,7 @@ class UserFunction(Op):
     output_layouts: str | Sequence[str] | None = None
 
     variadic = True
+    runs_user_code = True
 
     @property
     def output_count(self) -> int:
@@ -74,6 +75,10 @@ class PythonFunction(UserFunction, name="python_function"):
 
     _: KW_ONLY
     batch_processing: bool = False
+
+    @property
+    def sees_whole_batch(self) -> bool:
+        return self.batch_processing
 
     def run(self, context: Context) -> tuple[Batch, ...]:
         copies = [batch.with_data(batch.data.copy()) for batch in map(context.input, self.inputs)]

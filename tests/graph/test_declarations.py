@@ -116,3 +116,34 @@ def test_cuda_twins_have_the_signatures_of_their_cpu_kernels():
         }
     assert {"copy.gather", "pointwise.evaluate", "render.render"} <= twins.keys()
     assert {name: pair for name, pair in twins.items() if pair[0] != pair[1]} == {}
+
+
+@pytest.mark.parametrize(
+    ("call", "runs_user_code", "sees_whole_batch"),
+    [
+        (lambda x: fn.flip(x), False, False),
+        (lambda x: fn.python_function(x, function=abs), True, False),
+        (lambda x: fn.python_function(x, function=list, batch_processing=True), True, True),
+        (lambda x: fn.external_source(abs), True, True),
+        (lambda x: fn.readers.dataset(source=[1]), True, False),
+        (lambda x: fn.mixup(x, x)[0], False, True),
+        (lambda x: fn.cutmix(x, x)[0], False, True),
+        (lambda x: fn.pad(x), False, True),
+        (lambda x: fn.pad(x, shape=[4, -1]), False, True),
+        (lambda x: fn.pad(x, shape=x), False, True),
+        (lambda x: fn.pad(x, shape=[4, 0]), False, False),
+        (lambda x: fn.normalize(x), False, False),
+        (lambda x: fn.normalize(x, batch=True), False, True),
+        (lambda x: fn.normalize(x, mean=x), False, True),
+        (lambda x: fn.normalize(x, mean=x, axes=0), False, False),
+        (lambda x: fn.crop_mirror_normalize(x), False, False),
+        (lambda x: fn.crop_mirror_normalize(x, pad_output=True), False, True),
+        (lambda x: fn.one_hot(x, num_classes=2), False, True),
+        (lambda x: fn.one_hot(x, num_classes=2, axis=0), False, False),
+        (lambda x: fn.random_bbox_crop(x)[0], False, True),
+        (lambda x: fn.random_bbox_crop(x, bbox_layout="xyXY")[0], False, False),
+    ],
+)
+def test_operators_declare_what_keeps_steps_apart(call, runs_user_code, sees_whole_batch):
+    operator = call(fn.zeros()).source
+    assert (operator.runs_user_code, operator.sees_whole_batch) == (runs_user_code, sees_whole_batch)

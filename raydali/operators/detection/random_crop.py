@@ -79,6 +79,10 @@ class RandomBboxCrop(RandomOp, name="random_bbox_crop"):
     def output_count(self) -> int:
         return 3 + (self.labels is not None) + self.output_bbox_indices
 
+    @property
+    def sees_whole_batch(self) -> bool:
+        return not self.bbox_layout  # A sample without boxes takes its number of axes from the others.
+
     def check(self) -> None:
         if self.on_gpu:
             raise ArgumentError("it runs on the host. Call .gpu() on its results instead.")

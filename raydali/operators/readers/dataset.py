@@ -25,6 +25,8 @@ class Dataset(Reader, name="readers.dataset"):
     source: Any
     fields: str | int | Sequence[str | int] | None = None
 
+    runs_user_code = True
+
     @property
     def output_count(self) -> int:
         return len(self.constant("fields") or [None])

@@ -96,6 +96,11 @@ class OneHot(Op, name="one_hot"):
     off_value: float = 0.0
     dtype: DALIDataType = DALIDataType.FLOAT
 
+    @property
+    def sees_whole_batch(self) -> bool:
+        # Axes of extent 1 are dropped only where every sample has one element.
+        return self.axis is None
+
     def check(self) -> None:
         self.require_within("num_classes", 1)
         require_letter(self.axis_name)

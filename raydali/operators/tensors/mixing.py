@@ -35,6 +35,8 @@ class Mix(RandomOp):
     alpha: float = 1.0
     probability: float = 1.0
 
+    sees_whole_batch = True
+
     @property
     def output_count(self) -> int:
         return 2

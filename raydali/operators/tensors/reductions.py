@@ -189,6 +189,13 @@ class Normalize(Axes, name="normalize"):
     shift: float = 0.0
     dtype: DALIDataType = DALIDataType.FLOAT
 
+    @property
+    def sees_whole_batch(self) -> bool:
+        given = self.given("mean", "stddev")
+        # The axes that a node implies are those on which it has extent 1 in every sample.
+        implies_axes = len(given) == 1 and isinstance(getattr(self, given[0]), DataNode)
+        return self.batch or (implies_axes and not self.given("axes", "axis_names"))
+
     def check(self) -> None:
         super().check()
         self.require_within("ddof", 0)

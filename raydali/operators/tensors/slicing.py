@@ -121,6 +121,10 @@ class Pad(Axes, name="pad"):
     align: IntsArgument = 1
     fill_value: FloatArgument = 0.0
 
+    @property
+    def sees_whole_batch(self) -> bool:
+        return -1 in (self.constant("shape") or (-1,))
+
     def check(self) -> None:
         super().check()
         self.require_within("shape", -1)

@@ -22,6 +22,8 @@ __all__ = ["jax_function"]
 class JaxFunction(UserFunction, name="jax_function"):
     """Calls a function on whole batches as `jax.Array`s. The samples of an input must have one shape."""
 
+    sees_whole_batch = True
+
     def run(self, context: Context) -> tuple[Batch, ...]:
         inputs = [context.input(node) for node in self.inputs]
         device = None
