@@ -48,15 +48,19 @@ def _setting(*names: str) -> Any:
 
 @dataclass(frozen=True)
 class Remote:
-    """How to reach object stores, as the trainer's environment says. Actors may have another environment."""
+    """How to reach object stores. Its copies follow the trainer's environment, but for credentials."""
 
     s3_endpoint: str | None = _setting("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
     region: str | None = _setting("AWS_REGION", "AWS_DEFAULT_REGION")
+    gs_endpoint: str | None = _setting("STORAGE_EMULATOR_HOST")
+    anonymous: str | None = _setting("RAYDALI_ANONYMOUS")
     access_key: str | None = _setting("AWS_ACCESS_KEY_ID")
     secret_key: str | None = _setting("AWS_SECRET_ACCESS_KEY")
     session_token: str | None = _setting("AWS_SESSION_TOKEN")
-    gs_endpoint: str | None = _setting("STORAGE_EMULATOR_HOST")
-    anonymous: str | None = _setting("RAYDALI_ANONYMOUS")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles reach other nodes and checkpoints, so a copy finds credentials where it is unpickled."""
+        return Remote, (self.s3_endpoint, self.region, self.gs_endpoint, self.anonymous)
 
     def call(self, url: str, request: Callable[[Any, str], T]) -> T:
         """Runs `request(filesystem, path)`, retrying what may pass. FileNotFoundError is the caller's."""

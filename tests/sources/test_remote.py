@@ -5,6 +5,7 @@ import http.server
 import json
 import logging
 import multiprocessing
+import pickle
 import threading
 import urllib.parse
 
@@ -216,3 +217,13 @@ def test_what_is_missing_is_named(s3):
         read(lambda: fn.readers.file(file_root="s3://data/folder", files=["none.jpg"]))
     with pytest.raises(DatasetError, match=r"There is no file or folder s3://data/none.rec"):
         read(lambda: fn.readers.mxnet(path="s3://data/none.rec"))
+
+
+@pytest.mark.parametrize("name", ["folder", "tar", "parquet"])
+def test_credentials_are_not_pickled(name, s3, local, monkeypatch):
+    for variable in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+        monkeypatch.setenv(variable, "confidential")
+    for root in ("s3://data", local):
+        pickled = pickle.dumps(open_program(lambda root=root: ON_DISK[name].read(f"{root}/{name}")))
+        assert b"confidential" not in pickled
+        assert pairs(read_program(pickle.loads(pickled))) == ON_DISK[name].expected(DATA)
