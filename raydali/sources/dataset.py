@@ -13,6 +13,9 @@ from PIL import Image
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import BadRowsError, DatasetError
 from raydali.sources import posix
+from raydali.sources.files import WholeFiles
+from raydali.sources.names import Names
+from raydali.sources.ragged import host_bytes
 from raydali.sources.source import Allocate, Source
 
 _PROBED_ITEMS = 8
@@ -150,11 +153,21 @@ def _is_file(value: Mapping[Any, Any]) -> bool:
     return value.keys() == {"bytes", "path"}
 
 
+def _file_bytes(path: Any) -> HostArray:
+    """Read as any other file is, so that an I/O error is retried and never blamed on the sample."""
+    files, names = WholeFiles(os.getcwd()), Names.of([os.fsencode(path)])
+    try:
+        data: HostArray = files.read(names, np.zeros(1, np.int64), host_bytes, files.any_remote(names)).data
+    except BadRowsError as error:
+        raise _Failure(f"its file {os.fsdecode(path)} cannot be read: {error.reasons[0]}") from None
+    return data
+
+
 def _array(value: Any) -> HostArray:
     try:
         if isinstance(value, Mapping) and _is_file(value):
             if value["bytes"] is None:
-                return np.fromfile(os.fspath(value["path"]), np.uint8)
+                return _file_bytes(value["path"])
             value = value["bytes"]
         if isinstance(value, str | os.PathLike):
             value = os.fsencode(value)
@@ -166,6 +179,8 @@ def _array(value: Any) -> HostArray:
                 np.asarray(value if is_plain else value.convert("L" if value.mode == "1" else "RGB"))
             )
         array = np.asarray(value)
+    except DatasetError:
+        raise
     except (OSError, TypeError, ValueError, RuntimeError) as error:
         raise _Failure(f"a {type(value).__name__} in it cannot be read as an array: {error}") from error
     if array.dtype.kind not in _DALI_DTYPES:

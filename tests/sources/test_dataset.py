@@ -181,3 +181,20 @@ def test_bad_items_are_named_and_passing_errors_retried():
             read_program(program, [0, index])
     with pytest.raises(DatasetError, match=r"item 4 .* Tried 4 times"):
         read_program(program, [4])
+
+
+def test_an_items_file_is_bad_only_if_the_fault_is_its_own(tmp_path, monkeypatch):
+    (tmp_path / "present").write_bytes(b"\1\2")
+    items = [{"bytes": None, "path": str(tmp_path / name)} for name in ("present", "missing")]
+    program = open_program(lambda: fn.readers.dataset(source=items))
+    assert read_program(program, [0])[0][0].tolist() == [1, 2]
+    with pytest.raises(SampleError, match=r"item 1 .*missing cannot be read: no such file"):
+        read_program(program, [1])
+
+    def failing_disk(folder, paths, first, buffer, used, sizes, errors):
+        errors[:] = errno.EIO
+        return len(paths), used
+
+    monkeypatch.setattr("raydali.sources.posix._read_files", failing_disk)
+    with pytest.raises(DatasetError, match=r"present: input/output error. Tried 4 times"):
+        read_program(program, [0])
