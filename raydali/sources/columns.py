@@ -39,6 +39,11 @@ def kind_of(name: str, arrow_type: Any) -> Kind:
     if is_file(inner) or is_bytes(inner):
         return Kind("uint8", 1)
     if isinstance(arrow_type, pa.FixedShapeTensorType):
+        if (order := arrow_type.permutation) and order != sorted(order):
+            raise FormatError(
+                f"its column {name!r} holds tensors whose axes are stored in the order {order}",
+                "Write them in C order, as np.ascontiguousarray gives them.",
+            )
         return Kind(kind_of(name, arrow_type.value_type).dtype, len(arrow_type.shape))
     while _is_list(inner):
         inner, rank = _plain_type(inner.value_type), rank + 1

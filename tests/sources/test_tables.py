@@ -116,3 +116,9 @@ print(len(batch.data), pa.default_memory_pool().max_memory())
     size, peak = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
     assert size == 1 << 18
     assert peak < 100 << 20  # The row group is 256 MiB.
+
+
+def test_tensors_with_permuted_axes_are_refused(store):
+    turned = np.arange(12).reshape(3, 2, 2).transpose(0, 2, 1)
+    with pytest.raises(DatasetError, match=r"'x' .* order \[1, 0\].*ascontiguousarray"):
+        read(store(x=pa.FixedShapeTensorArray.from_numpy_ndarray(turned))("x"))

@@ -9,7 +9,7 @@ import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints, saturate
 from raydali.counters import timed
-from raydali.errors import OperatorError
+from raydali.errors import ArgumentError, OperatorError
 from raydali.operators.base import FloatsArgument, IntsArgument
 from raydali.operators.context import Context
 from raydali.operators.readers.file import FilesReader
@@ -18,6 +18,7 @@ from raydali.sources.folders import Tree
 from raydali.sources.names import Names
 from raydali.sources.npy import NumpySource
 
+_ALL_FILES = "*.npy"
 _STARTS = ("roi_start", "rel_roi_start")
 _ENDS = ("roi_end", "rel_roi_end", "roi_shape", "rel_roi_shape")
 
@@ -41,7 +42,7 @@ class Numpy(FilesReader, name="readers.numpy"):
 
     _: KW_ONLY
     device: Literal["cpu", "gpu"] | None = None  # type: ignore[assignment]
-    file_filter: str = "*.npy"
+    file_filter: str = _ALL_FILES
     roi_start: IntsArgument | None = None
     rel_roi_start: FloatsArgument | None = None
     roi_end: IntsArgument | None = None
@@ -58,6 +59,8 @@ class Numpy(FilesReader, name="readers.numpy"):
         super().check()
         self.require_at_most_one(*_STARTS)
         self.require_at_most_one(*_ENDS)
+        if self.file_filter != _ALL_FILES and self.given("file_list", "files"):
+            raise ArgumentError("`file_filter` filters a folder's listing, not `file_list` or `files`.")
 
     def open(self) -> NumpySource:
         if self.listed is not None:
