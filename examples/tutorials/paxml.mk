@@ -17,6 +17,6 @@ $(PAXML_VENV)/installed: pyproject.toml
 	$(PAXML_VENV)/bin/python -m pip install --quiet uv
 	$(PAXML_VENV)/bin/uv pip install --quiet --python $(PAXML_VENV) paxml==1.4.0 jaxlib==0.4.26 'numpy<2'
 	$(PAXML_VENV)/bin/uv pip install --quiet --python $(PAXML_VENV) --editable . 'numpy<2' protobuf==3.20.3 \
-		'setuptools<81' hypothesis psutil pytest pytest-timeout
+		'setuptools<81' hypothesis lmdb psutil pytest pytest-timeout
 	$(PAXML_VENV)/bin/uv pip uninstall --quiet --python $(PAXML_VENV) rfc3987-syntax
 	touch $@

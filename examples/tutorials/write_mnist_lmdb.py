@@ -3,6 +3,7 @@
     python examples/tutorials/write_mnist_lmdb.py IDX_FOLDER ROOT
 
 makes ROOT/db/MNIST/training and ROOT/db/MNIST/testing. The tutorials find them with DALI_EXTRA_PATH=ROOT.
+It needs `pip install lmdb`, which reading them does not.
 """
 
 import argparse
