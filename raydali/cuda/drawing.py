@@ -52,12 +52,13 @@ class Canvas:
         self.data = cupy.empty(int(offsets[-1]), plan.dtype) if out is None else out
         self._records = records = np.zeros(len(plan), _DRAWING)
         self.regions = np.empty((len(plan), 4), np.int64)
+        packed = np.ascontiguousarray  # One memory order means one compiled version of each loop.
         if (how := plan.resampling) is not None:
             _note_resampling(
-                records, *(np.ascontiguousarray(x) for x in (how.origin, how.step, how.radius, how.filter))
+                records, packed(how.origin), packed(how.step), packed(how.radius), packed(how.filter)
             )
-        tables = (plan.window, plan.view, plan.extent, plan.flips)
-        _note_geometry(records, *(np.ascontiguousarray(table) for table in tables), self.regions)
+        window, view, extent = packed(plan.window), packed(plan.view), packed(plan.extent)
+        _note_geometry(records, window, view, extent, packed(plan.flips), self.regions)
         records["out_at"], records["channels"] = offsets[:-1], plan.source.shapes[:, 2]
         records["out_channels"] = channels = plan.channels
         self._factors = self._tabulate_factors(int(channels.max()))

@@ -116,7 +116,7 @@ def download(array: Array) -> HostArray:
     lane, packed = current_lane(), cupy.ascontiguousarray(array)
     copy = lane.copy_from(packed.data.ptr, packed.nbytes)
     lane.wait()
-    return copy.view(array.dtype).reshape(array.shape)
+    return np.asarray(copy.view(array.dtype).reshape(array.shape))
 
 
 def pinned_bytes(size: int) -> HostArray:

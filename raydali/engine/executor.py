@@ -178,11 +178,12 @@ class Executor:
             with counters.collecting() as totals, self._workers.in_use(), lane.in_use(wait=False):
                 return self._evaluation.run(context, deliver), totals
 
-        lane.doubts = doubts = []
+        doubts: list[Callable[[], bool]] = []
+        lane.doubts = doubts
         try:
             context = self._context(request, allocate)
             for reader in self._program.readers:
-                if reader.scope is None and not reader.on_gpu:
+                if reader.scope is None and not reader.on_gpu and not any(True for _ in reader.nodes()):
                     context.operator = reader
                     context.values[reader] = list(reader.run(context))
             outputs, totals = driver.run(evaluate)
