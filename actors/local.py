@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from raydali.actors.buffers import HostBuffers
 from raydali.actors.parcels import element_count
 from raydali.actors.producer import LoaderOptions, needs_one_process, next_group_size
 from raydali.actors.threads import fair_threads
-from raydali.batch import Batch
+from raydali.batch import Array, Batch
 from raydali.engine.executor import Executor, Result, Settings
 from raydali.engine.program import Program
 from raydali.operators.values import Value, realise
@@ -92,9 +93,11 @@ class LocalProducer:
 
     def _run(self, group: list[tuple[Request, Future[Result]]]) -> None:
         wanted = [(request, ticket) for request, ticket in group if ticket.set_running_or_notify_cancel()]
+        # An attempt that fails drops its outputs while the GPU may still write them, so they are held here.
+        deliver = partial(self._deliver, [])
         outcomes: Sequence[Result | BaseException]
         try:
-            outcomes = self._executor.run_together([it for it, _ in wanted], [self._deliver] * len(wanted))
+            outcomes = self._executor.run_together([it for it, _ in wanted], [deliver] * len(wanted))
         except BaseException as error:  # Such as SystemExit from a user's function.
             outcomes = [error] * len(wanted)
         for (_, ticket), outcome in zip(wanted, outcomes, strict=True):
@@ -103,8 +106,9 @@ class LocalProducer:
             else:
                 ticket.set_result(outcome)
 
-    def _deliver(self, number: int, value: Value) -> Batch:
+    def _deliver(self, held: list[Array], number: int, value: Value) -> Batch:
         # A lane's own memory would be reused while the trainer's stream may still read it, and a host batch
         # may share its buffer with another output, a constant or the user's own array.
         memory = self._ring if value.on_gpu and self._ring is not None else self._buffers
-        return realise(value, memory.empty(element_count(value.shapes), value.dtype))
+        held.append(memory.empty(element_count(value.shapes), value.dtype))
+        return realise(value, held[-1])
