@@ -1,6 +1,5 @@
 """Kernels that move elements without arithmetic."""
 
-
 import cupy
 import numpy as np
 
