@@ -107,6 +107,9 @@ def time_raydali(row, data, timer):
         next(images)
         figures = {"first_batch_seconds": time.perf_counter() - started}
         with confined(row.cores):
+            for actor in batches.actor_handles if row.cores else ():
+                pid = ray.get(actor.whereabouts.remote())[1]
+                assert len(os.sched_getaffinity(pid)) <= row.cores, "Unset RAY_ADDRESS to limit the cores."
             figures["raydali"] = timer(images, warm_up=round(60 / row.patience**2))
             state, timed = batches.state_dict(), next(images)[:16].cpu().numpy()
             figures["gpu_megabytes"] = (free - torch.cuda.mem_get_info()[0]) / 1e6

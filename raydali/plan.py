@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.graph.enums import DALIImageType
+from raydali.jit import compiled
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,16 +151,13 @@ class ImagePlan:
 
     def cropped(self, rectangles: Ints) -> ImagePlan | None:
         """Keeps these rectangles of the output. Where one overhangs, `finished` must follow."""
-        corners, sizes = rectangles[:, :2], rectangles[:, 2:]
-        overhangs = bool((corners < 0).any() or (corners + sizes > self.sizes).any())
+        view, window = np.array(rectangles, np.int64, order="C"), np.empty((len(self), 4), np.int64)
+        overhangs = _compose(self.window, self.view, self.flips, view, window)
         if self.finish is not None or (overhangs and not self._views_all):
             return None
-        view = rectangles.copy()
-        view[:, :2] = self.view[:, :2] + np.where(self.flips, self.sizes - sizes - corners, corners)
         if self.resampling is not None or overhangs:
             return replace(self, view=view)
-        view[:, :2] += self.window[:, :2]
-        return replace(self, window=view, extent=sizes, view=_at_origin(sizes))
+        return replace(self, window=window, extent=window[:, 2:], view=_at_origin(window[:, 2:]))
 
     def resized(self, resampling: Resampling, sizes: Ints) -> ImagePlan | None:
         if self.resampling is not None or self.finish is not None or self.flips.any():
@@ -191,3 +189,17 @@ def _at_origin(sizes: Ints) -> Ints:
     rectangles = np.zeros((len(sizes), 4), np.int64)
     rectangles[:, 2:] = sizes
     return rectangles
+
+
+@compiled
+def _compose(window: Ints, view: Ints, flips: HostArray, rectangles: Ints, in_source: Ints) -> bool:
+    """Moves rectangles of a view into its extent, and into the source. Returns whether one overhangs."""
+    overhangs = False
+    for row in range(len(view)):
+        for axis in range(2):
+            corner, size = rectangles[row, axis], rectangles[row, 2 + axis]
+            slack = view[row, 2 + axis] - size
+            overhangs |= not 0 <= corner <= slack
+            rectangles[row, axis] = view[row, axis] + (slack - corner if flips[row, axis] else corner)
+            in_source[row, axis], in_source[row, 2 + axis] = window[row, axis] + rectangles[row, axis], size
+    return overhangs

@@ -1,16 +1,19 @@
 """Decodes images: JPEG with simplejpeg, and everything else, or whatever that refuses, with Pillow."""
 
+from typing import Any
+
 import numpy as np
 import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
-from raydali.batch import Batch, HostArray
+from raydali.batch import Batch, HostArray, Ints
 from raydali.counters import count
 from raydali.cpu import pillow
 from raydali.cpu.jpeg_header import parse_headers
 from raydali.cpu.threads import for_each_row
 from raydali.errors import BadRowsError
 from raydali.graph.enums import DALIImageType
+from raydali.jit import compiled
 from raydali.plan import EncodedImages
 
 MAX_PIXELS = 256_000_000
@@ -32,26 +35,34 @@ _YCBCR_BIAS = np.array([16, 128, 128], np.int32) * 65536 + 32768
 def open_images(files: Batch, colour: DALIImageType, upright: bool, decoder: str) -> EncodedImages:
     """Learns each image's size: a JPEG's from its header, and any other's by decoding it."""
     headers = parse_headers(files)
-    if not upright:
-        headers["orientation"] = 1
-    height, width, components = headers["height"], headers["width"], headers["components"]
-    sideways = headers["orientation"] > 4
     shapes = np.empty((len(files), 3), np.int64)
-    shapes[:, 0], shapes[:, 1] = np.where(sideways, width, height), np.where(sideways, height, width)
-    shapes[:, 2] = 1 if colour is DALIImageType.GRAY else 3
-    if colour is DALIImageType.ANY_DATA:
-        shapes[components == 1, 2] = 1
+    channels = {DALIImageType.GRAY: 1, DALIImageType.ANY_DATA: 0}.get(colour, 3)
+    unknown = _upright_shapes(headers, upright, channels, MAX_PIXELS, shapes)
     decoded: dict[int, HostArray] = {}
 
     def decode_now(row: int) -> None:
-        _check_size(row, int(height[row]), int(width[row]))
+        _check_size(row, int(headers["height"][row]), int(headers["width"][row]))
         decoded[row] = _decode_with_pillow(row, files.sample(row), colour, None if upright else 1)
         shapes[row] = decoded[row].shape
 
-    unknown = (height == 0) | (shapes[:, 0] * shapes[:, 1] > MAX_PIXELS)
-    for_each_row(decode_now, np.flatnonzero(unknown).tolist())
+    if len(unknown):
+        for_each_row(decode_now, unknown.tolist())
     count("images.cpu", len(decoded))
     return EncodedImages(files, headers, shapes, decoded, colour, decoder)
+
+
+@compiled
+def _upright_shapes(headers: Any, upright: bool, channels: int, most_pixels: int, shapes: Ints) -> Ints:
+    """Fills `shapes`, where 0 `channels` means each file's own. Returns the rows that are unsettled."""
+    for row, header in enumerate(headers):
+        if not upright:
+            header["orientation"] = 1
+        sideways = int(header["orientation"] > 4)
+        shapes[row, sideways], shapes[row, 1 - sideways] = header["height"], header["width"]
+        shapes[row, 2] = channels if channels else 1 if header["components"] == 1 else 3
+    return np.flatnonzero(
+        (shapes[:, 0] == 0) | (shapes[:, 1] == 0) | (shapes[:, 0] * shapes[:, 1] > most_pixels)
+    )
 
 
 def decode(images: EncodedImages, row: int) -> HostArray:
