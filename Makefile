@@ -12,7 +12,7 @@ demo: $(VENV)/installed-torch
 	$(BIN)/python examples/train_ddp.py
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check

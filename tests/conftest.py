@@ -23,6 +23,11 @@ def private_cache(tmp_path_factory):
     os.environ["RAYDALI_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+def pytest_collection_modifyitems(items):
+    """Starts with the tests that launch clusters and trainers, so that no worker ends on one alone."""
+    items.sort(key=lambda item: item.path.parent.name not in ("training", "loading"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not gpu_count():
         pytest.skip("this machine has no GPU")
