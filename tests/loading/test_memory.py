@@ -44,7 +44,8 @@ def test_a_hundred_epochs_of_training_and_validation(image_folder, device):
                     next(stream)
                     time.sleep(0.1 * (epoch == 30))
             if epoch % 10 == 0:
-                assert store().object_store_bytes_used < 64 * MB
+                # Not the bytes used, which include dead objects until Ray's next sweep.
+                assert store().object_store_bytes_primary_copy < 64 * MB
         assert host_bytes(processes) - warm[0] < 64 * MB
         assert device_bytes(device) - warm[1] < 64 * MB
     assert store().spilled_bytes_total == 0

@@ -62,7 +62,7 @@ def test_brightness_is_exact_for_any_channels_and_for_sequences(device):
     check_steps(device, [("hue", {"hue": 40})], sequences, 1, "FHWC")
 
 
-@pytest.mark.parametrize(("old", "new"), itertools.permutations(SPACES, 2))
+@pytest.mark.parametrize(("old", "new"), list(itertools.permutations(SPACES, 2)))
 def test_colour_spaces(device, old, new):
     images = pictures(channels=1 if old == "GRAY" else 3)
 
