@@ -42,9 +42,10 @@ def device(request):
 @pytest.fixture(scope="session")
 def real_data():
     """Finds public data by its path under RAYDALI_TEST_DATA, and skips the test where it is absent."""
+    given = os.environ.get("RAYDALI_TEST_DATA")
+    root = given and Path(given).resolve()  # Now, since a test may change folder before it asks.
 
     def find(name):
-        root = os.environ.get("RAYDALI_TEST_DATA")
         if not root:
             pytest.skip("RAYDALI_TEST_DATA is not set")
         if not Path(root, name).exists():
