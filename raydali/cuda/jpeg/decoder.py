@@ -18,7 +18,7 @@ _SUM_THREADS = 512
 
 
 def draw_jpegs(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
-    """Decodes and draws these rows, all plain JPEGs, and returns those that the CPU must decode instead."""
+    """Decodes and draws these ascending rows of plain JPEGs, and returns those that the CPU must decode."""
     if not len(rows):
         return rows
     lane = current_lane()

@@ -65,7 +65,7 @@ def draw_with_nvjpeg(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
             else:
                 left_over.append(part)
         lane.wait()
-    return np.concatenate(left_over)
+    return np.sort(np.concatenate(left_over))  # The next decoder uploads their files as one span.
 
 
 def _suits(images: EncodedImages, rows: Ints) -> HostArray:
