@@ -87,9 +87,10 @@ def confined(cores):
 
     def allow(chosen):
         for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
-            with contextlib.suppress(psutil.Error, ProcessLookupError):
+            with contextlib.suppress(psutil.Error):
                 for thread in process.threads():
-                    os.sched_setaffinity(thread.id, chosen)
+                    with contextlib.suppress(ProcessLookupError):  # The thread has ended since.
+                        os.sched_setaffinity(thread.id, chosen)
 
     allow(ALL_CORES[:cores])
     try:
