@@ -90,6 +90,11 @@ class DistributedIterator:
         )
 
         self._program = program_of(pipeline)
+        if pipeline.is_restored_from_checkpoint:
+            raise ArgumentError(
+                "The pipeline's `checkpoint` is a place in DALI's shards, which DistributedIterator does not "
+                "use. Leave it out, and resume with state_dict() and load_state_dict()."
+            )
         self._options, self._batch_size = replace(options, threads=pipeline.num_threads), pipeline.batch_size
         self._names = _output_names(output_map, len(self._program.graph.outputs), self._sample_info)
         self._ordering = self._program.ordering(None if size is None else require_integer("size", size, 1))

@@ -18,6 +18,7 @@ from raydali.graph.constants import as_node
 from raydali.graph.enums import DALIDataType
 from raydali.graph.graph import Graph
 from raydali.graph.node import DataNode
+from raydali.operators.declared import DeclaredOutput
 from raydali.operators.external import ExternalSource
 from raydali.operators.readers.reader import Reader
 from raydali.order.schedule import Schedule
@@ -64,7 +65,7 @@ class Pipeline:
         device_id: The GPU. By default the iterator's.
         seed: Keys augmentation, in place of the iterator's seed.
         checkpoint: Where `run` and DALI's iterators start: what `checkpoint` or `checkpoints` returned.
-        output_dtype: The type that each output must have under `run` and DALI's iterators.
+        output_dtype: The type that each output must have.
         output_ndim: Likewise, the number of dimensions of each output's samples.
         output_layout: Likewise, each output's layout.
         **hints: DALI's tuning arguments, which have no effect.
@@ -136,6 +137,8 @@ class Pipeline:
         if not outputs:
             raise ArgumentError("A pipeline needs at least one output.")
         nodes = [_output_node(number, output) for number, output in enumerate(outputs)]
+        if self._declared:
+            nodes = _held_to(self._declared, nodes)
         self._graph = Graph.leading_to(nodes, self.seed)
         self._program = self._own_stream = self._latest_stream = None
 
@@ -249,18 +252,12 @@ def open_stream(
     from raydali.actors.threads import fair_threads
     from raydali.stream import Setup, Stream
 
-    program, count, declared = program_of(pipeline), pipeline.num_outputs, {}
-    for name, value in pipeline._declared.items():
-        declared[name] = value if isinstance(value, tuple) else (value,) * count
-        if len(declared[name]) != count:
-            raise ArgumentError(f"`{name}` has {len(value)} entries, but the pipeline has {count} outputs.")
     feeds = type(pipeline).iter_setup is not Pipeline.iter_setup
     setup = Setup(
-        program,
+        program_of(pipeline),
         pipeline.batch_size,
         pipeline.device_id,
         pipeline.num_threads or fair_threads(among * (actors or 1)),
-        declared,
         pipeline.iter_setup if feeds else None,
     )
     stream = pipeline._latest_stream = Stream(setup, schedule, actors)
@@ -330,6 +327,20 @@ def _output_node(number: int, output: Any) -> DataNode:
             "Return the operators' results one by one."
         )
     return node
+
+
+def _held_to(declared: dict[str, Any], nodes: list[DataNode]) -> list[DataNode]:
+    """The outputs behind their checks, which as part of the graph run under every iterator."""
+    each = {name: v if isinstance(v, tuple) else (v,) * len(nodes) for name, v in declared.items()}
+    for name, values in each.items():
+        if len(values) != len(nodes):
+            raise ArgumentError(
+                f"`{name}` has {len(values)} entries, but the pipeline has {len(nodes)} outputs."
+            )
+    return [
+        DataNode(DeclaredOutput.create(node, number=number, **{name: each[name][number] for name in each}))
+        for number, node in enumerate(nodes)
+    ]
 
 
 def _meta_of(reader: Reader, length: int) -> dict[str, Any]:

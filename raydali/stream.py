@@ -7,7 +7,7 @@ import json
 import logging
 import sys
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from raydali.batch import Batch
 from raydali.cuda.device import choose_gpu
 from raydali.engine.executor import Result
 from raydali.engine.program import Program
-from raydali.errors import ArgumentError, OperatorError, StateError
+from raydali.errors import ArgumentError, StateError
 from raydali.operators.external import EndOfDataError, ExternalSource
 from raydali.order.schedule import Request, Schedule, Step
 from raydali.order.shards import CountingSchedule, RunningSchedule, Shards
@@ -40,6 +40,10 @@ def shards_of(program: Program) -> Shards | None:
             default = 1 if name == "num_shards" else 0
             if (getattr(other, name) or default) != (getattr(reader, name) or default):
                 raise ArgumentError(f"{reader} and {other} share one order, so they need the same `{name}`.")
+    if len(seeds := {one.seed for one in program.readers if one.seed is not None and one.seed >= 0}) > 1:
+        raise ArgumentError(
+            f"A pipeline's readers share one order, so they need one `seed`, not {sorted(seeds)}."
+        )
     return Shards(
         program.ordering(),
         reader.shard_id or 0,
@@ -59,7 +63,6 @@ class Setup:
         batch_size: The rows of a step.
         device_id: The GPU, if the pipeline names one.
         threads: The CPU threads.
-        declared: By the name of the argument, what the pipeline says of each output.
         before_step: Feeds the external sources that have no source of their own.
     """
 
@@ -67,15 +70,7 @@ class Setup:
     batch_size: int
     device_id: int | None
     threads: int
-    declared: Mapping[str, tuple[Any, ...]]
     before_step: Callable[[], None] | None
-
-    def check(self, outputs: list[Batch]) -> None:
-        for name, values in self.declared.items():
-            for number, (expected, batch) in enumerate(zip(values, outputs, strict=True)):
-                found = getattr(batch, name.removeprefix("output_"))
-                if expected is not None and found != getattr(expected, "numpy", expected):
-                    raise OperatorError(f"`{name}` says {expected!r} for output {number}, but it is {found}.")
 
 
 class _FedLoader:
@@ -156,7 +151,6 @@ class Stream:
                 return self.take(cuda_stream)
             self.ended = True
             raise StopIteration from None
-        self.setup.check(outputs)
         self.step, self.taken = self._schedule.after(self.step), self.taken + self.setup.batch_size
         return request, outputs
 

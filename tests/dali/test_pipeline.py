@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import raydali
-from raydali import Pipeline, fn, ops, pipeline_def, types
+from raydali import DistributedIterator, Pipeline, fn, ops, pipeline_def, types
 from raydali.errors import ArgumentError, OperatorError
 from raydali.fn._aliases import ALIASES
 from raydali.fn._catalogue import functions_in
@@ -130,10 +130,23 @@ def test_run_resumes_from_a_checkpoint(tmp_path):
         assert_same(samples(second.run()), samples(first.run()))
 
 
+def test_a_checkpoint_or_a_seed_that_could_not_be_honoured_is_refused():
+    resumed = numbered(4, batch_size=2, checkpoint=numbered(4, batch_size=2).checkpoint())
+    with pytest.raises(ArgumentError, match="load_state_dict"):
+        DistributedIterator(resumed, ["a", "b"], actors=0)
+    define = pipeline_def(lambda *seeds: [fn.readers.file(files=[__file__], seed=s)[1] for s in seeds])
+    define(None, 1, 1, batch_size=1).run()
+    with pytest.raises(ArgumentError, match=r"one `seed`, not \[1, 2\]"):
+        define(1, 2, batch_size=1).run()
+
+
 def test_declared_outputs_are_checked():
     numbered(4, batch_size=2, output_dtype=[types.INT32, None], output_ndim=[0, 1], output_layout="").run()
     with pytest.raises(OperatorError, match=r"`output_dtype`.*output 1.*float32"):
         numbered(4, batch_size=2, output_dtype=types.INT32).run()
+    batches = DistributedIterator(numbered(4, batch_size=2, output_ndim=0), ["a", "b"], actors=0)
+    with pytest.raises(OperatorError, match="`output_ndim` says 0 for output 1"):
+        list(batches)
     with pytest.raises(ArgumentError, match="3 entries"):
         numbered(4, batch_size=2, output_ndim=[0, 1, 2]).run()
 
