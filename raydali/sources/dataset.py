@@ -4,11 +4,12 @@ import copy
 import os
 import threading
 import time
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import BadRowsError, DatasetError
@@ -101,15 +102,15 @@ class DatasetSource(Source):
         for delay in (*posix.RETRY_DELAYS, None):
             try:
                 return self._dataset[index]
-            except MemoryError:
-                raise
+            except StopIteration as error:  # It would pass for the end of the epoch.
+                raise DatasetError(f"Getting {self.describe(index)} raised StopIteration.") from error
             except Exception as error:
-                code = error.errno if isinstance(error, OSError) else None
-                may_pass = isinstance(error, ConnectionError | TimeoutError)
-                if not may_pass and code in (None, *posix.SAMPLE_FAULTS):
+                if _is_samples_fault(error):
                     failure = _Failure(f"getting it raised {type(error).__name__}: {error}")
                     failure.__cause__ = error
                     return failure
+                if not _may_pass(error):
+                    raise  # A bug in the dataset's code, which replacing samples would hide.
                 if delay is None:
                     tries = len(posix.RETRY_DELAYS) + 1
                     raise DatasetError(
@@ -139,6 +140,22 @@ class DatasetSource(Source):
 
 class _Failure(Exception):
     """What is wrong with one item."""
+
+
+def _is_samples_fault(error: Exception) -> bool:
+    """Whether the item's file is missing, or its image cannot be decoded."""
+    if isinstance(error, FileNotFoundError | UnidentifiedImageError | Image.DecompressionBombError):
+        return True
+    if _may_pass(error):
+        return getattr(error, "errno", None) in posix.SAMPLE_FAULTS
+    # Pillow reports cut and broken files with these plain types, so only where they arose tells them apart.
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return isinstance(error, OSError | SyntaxError) and frame.f_globals.get("__package__") == "PIL"
+
+
+def _may_pass(error: Exception) -> bool:
+    has_code = isinstance(error, OSError) and error.errno is not None
+    return has_code or isinstance(error, ConnectionError | TimeoutError)
 
 
 def _choices(item: Any) -> str:

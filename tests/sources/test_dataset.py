@@ -167,7 +167,7 @@ class Unsteady:
     def __getitem__(self, index):
         self.calls[index] += 1
         if index == 1:
-            raise ValueError("broken")
+            raise FileNotFoundError("gone")
         if index == 4 or (index == 3 and self.calls[3] < 3):
             raise OSError(errno.EIO, "Input/output error")
         return 0.5 if index == 2 else index
@@ -176,11 +176,42 @@ class Unsteady:
 def test_bad_items_are_named_and_passing_errors_retried():
     program = open_program(lambda: fn.readers.dataset(source=Unsteady()))
     assert read_program(program, [0, 3]) == [[0, 3]]
-    for index, message in ((1, "ValueError: broken"), (2, "0-D float32, and the first item's is 0-D int64")):
+    for index, message in (
+        (1, "FileNotFoundError: gone"),
+        (2, "0-D float32, and the first item's is 0-D int64"),
+    ):
         with pytest.raises(SampleError, match=f"item {index} of the Unsteady .*{message}"):
             read_program(program, [0, index])
     with pytest.raises(DatasetError, match=r"item 4 .* Tried 4 times"):
         read_program(program, [4])
+
+
+class Computed:
+    def __init__(self, get):
+        self.get = get
+
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        return self.get() if index else PIXELS[0]
+
+
+@pytest.mark.parametrize("content", [b"junk", FILES[0][:60]], ids=["junk", "cut"])
+def test_an_image_that_cannot_be_decoded_is_a_bad_sample(content):
+    source = Computed(lambda: Image.open(io.BytesIO(content)).convert("RGB"))
+    with pytest.raises(SampleError, match="item 1 of the Computed"):
+        read_program(open_program(lambda: fn.readers.dataset(source=source)), [1])
+
+
+@pytest.mark.parametrize("kind", [KeyError, ValueError, OSError])
+def test_a_bug_in_the_dataset_keeps_its_type_and_traceback(kind):
+    def buggy():
+        raise kind("typo")
+
+    with pytest.raises(kind, match="typo") as raised:
+        read_program(open_program(lambda: fn.readers.dataset(source=Computed(buggy))), [1])
+    assert raised.traceback[-1].name == "buggy"
 
 
 def test_an_items_file_is_bad_only_if_the_fault_is_its_own(tmp_path, monkeypatch):
