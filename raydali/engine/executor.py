@@ -17,7 +17,7 @@ from raydali.engine.driver import Driver
 from raydali.engine.evaluation import Evaluation, sample_name
 from raydali.engine.merging import merged, share_of
 from raydali.engine.program import Program
-from raydali.errors import BadRowsError, SampleError
+from raydali.errors import BadRowsError, OperatorError, SampleError
 from raydali.operators.context import Context
 from raydali.operators.values import Value, realise
 from raydali.order.ordering import Ordering
@@ -187,7 +187,7 @@ class Executor:
                     context.operator = reader
                     context.values[reader] = list(reader.run(context))
             outputs, totals = driver.run(evaluate)
-        except BadRowsError:
+        except (BadRowsError, OperatorError):  # The cause may be pixels that were wrongly assumed decoded.
             return None
         finally:
             lane.doubts = None
