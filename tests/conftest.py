@@ -24,8 +24,12 @@ def private_cache(tmp_path_factory):
 
 
 def pytest_collection_modifyitems(items):
-    """Starts with the tests that launch clusters and trainers, so that no worker ends on one alone."""
-    items.sort(key=lambda item: item.path.parent.name not in ("training", "loading"))
+    """Runs the tests that launch clusters early, so that no worker ends on one alone.
+
+    Only the image tests come before them. Those fill Numba's cache, or every actor would compile for itself.
+    """
+    places = {"images": 0, "training": 1, "loading": 2}
+    items.sort(key=lambda item: places.get(item.path.parent.name, len(places)))
 
 
 def pytest_runtest_setup(item):
