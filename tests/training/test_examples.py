@@ -59,6 +59,7 @@ def test_two_ddp_ranks_learn_mnist_and_resume_to_the_same_weights(mnist, tmp_pat
     torch.testing.assert_close(ours["network"], theirs["network"], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_two_jax_processes_with_two_devices_each_learn_mnist(mnist):
     pytest.importorskip("jax")
     command = [EXAMPLES / "train_jax.py", "--mnist", mnist, "--epochs", 1, "--batch-size", 64, "--actors", 0]

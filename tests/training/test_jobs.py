@@ -43,6 +43,7 @@ def last_metrics(output):
     return ast.literal_eval(re.findall(r"^\{'epoch'.*\}$", output, re.MULTILINE)[-1])
 
 
+@pytest.mark.slow
 def test_the_ddp_example_runs_with_actors_on_several_nodes(cluster, tmp_path):
     from ray.util.state import list_actors
 
@@ -59,6 +60,7 @@ def test_a_jobs_own_functions_run_in_actors_and_train_gives_the_ranks(cluster, t
     assert "checked" in submit(cluster, "main.py", tmp_path, folder=Path(__file__).parent / "job")
 
 
+@pytest.mark.slow
 def test_the_torch_trainer_carries_the_state_in_its_checkpoints(cluster, image_folder, tmp_path):
     torch = pytest.importorskip("torch")
     command = ["train_ray_torch.py", "--data", image_folder, "--batch-size", 5, "--storage", tmp_path]
@@ -70,6 +72,7 @@ def test_the_torch_trainer_carries_the_state_in_its_checkpoints(cluster, image_f
     assert [(state["step"], state["batches"]["epoch"]) for state in saved] == [(3, 1), (8, 2)]
 
 
+@pytest.mark.slow
 def test_the_jax_trainer_carries_the_state_in_its_checkpoints(cluster, image_folder, tmp_path):
     pytest.importorskip("jax")
     command = ["train_ray_jax.py", "--data", image_folder, "--batch-size", 5, "--storage", tmp_path]
