@@ -53,7 +53,7 @@ def test_only_actors_and_the_command_know_ray():
     assert {layer for layer, name in imports() if name[0] == "ray"} == {"actors", "cli"}
 
 
-def test_importing_raydali_loads_no_framework():
+def test_importing_raydali_loads_nothing_heavy():
     loaded = set(run_python("-c", "import sys, raydali; print(*sys.modules)").split())
     assert "raydali.fn" in loaded
-    assert not loaded & {"ray", "torch", "jax", "cupy", "pyarrow"}
+    assert not loaded & {"ray", "torch", "jax", "cupy", "pyarrow", "numba", "llvmlite.binding"}

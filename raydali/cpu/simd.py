@@ -9,9 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from raydali.jit import intrinsic
 
 TILE = 16
 """The side of the square that `transpose` turns."""
@@ -28,6 +27,8 @@ def _weighted_sum(lanes: int, parts: int = 1) -> Callable[..., None]:
     floats = ir.VectorType(_FLOAT, lanes)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        from numba.core import cgutils
+
         source, weights, target = (_Run(context, builder, signature.args[n], arguments[n]) for n in range(3))
         totals = [cgutils.alloca_once_value(builder, floats(None)) for _ in range(parts)]
         multiply_add = cgutils.get_or_insert_function(
@@ -48,10 +49,9 @@ def _weighted_sum(lanes: int, parts: int = 1) -> Callable[..., None]:
             target.store(0, builder.load(total), part)
 
     def declare(typing: Any, source: Any, weights: Any, target: Any, taps: Any) -> Any:
-        return types.void(_run_type(source), _run_type(weights), _run_type(target), types.intp), generate
+        return _signature((source, weights, target), counts=1), generate
 
-    function: Callable[..., None] = intrinsic(declare)
-    return function
+    return intrinsic(declare)
 
 
 def _transpose(typing: Any, source: Any, target: Any) -> Any:
@@ -70,14 +70,14 @@ def _transpose(typing: Any, source: Any, target: Any) -> Any:
         for row, values in enumerate(rows):
             target.store(row, values)
 
-    return types.void(_run_type(source), _run_type(target)), generate
+    return _signature((source, target)), generate
 
 
 class _Run:
     """Loads float32 vectors from a run of float32 or uint8, and stores them to it."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, run: Any) -> None:
-        array, start, self._stride = cgutils.unpack_tuple(builder, run)
+        array, start, self._stride = (builder.extract_value(run, place) for place in range(3))
         self._builder, self._element = builder, context.get_data_type(kind[0].dtype)
         self._start = builder.gep(context.make_array(kind[0])(context, builder, array).data, [start])
 
@@ -104,13 +104,17 @@ class _Run:
         return builder.bitcast(address, vector.as_pointer())
 
 
-def _run_type(run: Any) -> Any:
-    return types.Tuple((run[0], types.intp, types.intp))
+def _signature(runs: tuple[Any, ...], counts: int = 0) -> Any:
+    """Of a function that takes these runs, then `counts` integers, and returns nothing."""
+    from numba import types
+
+    run_types = (types.Tuple((run[0], types.intp, types.intp)) for run in runs)
+    return types.void(*run_types, *[types.intp] * counts)
 
 
 def _pick(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second or first, ir.VectorType(_INT32, len(lanes))(lanes))
 
 
-transpose: Callable[..., None] = intrinsic(_transpose)
+transpose = intrinsic(_transpose)
 sum_one, sum_tile, sum_three_tiles = _weighted_sum(1), _weighted_sum(TILE), _weighted_sum(TILE, 3)

@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from raydali.batch import HostArray, Ints
-from raydali.jit import compiled
+from raydali.jit import compiled, intrinsic
 
 _POLYNOMIAL = 0x82F63B78
 _ONES = 0xFFFFFFFF
@@ -69,6 +66,8 @@ def _step(bits: int) -> Any:
     int32, int64, unit = ir.IntType(32), ir.IntType(64), ir.IntType(bits)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        from numba.core import cgutils
+
         crc, address = arguments
         value = builder.load(builder.inttoptr(address, unit.as_pointer()), align=1)
         triple, _, features = context.codegen().magic_tuple()
@@ -89,6 +88,8 @@ def _step(bits: int) -> Any:
         return builder.zext(builder.call(instruction, [crc, value]), int64)
 
     def step(typing_context: Any, crc: Any, address: Any) -> Any:
+        from numba import types
+
         return types.int64(types.int64, types.int64), generate
 
     return intrinsic(step)

@@ -6,22 +6,20 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-from numba import types
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import BadRowsError, DatasetError
-from raydali.jit import compiled
+from raydali.jit import c_function, compiled
 from raydali.sources import crc32c
 from raydali.sources.crc32c import extended
 from raydali.sources.names import Names
 from raydali.sources.source import Allocate
 
-# Numba can cache calls declared like this, and cannot cache ctypes calls.
-_openat = types.ExternalFunction("openat", types.int32(types.int32, types.intp, types.int32))
-_lseek = types.ExternalFunction("lseek", types.int64(types.int32, types.int64, types.int32))
-_pread = types.ExternalFunction("pread", types.int64(types.int32, types.intp, types.int64, types.int64))
-_close = types.ExternalFunction("close", types.int32(types.int32))
-_errno_location = types.ExternalFunction("__errno_location", types.CPointer(types.int32)())
+_openat = c_function("openat", "int32(int32, intp, int32)")
+_lseek = c_function("lseek", "int64(int32, int64, int32)")
+_pread = c_function("pread", "int64(int32, intp, int64, int64)")
+_close = c_function("close", "int32(int32)")
+_errno_location = c_function("__errno_location", "CPointer(int32)()")
 
 MAX_RECORD_BYTES = 2**31 - 1
 RETRY_DELAYS = (0.1, 0.5, 2.0)

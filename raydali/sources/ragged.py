@@ -1,13 +1,12 @@
 """Moves many ranges of bytes at once."""
 
 import numpy as np
-from numba import types
 
 from raydali.batch import Batch, HostArray, Ints
-from raydali.jit import compiled
+from raydali.jit import c_function, compiled
 from raydali.sources.source import Allocate
 
-_memcpy = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.int64))
+_memcpy = c_function("memcpy", "intp(intp, intp, int64)")
 
 
 def host_bytes(size: int) -> HostArray:
