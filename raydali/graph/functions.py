@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, Union, cast, get_args, get_origin
 
 from raydali.graph.node import DataNode
-from raydali.graph.operator import Operator, annotations_of
+from raydali.graph.operator import Operator, annotations_of, once_a_class, parameters_of
 
 P = ParamSpec("P")
+_WIDTH = 100
 
 
 def function_of(declaration: Callable[P, Operator[Any]]) -> Callable[P, DataNode]:
@@ -38,12 +39,13 @@ def outputs_of(operator: Operator[Any]) -> DataNode | list[DataNode]:
     return nodes[0] if len(nodes) == 1 else nodes
 
 
+@once_a_class
 def signature_of(declaration: type[Operator[Any]]) -> inspect.Signature:
     """Inputs first, then the operator's own arguments, then those that it inherits."""
     hints = annotations_of(declaration)
     parameters = {
         name: parameter.replace(annotation=_Shown(_brief(hints[name])))
-        for name, parameter in inspect.signature(declaration).parameters.items()
+        for name, parameter in parameters_of(declaration).items()
     }
     inputs = [parameters.pop(name) for name in declaration.input_names()]
     if declaration.variadic:
@@ -69,13 +71,15 @@ def argument_docs_of(declaration: type[Operator[Any]]) -> dict[str, str]:
 
 def documentation_of(declaration: type[Operator[Any]]) -> str:
     arguments = "\n".join(
-        textwrap.fill(f"{name}: {text}", 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
-        for name, text in argument_docs_of(declaration).items()
+        _wrapped(f"    {name}: {text}", indent=8) for name, text in argument_docs_of(declaration).items()
     )
-    hints = textwrap.fill(
-        f"Accepted, with no effect: {', '.join(sorted(declaration.accepted_hints()))}.", 100
-    )
+    hints = _wrapped(f"Accepted, with no effect: {', '.join(sorted(declaration.accepted_hints()))}.")
     return f"{summary_of(declaration)}\n\nArgs:\n{arguments}\n\n{hints}"
+
+
+def _wrapped(line: str, indent: int = 0) -> str:
+    # This runs on import for every argument of every operator, and textwrap is slow even on a short line.
+    return line if len(line) <= _WIDTH else textwrap.fill(line, _WIDTH, subsequent_indent=" " * indent)
 
 
 class _Shown(str):
@@ -97,6 +101,7 @@ def _brief(annotation: Any) -> str:
     return "None" if kind is type(None) else getattr(kind, "__name__", str(kind))
 
 
+@once_a_class
 def _split_docstring(cls: type) -> tuple[str, dict[str, str]]:
     summary, _, arguments = inspect.cleandoc(vars(cls).get("__doc__") or "").partition("\nArgs:\n")
     entries = re.findall(r"^    (\w+): (.*(?:\n        .*)*)", arguments, re.MULTILINE)

@@ -147,7 +147,7 @@ class Operator(_Declared, Generic[ContextT]):
                 if name in given:
                     raise ArgumentError(f"`{name}` was given twice.")
                 given[name] = value
-        for name, parameter in _parameters(cls).items():
+        for name, parameter in parameters_of(cls).items():
             if parameter.default is parameter.empty and name not in given:
                 raise ArgumentError(f"`{name}` is required.")
         return {
@@ -180,21 +180,21 @@ class Operator(_Declared, Generic[ContextT]):
         self.defined_at = users_line()
 
 
-def _once_a_class(function: Callable[[type], T]) -> Callable[[type], T]:
+def once_a_class(function: Callable[[type], T]) -> Callable[[type], T]:
     """`functools.cache`, with types under which a class counts as hashable."""
     return functools.cache(function)
 
 
-@_once_a_class
-def _parameters(declaration: type) -> Mapping[str, inspect.Parameter]:
+@once_a_class
+def parameters_of(declaration: type) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(declaration).parameters
 
 
-@_once_a_class
+@once_a_class
 def annotations_of(declaration: type) -> dict[str, Any]:
     """The type of each input and argument."""
     hints = get_type_hints(declaration, localns={"KW_ONLY": object})  # Python 3.10 refuses the marker itself.
-    return {name: hints[name] for name in _parameters(declaration)}
+    return {name: hints[name] for name in parameters_of(declaration)}
 
 
 def _nodes_in(value: Any) -> list[DataNode]:
