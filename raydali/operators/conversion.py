@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from raydali.batch import Batch, Ints
+from raydali.batch import Batch, Ints, saturate
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
@@ -116,7 +116,7 @@ class Reshape(Op, name="reshape"):
         if is_free.any():
             fixed = np.where(is_free, 1, shapes).prod(axis=1)
             shapes = np.where(is_free, (sizes // np.maximum(fixed, 1))[:, None], shapes)
-        wrong = shapes.prod(axis=1) != sizes
+        wrong = shapes.prod(axis=1, dtype=np.float64) != sizes  # As integers, a huge product could wrap.
         if wrong.any():
             old, new = batch.shapes[wrong][0], np.where(is_free, -1, shapes)[wrong][0]
             raise OperatorError(
@@ -143,4 +143,6 @@ class Reshape(Op, name="reshape"):
             raise OperatorError(f"`rel_shape` has more extents than the samples' {shapes.shape[1]} axes.")
         extents = np.ones(factors.shape, np.int64)
         extents[:, : shapes.shape[1]] = shapes[:, : factors.shape[1]]
-        return np.where(factors < 0, -1, (factors * extents + 0.5).astype(np.int64))
+        if np.isnan(factors).any():
+            raise OperatorError("`rel_shape` must hold numbers, but holds NaN.")
+        return np.where(factors < 0, -1, saturate(factors * extents, np.int64))

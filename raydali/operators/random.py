@@ -14,6 +14,7 @@ from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.operators.base import FloatArgument, IntsArgument, RandomOp
 from raydali.operators.context import Context
+from raydali.operators.sizes import require_countable
 from raydali.operators.tensors.expression import pointwise
 from raydali.operators.values import Value
 from raydali.order.draws import Draws, derive_key
@@ -41,8 +42,7 @@ class Shaped(RandomOp):
         if self.shape is None:
             return np.empty((context.batch_size, 0), np.int64)
         shapes = context.per_sample("shape", np.int64)
-        if (shapes < 0).any():
-            raise OperatorError("`shape` must not be negative.")
+        require_countable(shapes)
         return shapes
 
 

@@ -156,12 +156,29 @@ def test_a_plain_crop_joins_the_image_plan(image_folder, device, monkeypatch):
         (lambda d, image: image[::0], "step must not be 0"),
         (lambda d, image, fill_host: image[fill_host], "must be one integer a sample"),
         (lambda d, image: d.fn.pad(image, shape=[1, 2]), "2 values for 3 axes"),
+        (lambda d, image: d.fn.pad(image, align=2**32), "too large for any memory"),
+        (lambda d, image: d.fn.pad(image, shape=2**63 - 1, align=2), "too large for any memory"),
+        (lambda d, image: d.fn.slice(image, shape=2**32, out_of_bounds_policy="pad"), "too large for any"),
+        (lambda d, image: d.fn.slice(image, shape=2**63 - 1), "does not fit"),
+        (lambda d, image: d.fn.slice(image, rel_start=1e30, shape=2), "too far outside"),
+        (lambda d, image: d.fn.reshape(image, rel_shape=(1e30, 1, 1)), "cannot become"),
+        (lambda d, image: d.fn.reshape(image, rel_shape=(np.nan, 1, 1)), "holds NaN"),
+        (lambda d: d.fn.reshape(d.fn.zeros(shape=4), shape=(2**62 + 1, 4)), "cannot become"),
+        (lambda d: d.fn.zeros(shape=(2**32, 2**32)), "too large for any memory"),
+        (lambda d: d.fn.random.uniform(shape=(2**32, 2**32)), "too large for any memory"),
     ],
     ids=source_of,
 )
 def test_wrong_data_is_named(case, message):
     with pytest.raises(OperatorError, match=message):
         samples_of(case, INPUTS)
+
+
+def test_a_slice_that_ends_at_the_largest_integer_is_trimmed():
+    def case(dali, image):
+        return image, dali.fn.slice(image, end=2**63 - 1, out_of_bounds_policy="trim_to_shape")
+
+    assert_samples(*samples_of(case, INPUTS))
 
 
 @pytest.mark.parametrize(

@@ -227,6 +227,7 @@ def test_pasting_fuses_with_other_steps_without_changing_a_result(device):
         ("rotate", {"angle": 1, "interp_type": "INTERP_CUBIC"}, ArgumentError, "INTERP_LINEAR or"),
         ("rotate", {"angle": 1, "keep_size": True, "size": (2, 2)}, ArgumentError, "exclude each other"),
         ("paste", {"ratio": EACH, "fill_value": 0}, OperatorError, "at least 1"),
+        ("paste", {"ratio": 1e30, "fill_value": 0}, OperatorError, "canvas's size must be up to"),
         ("paste", {"ratio": 2, "fill_value": (0, 0)}, OperatorError, "is for 2 channel"),
         ("erase", {"anchor": (1, 2, 3), "shape": (1, 2, 3)}, OperatorError, "2 values a box"),
         ("erase", {"shape": (1, 2), "fill_value": (1, 2)}, OperatorError, "axis C"),

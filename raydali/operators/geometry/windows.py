@@ -10,7 +10,7 @@ from raydali.graph.node import DataNode
 from raydali.operators.base import FloatArgument, IntArgument, Op
 from raydali.operators.context import Context
 from raydali.operators.crop import CropWindow
-from raydali.operators.images import extend, plan_of
+from raydali.operators.images import MAX_EXTENT, extend, plan_of
 from raydali.operators.resize import Resize
 from raydali.plan import Finish, ImagePlan
 
@@ -55,7 +55,10 @@ class Paste(Op, name="paste"):
         position = np.column_stack([context.scalars("paste_y"), context.scalars("paste_x")])
         if not ((ratio >= 1) & np.isfinite(ratio + least) & (position >= 0) & (position <= 1)).all():
             raise OperatorError("`ratio` must be at least 1, and `paste_x` and `paste_y` must lie in [0, 1].")
-        canvas = np.maximum(ratio * plan.sizes.astype(np.float32), least).astype(np.int64)
+        canvas = np.maximum(ratio * plan.sizes.astype(np.float32), least)
+        if canvas.max() > MAX_EXTENT:
+            raise OperatorError(f"A canvas's size must be up to {MAX_EXTENT:,}, but is {canvas.max():g}.")
+        canvas = canvas.astype(np.int64)
         corners = (position * (canvas - plan.sizes).astype(np.float32)).astype(np.int64)
         finish = Finish.conversion(plan.dtype, tuple(map(float, fill)))
         plan = extend(context, plan, lambda plan: plan.cropped(np.hstack([-corners, canvas])))

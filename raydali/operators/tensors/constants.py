@@ -14,6 +14,7 @@ from raydali.graph.node import DataNode
 from raydali.operators.base import Floats, IntsArgument, Op
 from raydali.operators.context import Context
 from raydali.operators.selection import Selection
+from raydali.operators.sizes import require_countable
 from raydali.operators.tensors.expression import Expression, Operand, broadcast_shapes, expression
 from raydali.terms import saturated
 
@@ -102,8 +103,8 @@ class Filled(Op):
 
     def filled(self, context: Context, fill: Operand) -> Expression:
         shapes = None if self.shape is None else context.per_sample("shape", np.int64)
-        if shapes is not None and (shapes < 0).any():
-            raise OperatorError("`shape` must not be negative.")
+        if shapes is not None:
+            require_countable(shapes)
         return _filled(context, fill, None, shapes, self.layout)
 
 

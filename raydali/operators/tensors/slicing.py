@@ -15,6 +15,7 @@ from raydali.operators.base import FloatArgument, Floats, IntsArgument
 from raydali.operators.context import Context
 from raydali.operators.conversion import cast
 from raydali.operators.selection import Selection
+from raydali.operators.sizes import require_countable
 from raydali.operators.tensors.axes import Axes, axis_named
 from raydali.operators.tensors.expression import expression
 from raydali.operators.tensors.views import paste, samples_of, sliced
@@ -77,6 +78,7 @@ class Slice(SliceWindow, name="slice"):
                 f"A slice of shape {extent} at {start} does not fit a sample of shape {shape}. "
                 "Set `out_of_bounds_policy` to pad or trim it."
             )
+        require_countable(extents)
         if policy in _BORDERS:
             if (extents.all(axis=1) & ~shapes.all(axis=1)).any():
                 raise OperatorError(f"An empty sample has nothing for the policy {policy!r} to repeat.")
@@ -142,9 +144,10 @@ class Pad(Axes, name="pad"):
         if (align < 1).any():
             raise OperatorError("`align` must be at least 1.")
         extents = shapes[:, axes]
-        shapes[:, axes] = (
-            -(-np.maximum(extents, np.where(least < 0, extents.max(axis=0), least)) // align) * align
-        )
+        extents = np.maximum(extents, np.where(least < 0, extents.max(axis=0), least))
+        require_countable(extents)  # Rounding these up cannot overflow.
+        shapes[:, axes] = -(-extents // align) * align
+        require_countable(shapes)
         if np.array_equal(shapes, value.shapes):
             return value if value.on_gpu == context.on_gpu else context.input(self.data)
         samples = samples_of(context, self.data)

@@ -12,6 +12,8 @@ from raydali.operators.tensors.axes import Axes
 
 _STARTS = ("start", "rel_start")
 _ENDS = ("end", "rel_end", "shape", "rel_shape")
+_FARTHEST = 2.0**52
+"""Up to this coordinate float64 counts elements exactly."""
 
 
 class SliceWindow(Axes):
@@ -69,13 +71,15 @@ class SliceWindow(Axes):
                 context.per_sample(name).astype(np.float64) for name in ("rel_start", "rel_shape")
             )
             last = np.where(extent == 0, first, (start + extent) * whole)
+        if (wrong := abs(first) > _FARTHEST).any():
+            raise OperatorError(f"The slice starts at {first[wrong][0]:g}, too far outside any sample.")
         if (wrong := last < first).any():
             raise OperatorError(
                 f"The slice ends at {last[wrong][0]:g}, before its start, {first[wrong][0]:g}."
             )
         starts, extents = np.zeros_like(shapes), shapes.copy()
         starts[:, axes] = _rounded(first)
-        extents[:, axes] = _rounded(last) - starts[:, axes]
+        extents[:, axes] = _rounded(np.minimum(last, _FARTHEST)) - starts[:, axes]
         return starts, extents
 
     def _coordinates(self, context: Context, name: str, whole: Ints) -> HostArray:
