@@ -102,9 +102,11 @@ class Crop(CropWindow, name="crop"):
         values = self.constant("fill_values") or (0.0,)
         if len(values) not in (1, channels):
             _check_channels("`fill_values`", len(values), plan)
-        return (
-            values if channels is None or len(values) == 1 else (*values, *[0.0] * (channels - len(values)))
-        )
+        if self.out_of_bounds_policy != "pad":
+            return (0.0,)
+        if channels is None or len(values) == 1:
+            return values
+        return (*values, *[0.0] * (channels - len(values)))
 
 
 class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
@@ -118,7 +120,8 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
         shift: Is added last.
         dtype: The output's type.
         output_layout: The order of the output's axes; "" keeps the input's.
-        pad_output: Adds channels, up to a power of two.
+        pad_output: Adds channels, up to a power of two. They hold 0, or under `out_of_bounds_policy="pad"`,
+            `fill_values`.
     """
 
     _: KW_ONLY

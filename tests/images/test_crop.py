@@ -85,6 +85,18 @@ def test_flip(device, arguments):
         ({**IMAGENET, "mirror": COINS, "dtype": "FLOAT16"}, 2e-3),
         ({**IMAGENET, "dtype": "FLOAT16", "output_layout": "HWC", "pad_output": True}, 2e-3),
         ({**IMAGENET, **PAD, "pad_output": True, "fill_values": [1, 2, 3, 4]}, 1e-6),
+        ({**IMAGENET, "pad_output": True, "fill_values": 7}, 1e-6),
+        ({**IMAGENET, "pad_output": True, "fill_values": 7, "out_of_bounds_policy": "pad"}, 1e-6),
+        (
+            {
+                **IMAGENET,
+                **PAD,
+                "pad_output": True,
+                "fill_values": 7,
+                "out_of_bounds_policy": "trim_to_shape",
+            },
+            1e-6,
+        ),
         ({**IMAGENET, **PAD, "mirror": COINS, "crop_pos_x": EACH, "fill_values": [1, 2, 3]}, 1e-6),
         ({"mean": 128, "std": 64, "scale": 3, "shift": -1, "output_layout": ""}, 1e-6),
         ({"mean": np.outer(EACH, [90, 100, 110]), "std": 50 + EACH}, 1e-5),
