@@ -1,9 +1,6 @@
 """Operators that read datasets."""
 
-import functools
-from typing import Any
-
-from raydali.graph.functions import multi_output_function_of
+from raydali.graph.functions import function_returning, multi_output_function_of
 from raydali.graph.node import DataNode
 from raydali.operators.readers.archives import MXNet, TFRecord, Webdataset
 from raydali.operators.readers.coco import Coco
@@ -41,7 +38,8 @@ parquet = multi_output_function_of(Parquet)
 webdataset = multi_output_function_of(Webdataset)
 
 
-@functools.wraps(multi_output_function_of(TFRecord))
-def tfrecord(*inputs: Any, **arguments: Any) -> dict[str, DataNode]:
-    reader = TFRecord.create(*inputs, **arguments)
-    return {name: DataNode(reader, number) for number, name in enumerate(reader.output_names)}
+def _by_name(reader: TFRecord) -> dict[str, DataNode]:
+    return {name: DataNode(reader, number) for number, name in enumerate(reader.features)}
+
+
+tfrecord = function_returning(_by_name, TFRecord)

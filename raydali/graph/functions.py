@@ -6,12 +6,13 @@ import re
 import textwrap
 import types
 from collections.abc import Callable
-from typing import Any, Literal, ParamSpec, Union, cast, get_args, get_origin
+from typing import Any, Literal, ParamSpec, TypeVar, Union, cast, get_args, get_origin
 
 from raydali.graph.node import DataNode
 from raydali.graph.operator import Operator, annotations_of, once_a_class, parameters_of
 
 P = ParamSpec("P")
+R = TypeVar("R")
 _WIDTH = 100
 
 
@@ -22,14 +23,21 @@ def function_of(declaration: Callable[P, Operator[Any]]) -> Callable[P, DataNode
 
 def multi_output_function_of(declaration: Callable[P, Operator[Any]]) -> Callable[P, Any]:
     """The function for an operator that returns a list of nodes where it has more than one output."""
+    return function_returning(outputs_of, declaration)
+
+
+def function_returning(
+    result_of: Callable[[Any], R], declaration: Callable[P, Operator[Any]]
+) -> Callable[P, R]:
+    """The function that makes the operator, and returns `result_of(operator)`."""
     operator_class = cast(type[Operator[Any]], declaration)
 
-    def function(*inputs: Any, **arguments: Any) -> Any:
-        return outputs_of(operator_class.create(*inputs, **arguments))
+    def function(*inputs: Any, **arguments: Any) -> R:
+        return result_of(operator_class.create(*inputs, **arguments))
 
     package, _, function.__name__ = f"raydali.fn.{operator_class.canonical_name}".rpartition(".")
     function.__module__, function.__qualname__ = package, function.__name__
-    function.__doc__ = documentation_of(operator_class)
+    function.__doc__ = _documentation_of(operator_class)
     vars(function)["__signature__"] = signature_of(operator_class)
     return function
 
@@ -69,7 +77,7 @@ def argument_docs_of(declaration: type[Operator[Any]]) -> dict[str, str]:
     return {name: docs[name] for name in signature_of(declaration).parameters if name in docs}
 
 
-def documentation_of(declaration: type[Operator[Any]]) -> str:
+def _documentation_of(declaration: type[Operator[Any]]) -> str:
     arguments = "\n".join(
         _wrapped(f"    {name}: {text}", indent=8) for name, text in argument_docs_of(declaration).items()
     )

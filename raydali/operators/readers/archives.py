@@ -35,10 +35,6 @@ class TFRecord(Reader, name="readers.tfrecord"):
     def output_count(self) -> int:
         return len(self.features)
 
-    @property
-    def output_names(self) -> list[str]:
-        return list(self.features)
-
     def check(self) -> None:
         super().check()
         self.features = dict(self.features)
