@@ -35,7 +35,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    if options.output.suffix.lower() not in Image.registered_extensions():
+    if Image.registered_extensions().get(options.output.suffix.lower()) not in Image.SAVE:
         raise ArgumentError(f"Cannot tell what to write from the name {options.output}. End it in .png.")
     if options.no_augment and target.names_a_pipeline(options.target):
         raise ArgumentError("--no-augment applies to a dataset. A pipeline is shown as it is.")

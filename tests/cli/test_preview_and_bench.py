@@ -123,6 +123,7 @@ def test_boxes_surround_their_objects(command, tmp_path, sheet):
         ("{file}:made", ["-a", "x=1"], "already made"),
         ("{file}:made", ["--no-augment"], "applies to a dataset"),
         ("{file}:made", ["-o", "sheet"], "End it in .png"),
+        ("{file}:made", ["-o", "sheet.psd"], "End it in .png"),
         ("{file}:broken", [], "ZeroDivisionError"),
         ("{file}:undecoded", ["-a", "root={data}"], "Is a decoder missing?"),
         ("{data}", ["-a", "x=1"], "this is a dataset's path"),
