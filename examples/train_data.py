@@ -28,8 +28,8 @@ def training_photos(root, side, layout):
 
 
 @pipeline_def
-def validation_photos(root, side, layout):
-    jpegs, labels = fn.readers.file(file_root=root)
+def validation_photos(root, class_names, side, layout):
+    jpegs, labels = fn.readers.file(file_root=root, class_names=class_names)
     images = fn.resize(fn.decoders.image(jpegs, device="mixed"), resize_shorter=side * 8 // 7)
     images = fn.crop_mirror_normalize(images, crop=(side, side), mean=MEAN, std=STD, output_layout=layout)
     return images, as_targets(labels)
@@ -79,13 +79,10 @@ def open_task(args, layout):
         root = args.data or draw_patterns(Path(scratch))
         is_split = (root / "train").is_dir() and (root / "val").is_dir()
         train, val = (root / "train", root / "val") if is_split else (root, root)
-        yield Task(
-            training_photos(train, args.image_size, **common),
-            validation_photos(val, args.image_size, **common),
-            args.image_size,
-            channels=3,
-            classes=sum(entry.is_dir() for entry in train.iterdir()),
-        )
+        training = training_photos(train, args.image_size, **common)
+        names = training.class_names()  # They keep the labels' numbers, even if val/ lacks a class.
+        validation = validation_photos(val, names, args.image_size, **common)
+        yield Task(training, validation, args.image_size, channels=3, classes=len(names))
 
 
 def draw_patterns(root):
