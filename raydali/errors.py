@@ -1,4 +1,4 @@
-"""Every error that raydali raises on purpose."""
+"""The errors that several layers share. All that raydali raises on purpose derive from `RaydaliError`."""
 
 from collections.abc import Mapping
 from typing import Any

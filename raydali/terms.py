@@ -20,23 +20,10 @@ DType: TypeAlias = np.dtype[Any]
 _BOOL, _UINT8, _UINT64, _INT64 = map(np.dtype, ("bool", "uint8", "uint64", "int64"))
 _HALF, _FLOAT = np.dtype("float16"), np.dtype("float32")
 
-REAL_FUNCTIONS = frozenset(
+_REAL_FUNCTIONS = frozenset(
     {"divide", "fpow", "fabs", "floor", "ceil", "sqrt", "rsqrt", "cbrt", "exp", "log", "log2", "log10"}
-    | {
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "atan2",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asinh",
-        "acosh",
-        "atanh",
-    }
+    | {"sin", "cos", "tan", "asin", "acos", "atan", "atan2"}
+    | {"sinh", "cosh", "tanh", "asinh", "acosh", "atanh"}
 )
 """The functions that turn integers into float32."""
 _COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal"})
@@ -76,7 +63,7 @@ Term: TypeAlias = Step | Leaf | np.generic | HostArray
 def step(function: str, *operands: Term) -> Term:
     """`function` of the operands, under DALI's type promotion."""
     if function == "clamp":
-        dtype = functools.reduce(promoted, (operand.dtype for operand in operands))
+        dtype = functools.reduce(_promoted, (operand.dtype for operand in operands))
         value, lowest, highest = (converted(operand, dtype) for operand in operands)
         return step("min", highest, step("max", lowest, value))
     function, inputs, computed, result = _signature(function, *(operand.dtype for operand in operands))
@@ -114,7 +101,7 @@ def parts_of(term: Term) -> Iterator[Term]:
             yield from parts_of(operand)
 
 
-def promoted(first: DType, second: DType) -> DType:
+def _promoted(first: DType, second: DType) -> DType:
     """The type of arithmetic between two types. Unlike NumPy's, it never widens a float for an integer."""
     floats = [dtype for dtype in (first, second) if dtype.kind == "f"]
     if floats:
@@ -126,11 +113,10 @@ def promoted(first: DType, second: DType) -> DType:
 @functools.cache
 def _signature(function: str, *dtypes: DType) -> tuple[str, tuple[DType, ...], DType, DType]:
     """The function that kernels know it as, its operands' types, the type it computes and the final type."""
-    common = functools.reduce(promoted, dtypes)
+    common = functools.reduce(_promoted, dtypes)
     if function in _COMPARISONS:
-        if (
-            common == _INT64 and _UINT64 in dtypes
-        ):  # No type holds both, so the kernels compare them as they are.
+        # No type holds both of these, so the kernels compare them as they are.
+        if common == _INT64 and _UINT64 in dtypes:
             return function, tuple(_UINT64 if dtype == _UINT64 else _INT64 for dtype in dtypes), _BOOL, _BOOL
         return function, (_FLOAT if common == _HALF else common,) * 2, _BOOL, _BOOL
     if function in _BITWISE and common.kind == "f":
@@ -139,7 +125,7 @@ def _signature(function: str, *dtypes: DType) -> tuple[str, tuple[DType, ...], D
         )
     if common == _BOOL and function not in _BITWISE and function != "multiply":
         raise OperatorError(f"`{function}` does not take bools alone. Use &, |, ^ or ~, or cast them first.")
-    if function in REAL_FUNCTIONS and common.kind != "f":
+    if function in _REAL_FUNCTIONS and common.kind != "f":
         common = _FLOAT
     if common.kind == "f":
         function = _SAME_ONCE_REAL.get(function, function)

@@ -164,9 +164,8 @@ class Augmentation:
         if len({value.shape for value in values}) > 1 or values[0].dtype.kind not in "biuf":
             raise ArgumentError(f"{self.name}: `mag_to_param` must return numbers, always in one shape.")
         table = np.array(values).reshape(len(magnitudes), 2, *values[0].shape)
-        return (
-            table.astype(f"{table.dtype.kind}4") if table.itemsize == 8 else table
-        )  # As constants are narrowed.
+        # Parameters are 32-bit, as constants are.
+        return table.astype(f"{table.dtype.kind}4") if table.itemsize == 8 else table
 
     def options(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Those of `kwargs` that the function takes."""

@@ -138,7 +138,8 @@ def select(
 ) -> DataNode:
     """Calls each of `ops` on the samples whose `selected_op_idx` is its number, and joins the results.
 
-    Each is a branch with launches of its own, so prefer a policy where one can say the same.
+    A number outside the range picks the first or the last. Each is a branch with launches of its own, so
+    prefer a policy where one can say the same.
     """
     if not ops:
         raise ArgumentError("select: `ops` must not be empty.")

@@ -92,9 +92,7 @@ def _as_rgb(batch: Batch) -> list[HostArray]:
     images = [np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0) for image in images]
     low = np.min([image.min(axis=(0, 1)) for image in images if image.size], axis=0)
     high = np.max([image.max(axis=(0, 1)) for image in images if image.size], axis=0)
-    if (
-        is_colour and low.min() >= 0 and high.max() <= 255
-    ):  # They were at most scaled, so their colours stand.
+    if is_colour and low.min() >= 0 and high.max() <= 255:  # At most scaled, so their colours stand.
         low, high = 0, 1 if high.max() <= 1 else 255
     return [
         ((image - low) * (255 / np.maximum(high - low, 1e-12))).round().astype(np.uint8) for image in images

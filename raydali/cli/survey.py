@@ -11,6 +11,7 @@ from raydali.cli.outputs import text_of
 from raydali.cpu.decode import decode, open_images
 from raydali.errors import BadRowsError
 from raydali.graph.enums import DALIImageType
+from raydali.sources.ragged import host_bytes
 from raydali.sources.source import Source
 
 GPU_KIND = "baseline JPEG"
@@ -60,7 +61,7 @@ def survey(source: Source, wanted: Outputs, samples: range) -> Survey:
     found, indices = Survey(), np.array(samples, np.int64)
     while len(indices):
         try:
-            outputs = source.read(indices, lambda size: np.empty(size, np.uint8))
+            outputs = source.read(indices, host_bytes)
             break
         except BadRowsError as error:
             found.bad.update((int(indices[row]), reason) for row, reason in error.reasons.items())

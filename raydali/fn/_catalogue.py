@@ -7,19 +7,19 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 
-def modules_in(module: ModuleType, prefix: str = "") -> Iterator[tuple[str, ModuleType]]:
+def _modules_in(module: ModuleType, prefix: str = "") -> Iterator[tuple[str, ModuleType]]:
     """The module and its public submodules, each with the prefix of its members' dotted names."""
     yield prefix, module
     for name in getattr(module, "__all__", ()):
         if isinstance(member := getattr(module, name), ModuleType):
-            yield from modules_in(member, f"{prefix}{name}.")
+            yield from _modules_in(member, f"{prefix}{name}.")
 
 
 def functions_in(root: ModuleType) -> dict[str, Callable[..., Any]]:
     """Every public function under `root`, by its dotted name."""
     return {
         prefix + name: member
-        for prefix, module in modules_in(root)
+        for prefix, module in _modules_in(root)
         for name in getattr(module, "__all__", ())
         if callable(member := getattr(module, name))
     }
@@ -37,12 +37,12 @@ def publish(root: ModuleType, members: Mapping[str, Any]) -> None:
                 _export(module, package, made)
             module = vars(module)[package]
         _export(module, name, member)
-    refuse_unknown_names(root)
+    _refuse_unknown_names(root)
 
 
-def refuse_unknown_names(root: ModuleType) -> None:
+def _refuse_unknown_names(root: ModuleType) -> None:
     """Makes `root` and its submodules answer for an operator that raydali lacks."""
-    for _, module in modules_in(root):
+    for _, module in _modules_in(root):
         vars(module)["__getattr__"] = _refusal(module)
 
 

@@ -32,7 +32,7 @@ class ScalarConstant:
     def __init__(self, value: builtins.bool | int | float, dtype: DALIDataType | None = None) -> None:
         if not isinstance(value, numbers.Real | np.bool_):
             raise ArgumentError(f"A scalar constant must be a number, but is {value!r}.")
-        dtype = DALIDataType.of(scalar_of(value).dtype) if dtype is None else DALIDataType(dtype)
+        dtype = DALIDataType.of(_scalar_of(value).dtype) if dtype is None else DALIDataType(dtype)
         number = {"b": bool, "f": float}.get(dtype.numpy.kind, int)(value)
         if dtype.numpy.kind in "iu" and not np.iinfo(dtype.numpy).min <= number <= np.iinfo(dtype.numpy).max:
             raise ArgumentError(f"The constant {value} is out of range for {dtype.numpy}.")
@@ -103,11 +103,11 @@ def as_node(value: Any) -> DataNode | None:
 def as_operand(value: Any) -> DataNode | np.generic | None:
     """Like `as_node`, but a number stays a number, with the type that it has in arithmetic."""
     if isinstance(value, ScalarConstant | numbers.Real | np.bool_):
-        return scalar_of(value)
+        return _scalar_of(value)
     return as_node(value)
 
 
-def scalar_of(number: Any) -> np.generic:
+def _scalar_of(number: Any) -> np.generic:
     scalar: np.generic
     if isinstance(number, ScalarConstant):
         scalar = number.dtype.numpy.type(number.value)

@@ -15,7 +15,7 @@ from raydali.errors import ArgumentError, OperatorError, RaydaliError
 from raydali.graph.enums import DALIDataType
 from raydali.operators.base import Op
 from raydali.operators.context import Context
-from raydali.operators.foreign import array_of, batch_of, outputs_in
+from raydali.operators.foreign import array_of, batch_of, delivered, outputs_in
 from raydali.order.schedule import Request
 
 
@@ -148,7 +148,7 @@ class ExternalSource(Op, name="external_source"):
                     "Pass a `size` that it can fill, or make it cycle."
                 ) from None
         self._agree_on_rows(context, {len(output) for output in outputs})
-        return tuple(o.with_data(o.data.get()) if o.on_gpu and not context.on_gpu else o for o in outputs)
+        return delivered(outputs, context.on_gpu)
 
     def _ask(self, context: Context) -> tuple[Batch, ...]:
         request = context.request

@@ -1,6 +1,6 @@
 """Turns what users' code returns, in any array library, into batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,11 @@ def batch_of(data: Any, layout: str = "") -> Batch:
         # The caller is free to overwrite its own memory as soon as this returns.
         cupy.cuda.get_current_stream().synchronize()
     return batch
+
+
+def delivered(batches: Iterable[Batch], may_be_on_gpu: bool) -> tuple[Batch, ...]:
+    """The batches as an operator's outputs: any on a GPU come to the host, unless they may stay."""
+    return tuple(b.with_data(b.data.get()) if b.on_gpu and not may_be_on_gpu else b for b in batches)
 
 
 def outputs_in(result: Any, count: int) -> Sequence[Any]:

@@ -33,6 +33,11 @@ def planes_of(shapes: Ints, axis: int) -> tuple[Ints, Ints]:
     return planes[rows], rows
 
 
+def require_numbers(dtype: np.dtype[np.generic]) -> None:
+    if dtype == np.bool_:
+        raise OperatorError("It takes numbers, but got bool. Convert them with fn.cast.")
+
+
 def require_uint8(dtype: np.dtype[np.generic]) -> None:
     if dtype != np.uint8:
         raise OperatorError(f"It takes uint8 images, but got {dtype}. Apply it earlier, or use fn.cast.")

@@ -11,7 +11,7 @@ from raydali.errors import OperatorError
 from raydali.graph.node import DataNode
 from raydali.operators.base import Op
 from raydali.operators.context import Context
-from raydali.operators.foreign import batch_of, outputs_in
+from raydali.operators.foreign import batch_of, delivered, outputs_in
 
 
 class UserFunction(Op):
@@ -62,7 +62,7 @@ class UserFunction(Op):
                 raise OperatorError(
                     f"output {number} has {len(batch)} samples, but the batch has {context.batch_size}."
                 )
-        return tuple(b.with_data(b.data.get()) if b.on_gpu and not context.on_gpu else b for b in batches)
+        return delivered(batches, context.on_gpu)
 
 
 class PythonFunction(UserFunction, name="python_function"):

@@ -56,7 +56,7 @@ def _expand(text: str) -> list[int]:
 
 @dataclass(frozen=True, eq=False)
 class Shapes:
-    """Each table of starts ends with the total.
+    """The outlines of all images' objects. Each table of starts ends with the total.
 
     Attributes:
         objects: Where each image's objects start.
@@ -117,17 +117,13 @@ class Shapes:
             ends = self.corners[self.polygons[item] : self.polygons[item + 1] + 1]
             polygons = [self.vertices[a:b].ravel().tolist() for a, b in itertools.pairwise(ends) if b - a > 2]
             if polygons:
-                lengths = np.array(
-                    _expand(
-                        rasteriser.merge(rasteriser.frPyObjects(polygons, height, width))["counts"].decode()
-                    )
-                )
+                merged = rasteriser.merge(rasteriser.frPyObjects(polygons, height, width))
+                lengths = np.array(_expand(merged["counts"].decode()))
             if len(lengths):
                 if lengths.min() < 0 or lengths.sum(dtype=np.int64) != len(columns):
                     raise ValueError(
                         f"the run lengths of one of its masks do not fill {width} x {height} pixels"
                     )
-                columns[runs(starts_of(lengths.astype(np.int64))[1:-1:2], lengths[1::2].astype(np.int64))] = (
-                    classes[item]
-                )
+                lengths = lengths.astype(np.int64)
+                columns[runs(starts_of(lengths)[1:-1:2], lengths[1::2])] = classes[item]
         return columns.reshape(width, height).T[..., None]

@@ -20,18 +20,15 @@ from raydali.sources.ragged import host_bytes
 from raydali.sources.source import Allocate, Source
 
 _PROBED_ITEMS = 8
-_DALI_DTYPES = "buif"
+_NUMBER_KINDS = "buif"
 
 
 class DatasetSource(Source):
     """The chosen fields of each item. The first sound item settles each one's dtype and rank."""
 
     def __init__(self, dataset: Any, fields: Sequence[str | int] | None) -> None:
-        self._dataset, self._fields, self._length = (
-            _keeping_images_encoded(dataset, fields),
-            fields,
-            len(dataset),
-        )
+        self._dataset = _keeping_images_encoded(dataset, fields)
+        self._fields, self._length = fields, len(dataset)
         self._lock = threading.Lock()  # Datasets are written for one thread, and often share a file handle.
         self.class_names = _class_names(dataset, fields)
         self._kinds = self._probe() if self._length else []
@@ -200,7 +197,7 @@ def _array(value: Any) -> HostArray:
         raise
     except (OSError, TypeError, ValueError, RuntimeError) as error:
         raise _Failure(f"a {type(value).__name__} in it cannot be read as an array: {error}") from error
-    if array.dtype.kind not in _DALI_DTYPES:
+    if array.dtype.kind not in _NUMBER_KINDS:
         raise _Failure(f"it holds {value!r:.60}, where numbers, bytes, a string or an image are due")
     is_python = isinstance(value, list | tuple) or type(value) is float
     dtype = np.float32 if is_python and array.dtype == np.float64 else array.dtype.newbyteorder("=")

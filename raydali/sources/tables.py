@@ -22,7 +22,7 @@ from raydali.sources.store import LocalStore, Store
 from raydali.sources.table_files import Rows, index_arrow, index_parquet
 from raydali.sources.unpacked import UnpackedStore
 
-FILE_NAMES = {
+_FILE_NAMES = {
     "Parquet": re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE),
     # Hugging Face keeps the results of `map` beside the data, as cache-*.arrow.
     "Arrow": re.compile(r"^(?!cache-).*\.(arrows?|feather|ipc)$", re.IGNORECASE),
@@ -35,7 +35,7 @@ class TableSource(ContainerSource):
     def __init__(
         self, form: Literal["Parquet", "Arrow"], paths: Sequence[str], columns: Sequence[str]
     ) -> None:
-        locations = locate(paths, FILE_NAMES[form].search, f"{form} files")
+        locations = locate(paths, _FILE_NAMES[form].search, f"{form} files")
         build = index_parquet if form == "Parquet" else index_arrow
         indexes = index_each(locations, f"{form}:{columns!r}", lambda file: build(locations[file], columns))
         self._arrange(locations, [index["rows"].sum() for index in indexes])

@@ -8,7 +8,7 @@ from raydali.batch import Array, HostArray, Ints, saturate
 from raydali.cpu.jobs import for_each_job
 from raydali.jit import compiled
 
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _LEVELS = np.arange(256, dtype=np.float32)
 
 
@@ -53,7 +53,7 @@ def _tables(rule: Rule, parameter: np.float32, counts: Ints) -> HostArray:
     if rule is Rule.RAISE_DARK:
         return np.where(_LEVELS < 128, _LEVELS + parameter, _LEVELS)
     if rule is Rule.CONTRAST:
-        red, green, blue = (counts @ np.arange(256) / counts[0].sum()).astype(np.float32) * LUMA
+        red, green, blue = (counts @ np.arange(256) / counts[0].sum()).astype(np.float32) * _LUMA
         centre = red + green + blue
         return np.asarray(centre + (_LEVELS - centre) * parameter)
     occurs = counts > 0

@@ -14,6 +14,7 @@ from raydali.cpu.jobs import allocate, jobs_of
 from raydali.errors import OperatorError
 from raydali.graph.node import DataNode
 from raydali.operators.context import Context
+from raydali.operators.planes import require_numbers
 from raydali.operators.values import kernel_on
 
 
@@ -41,8 +42,7 @@ class ColourChain:
         if isinstance(value, ColourChain) and value.on_gpu == context.on_gpu and value.dtype != np.float16:
             return value
         batch = context.input(node)
-        if batch.dtype == np.bool_:
-            raise OperatorError("It takes numbers, but got bool. Convert them with fn.cast.")
+        require_numbers(batch.dtype)
         return cls(batch, (), batch.shapes, batch.dtype)
 
     @property

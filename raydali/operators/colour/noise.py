@@ -6,10 +6,10 @@ import numpy as np
 
 from raydali.batch import Batch
 from raydali.cpu.colour.noise import add_gaussian_noise
-from raydali.errors import OperatorError
 from raydali.graph.node import DataNode
 from raydali.operators.base import FloatArgument, RandomOp
 from raydali.operators.context import Context
+from raydali.operators.planes import require_numbers
 
 
 class GaussianNoise(RandomOp, name="noise.gaussian"):
@@ -31,7 +31,6 @@ class GaussianNoise(RandomOp, name="noise.gaussian"):
 
     def run(self, context: Context) -> Batch:
         batch = context.input(self.data)
-        if batch.dtype == np.bool_:
-            raise OperatorError("It takes numbers, but got bool. Convert them with fn.cast.")
+        require_numbers(batch.dtype)
         moments = np.column_stack([context.scalars("mean"), context.scalars("stddev")])
         return batch.with_data(context.kernel(add_gaussian_noise)(batch, context.draws(self.seed), moments))

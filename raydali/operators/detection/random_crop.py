@@ -18,7 +18,7 @@ from raydali.operators.detection.boxes import count_boxes, require_label_counts
 _BOX_LAYOUTS = ("xyXY", "xyWH", "xyzXYZ", "xyzWHD")
 _MOST_ATTEMPTS = 1_000_000
 _ROUNDING = 1e-5  # Boxes that were computed in float32 pass the image's edge by about this much.
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("raydali")
 
 
 class RandomBboxCrop(RandomOp, name="random_bbox_crop"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
+from typing import ClassVar
 
 from raydali.errors import ArgumentError
 from raydali.graph.enums import DALIDataType
@@ -72,7 +73,7 @@ class Webdataset(Reader, name="readers.webdataset"):
     dtypes: DALIDataType | Sequence[DALIDataType] | None = None
     case_sensitive_extensions: bool = True
 
-    argument_aliases = {"path": "paths", "index_path": "index_paths"}  # noqa: RUF012
+    argument_aliases: ClassVar[Mapping[str, str]] = {"path": "paths", "index_path": "index_paths"}
 
     @property
     def output_count(self) -> int:

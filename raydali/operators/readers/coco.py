@@ -1,9 +1,9 @@
 """`fn.readers.coco`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
-from typing import Literal
+from typing import ClassVar, Literal
 
 from raydali.errors import ArgumentError, DatasetError
 from raydali.operators.base import Path
@@ -49,7 +49,7 @@ class Coco(Reader, name="readers.coco"):
     pixelwise_masks: bool = False
     image_ids: bool = False
 
-    argument_aliases = {"save_img_ids": "image_ids"}  # noqa: RUF012
+    argument_aliases: ClassVar[Mapping[str, str]] = {"save_img_ids": "image_ids"}
 
     @property
     def output_count(self) -> int:

@@ -131,9 +131,9 @@ class File(FilesReader, name="readers.file"):
         if self.class_names is None or self.labels is not None:
             return labels
         numbers = {name: number for number, name in enumerate(self.class_names)}
-        for folder in (folders[label] for label in np.unique(labels) if folders[label] not in numbers):
+        if unknown := [folders[label] for label in np.unique(labels) if folders[label] not in numbers]:
             raise DatasetError(
-                f"The folder {folder!r} of {root} is not in `class_names`. Add it, or filter it out."
+                f"The folder {unknown[0]!r} of {root} is not in `class_names`. Add it, or filter it out."
             )
         return np.array([numbers.get(folder, -1) for folder in folders], np.int32)[labels]
 

@@ -121,9 +121,8 @@ def _expression_of(context: Context, operand: DataNode | Value) -> Expression:
         return value
     if not isinstance(value, Selection):
         value = Selection.of(context.batch(operand) if isinstance(operand, DataNode) else realise(value))
-    batch = (
-        value.batch if context.on_gpu else move(value.batch, False)
-    )  # The GPU's kernel uploads for itself.
+    # The GPU's kernel uploads for itself.
+    batch = value.batch if context.on_gpu else move(value.batch, False)
     return Expression(Leaf(batch, value.rows), value.shapes, value.layout, context.on_gpu)
 
 

@@ -162,9 +162,8 @@ def _trimmed(corners: Ints, extents: Ints, shapes: Ints) -> tuple[Ints, Ints]:
 
 def _in_type(fill: HostArray, samples: Selection) -> HostArray:
     """Fill values in the samples' type. DALI drops their fractions."""
-    return saturate((fill if samples.dtype.kind in "fb" else np.trunc(fill)).ravel(), samples.dtype).reshape(
-        fill.shape
-    )
+    whole = fill if samples.dtype.kind in "fb" else np.trunc(fill)
+    return saturate(whole.ravel(), samples.dtype).reshape(fill.shape)
 
 
 def _padded(
