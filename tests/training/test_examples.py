@@ -7,6 +7,7 @@ import shutil
 import time
 
 import pytest
+from PIL import Image
 
 from support.clusters import loopback_cluster
 from support.programs import EXAMPLES, Program, free_port, run_python
@@ -25,6 +26,17 @@ def last_validation(output):
     accuracy, samples = re.findall(r"accuracy ([\d.]+)% of (\d+) samples", output)[-1]
     print(f"accuracy {accuracy}% of {samples} samples")
     return float(accuracy), int(samples)
+
+
+def test_validation_keeps_its_labels_where_it_lacks_a_class(tmp_path):
+    example = runpy.run_path(str(EXAMPLES / "train_data.py"))
+    for folder in ("train/cats", "train/dogs", "val/dogs"):
+        (tmp_path / folder).mkdir(parents=True)
+        Image.new("RGB", (80, 80)).save(tmp_path / folder / "0.jpg")
+    args = example["option_parser"]("").parse_args(["--data", str(tmp_path), "--batch-size", "1"])
+    with example["open_task"](args, "CHW") as task:
+        assert task.classes == 2
+        assert task.validation.run()[1].as_cpu().as_array().tolist() == [1]
 
 
 def test_two_ddp_ranks_learn_mnist_and_resume_to_the_same_weights(mnist, tmp_path):
