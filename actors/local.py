@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from raydali.actors.buffers import HostBuffers
-from raydali.actors.parcels import element_count
-from raydali.actors.producer import LoaderOptions, needs_one_process, next_group_size
+from raydali.actors.pacing import Pace
+from raydali.actors.producer import LoaderOptions, needs_one_process
 from raydali.actors.threads import fair_threads
 from raydali.batch import Array, Batch
 from raydali.engine.executor import Executor, Result, Settings
+from raydali.engine.passes import Recipient
 from raydali.engine.program import Program
-from raydali.operators.values import Value, realise
 from raydali.order.ordering import Ordering
 from raydali.order.schedule import Request
 
@@ -32,10 +33,9 @@ class LocalProducer:
     ) -> None:
         lanes = options.lanes(program.graph, gpu is not None)
         settings = Settings(options.threads or fair_threads(), substitutes, options.lane_memory(lanes))
-        self._lanes, self._prefetch = lanes, options.prefetch
-        self._may_group = not (options.prefetch or needs_one_process(program.graph))
-        # The first batch goes alone, or every lane would compile the same kernels.
-        self.depth = self._group = 1
+        self._pace, self._merges_on_gpu = Pace(lanes, 0, options), program.can_merge and gpu is not None
+        self._may_group = not needs_one_process(program.graph)
+        self.depth = 1  # The first batch goes alone, or every lane would compile the same kernels.
         self._waiting: list[tuple[Request, Future[Result]]] = []
         self.handles: list[Any] = []
         self._executor = Executor(program, gpu, settings)
@@ -53,7 +53,7 @@ class LocalProducer:
         return ticket
 
     def dispatch(self) -> None:
-        while len(self._waiting) >= self._group:
+        while len(self._waiting) >= self._pace.group:
             self._start_group()
 
     def collect(self, ticket: Future[Result]) -> Result:
@@ -64,12 +64,10 @@ class LocalProducer:
             result = ticket.result()
             if self._may_group:
                 size = sum(output.data.nbytes for output in result.outputs if isinstance(output, Batch))
-                self._group = next_group_size(
-                    self._group, self._lanes, result.counters["seconds.total"], size
-                )
+                self._pace.note(result.counters["seconds.total"], size, self._merges_on_gpu)
             return result
         finally:
-            self.depth = self._prefetch or self._lanes * self._group
+            self.depth = self._pace.depth()
             del ticket  # An error's traceback would otherwise hold the ticket that holds the error.
 
     def discard(self, ticket: Future[Result]) -> None:
@@ -88,16 +86,15 @@ class LocalProducer:
             self._ring.close()
 
     def _start_group(self) -> None:
-        group, self._waiting = self._waiting[: self._group], self._waiting[self._group :]
+        group, self._waiting = self._waiting[: self._pace.group], self._waiting[self._pace.group :]
         self._threads.submit(self._run, group)
 
     def _run(self, group: list[tuple[Request, Future[Result]]]) -> None:
         wanted = [(request, ticket) for request, ticket in group if ticket.set_running_or_notify_cancel()]
-        # An attempt that fails drops its outputs while the GPU may still write them, so they are held here.
-        deliver = partial(self._deliver, [])
+        recipient = _OwnMemory(self._ring, self._buffers)
         outcomes: Sequence[Result | BaseException]
         try:
-            outcomes = self._executor.run_together([it for it, _ in wanted], [deliver] * len(wanted))
+            outcomes = self._executor.run_together([(request, recipient) for request, _ in wanted])
         except BaseException as error:  # Such as SystemExit from a user's function.
             outcomes = [error] * len(wanted)
         for (_, ticket), outcome in zip(wanted, outcomes, strict=True):
@@ -106,9 +103,19 @@ class LocalProducer:
             else:
                 ticket.set_result(outcome)
 
-    def _deliver(self, held: list[Array], number: int, value: Value) -> Batch:
-        # A lane's own memory would be reused while the trainer's stream may still read it, and a host batch
-        # may share its buffer with another output, a constant or the user's own array.
-        memory = self._ring if value.on_gpu and self._ring is not None else self._buffers
-        held.append(memory.empty(element_count(value.shapes), value.dtype))
-        return realise(value, held[-1])
+
+class _OwnMemory(Recipient):
+    """Puts every output in memory that is the caller's alone.
+
+    A lane's would be reused while the trainer's stream may still read it, and a host batch may share its
+    buffer with another output, a constant or the user's own array.
+    """
+
+    def __init__(self, ring: Ring | None, buffers: HostBuffers) -> None:
+        self._ring, self._buffers = ring, buffers
+        self._held: list[Array] = []  # An attempt that fails drops its outputs while the GPU may write them.
+
+    def room_for(self, number: int, count: int, dtype: np.dtype[Any], on_gpu: bool) -> Array:
+        memory = self._ring if on_gpu and self._ring is not None else self._buffers
+        self._held.append(memory.empty(count, dtype))
+        return self._held[-1]

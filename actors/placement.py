@@ -87,7 +87,7 @@ class Launcher:
             finish_here=expects_ring or not to_gpu,
             finish_elsewhere=self._on_gpu and not to_gpu,
         )
-        handle = self._class.remote(self.lanes)
+        handle = self._class.remote()
         return handle, handle.open.remote(setup, self._program)
 
     def count_queued(self) -> int:

@@ -11,9 +11,10 @@ from raydali.actors import dealing
 from raydali.actors.crew import Crew
 from raydali.actors.faults import Failure
 from raydali.actors.member import Call, Member, Ticket
+from raydali.actors.pacing import Pace
 from raydali.actors.parcels import Order, Reply, unpacked
 from raydali.actors.placement import Launcher
-from raydali.actors.producer import LoaderOptions, needs_one_process, next_group_size
+from raydali.actors.producer import LoaderOptions, needs_one_process
 from raydali.actors.receiver import Receiver
 from raydali.actors.threads import fair_threads
 from raydali.engine.executor import Result
@@ -21,7 +22,7 @@ from raydali.engine.program import Program
 from raydali.order.ordering import Ordering
 from raydali.order.schedule import Request
 
-_PAIR_SECONDS = 0.008
+_QUEUED_CALLS = 2
 
 
 class Pool:
@@ -35,16 +36,13 @@ class Pool:
         self._crew = Crew(launcher, options.timeout, can_replay=not needs_one_process(program.graph))
         self._crew.scale(options.actors)
         self._receiver = Receiver(program.graph, gpu, transport, options.threads or fair_threads())
-        self._lanes, self._prefetch, self._group = launcher.lanes, options.prefetch, 1
+        self._lanes, self._prefetch, self._can_merge = launcher.lanes, options.prefetch, program.can_merge
+        self._pace = Pace(launcher.lanes, _QUEUED_CALLS, options)
         self._tickets: list[Ticket] = []
-        # Steps that are quick but large share a call too, in pairs, and each gets a lane of its own.
-        self._may_pair = launcher.lanes > 2 and not (options.prefetch or options.gpu_memory_limit)
-        self._pairs = False
 
     @property
     def depth(self) -> int:
-        started = sum(member.opening is None for member in self._crew.members)
-        return self._prefetch or max(started, 1) * (self._lanes + 2) * self._group
+        return self._pace.depth(max(sum(member.opening is None for member in self._crew.members), 1))
 
     @property
     def transport(self) -> str:
@@ -69,7 +67,7 @@ class Pool:
     def dispatch(self) -> None:
         waiting = [ticket for ticket in self._tickets if not ticket.calls and ticket.arrival is None]
         while waiting:
-            size = 2 if self._pairs else self._group
+            size = self._pace.group
             size = 1 if any(ticket.faults for ticket in waiting[:size]) else size
             group = waiting[:size]
             if len(group) < size and group[0] is not self._tickets[0]:
@@ -118,7 +116,7 @@ class Pool:
             Order(ticket.request, {number: (it.slot.handle, it.slot.size) for number, it in lent.items()})
             for ticket, lent in zip(tickets, leases, strict=True)
         ]
-        future = member.handle.run.remote(pickle.dumps((orders, self._pairs), pickle.HIGHEST_PROTOCOL))
+        future = member.handle.run.remote(pickle.dumps(orders, pickle.HIGHEST_PROTOCOL))
         member.note(future, Call(tickets, leases, self._crew.now))
 
     def _hurry(self, ticket: Ticket) -> None:
@@ -159,9 +157,5 @@ class Pool:
             elif is_needed:
                 ticket.fail(reply.rebuilt())
         if member.seconds:
-            group = next_group_size(self._group, self._lanes, member.seconds, self._receiver.step_bytes)
-            if self._prefetch is not None:
-                group = min(group, self._prefetch // (len(self._crew.members) * (self._lanes + 1)))
-            self._group = max(group, 1)
-            is_quick = member.seconds < _PAIR_SECONDS * self._lanes
-            self._pairs = self._may_pair and self._receiver.uses_ring and self._group == 1 and is_quick
+            merges_on_gpu = self._can_merge and self._receiver.uses_ring
+            self._pace.note(member.seconds, self._receiver.step_bytes, merges_on_gpu, len(self._crew.members))

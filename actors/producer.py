@@ -14,7 +14,6 @@ Placement = Literal["colocated", "cluster"]
 Transport = Literal["auto", "ipc", "object_store"]
 
 _CPU_LANES, _GPU_LANES = 2, 8
-_GROUP_SECONDS, _GROUP_BYTES, _MOST_IN_GROUP = 0.004, 32 << 20, 16
 _LEAST_LANE_BYTES = 192 << 20
 _OWN_RAY_OPTIONS = {
     "get_if_exists": "each actor serves one iterator",
@@ -95,15 +94,6 @@ class LoaderOptions:
 def needs_one_process(graph: Graph) -> bool:
     """Whether an operator has state, so that its batches must be computed in order, and once."""
     return any(getattr(operator, "needs_one_process", False) for operator in graph.operators)
-
-
-def next_group_size(size: int, lanes: int, seconds: float, step_bytes: int) -> int:
-    """How many steps to give a lane at once, now that one took `seconds` in a group of `size`.
-
-    A call and a pass through the graph each cost about a millisecond, which quick, small steps should share.
-    """
-    fitting = min(_GROUP_SECONDS * lanes / seconds, _GROUP_BYTES / max(step_bytes, 1))
-    return max(min(int(fitting), 2 * size, _MOST_IN_GROUP), 1)
 
 
 class Producer(Protocol):

@@ -15,7 +15,8 @@ from raydali.actors.parcels import Parcel, Shipment
 from raydali.actors.producer import Transport
 from raydali.batch import Array, Batch
 from raydali.cpu.threads import Workers
-from raydali.engine.executor import Lanes, Result
+from raydali.engine.executor import Result
+from raydali.engine.lanes import Lanes
 from raydali.errors import DeviceError
 from raydali.graph.graph import Graph
 from raydali.operators.values import move, realise

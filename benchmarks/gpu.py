@@ -103,19 +103,19 @@ def time_raydali(row, data, timer):
     ours = pipeline(raydali, row, data, {"decoder": row.decoder})
     names = ["images", "labels"][: len(program_of(ours).graph.outputs)]
     free, started = torch.cuda.mem_get_info()[0], time.perf_counter()
-    with DistributedIterator(ours, names, last_batch="drop", **row.options or {}) as batches:
+    options = row.options or {}
+    with confined(row.cores), DistributedIterator(ours, names, last_batch="drop", **options) as batches:
         images = (batch["images"] for batch in endless(batches))
         next(images)
         figures = {"first_batch_seconds": time.perf_counter() - started}
-        with confined(row.cores):
-            for actor in batches.actor_handles if row.cores else ():
-                pid = ray.get(actor.whereabouts.remote())[1]
-                assert len(os.sched_getaffinity(pid)) <= row.cores, "Unset RAY_ADDRESS to limit the cores."
-            figures["raydali"] = timer(images, warm_up=round(60 / row.patience**2))
-            state, timed = batches.state_dict(), next(images)[:16].cpu().numpy()
-            figures["gpu_megabytes"] = (free - torch.cuda.mem_get_info()[0]) / 1e6
-            if row is ROWS["folder"]:
-                figures["epoch_gap_steps"] = epoch_gap(batches)
+        for actor in batches.actor_handles if row.cores else ():
+            pid = ray.get(actor.whereabouts.remote())[1]
+            assert len(os.sched_getaffinity(pid)) <= row.cores, "Unset RAY_ADDRESS to limit the cores."
+        figures["raydali"] = timer(images, warm_up=round(100 / row.patience**2))
+        state, timed = batches.state_dict(), next(images)[:16].cpu().numpy()
+        figures["gpu_megabytes"] = (free - torch.cuda.mem_get_info()[0]) / 1e6
+        if row is ROWS["folder"]:
+            figures["epoch_gap_steps"] = epoch_gap(batches)
         figures["stats"] = batches.stats()
     figures["largest_error"] = largest_error(ours, state, timed)
     level = 1 if row.recipe is workloads.scale_jitter else 1 / min(workloads.STD)

@@ -13,7 +13,8 @@ from PIL import Image
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 SAMPLES = 20_000
-CONTAINER_SAMPLES = 4_000
+# The folder and each container store this many, so that none fits the processor's cache better than another.
+STORED_SAMPLES = 4_000
 
 
 def training(library, encoded, **decoding):
@@ -92,26 +93,26 @@ class Data:
             return _encoded(image.convert("L").resize((28, 28)), "JPEG", quality=95)
 
         files = self._convert("digit files", self.photos, shrink)
-        path = self._packed(containers.write_caffe_lmdb, "digits", files, SAMPLES)
+        path = self._packed(containers.write_caffe_lmdb, "digits", files)
         return library.fn.readers.caffe(path=path, random_shuffle=True)
 
     @cached_property
     def _class_folders(self):
         root = self._folder / "classes"
-        for photo in self.photos:
+        for number, photo in enumerate(map(Path, _repeated(self.photos, STORED_SAMPLES))):
             (root / photo.parent.name).mkdir(parents=True, exist_ok=True)
-            first = root / photo.parent.name / photo.name
-            first.write_bytes(photo.read_bytes())
-            for copy in range(1, SAMPLES // len(self.photos)):
-                os.link(first, first.with_name(f"{copy}_{photo.name}"))
+            stored = root / photo.parent.name / f"{number}_{photo.name}"
+            stored.write_bytes(photo.read_bytes())
+            for link in range(1, SAMPLES // STORED_SAMPLES):
+                os.link(stored, stored.with_name(f"{link}_{stored.name}"))
         return str(root)
 
-    def _packed(self, write, name=None, files=None, count=CONTAINER_SAMPLES):
+    def _packed(self, write, name=None, files=None):
         path = self._folder / (name or write.__name__)
         if not path.exists():
-            repeated = _repeated(files or self.photos, count)
-            write(repeated, [number % 1000 for number in range(count)], path)
-        return str(path)
+            repeated = _repeated(files or self.photos, STORED_SAMPLES)
+            write(repeated, [number % 1000 for number in range(STORED_SAMPLES)], path)
+        return [str(path)] * (SAMPLES // STORED_SAMPLES)
 
     def _converted(self, library, name, photos, convert):
         files = _repeated(self._convert(name, photos, convert), SAMPLES)

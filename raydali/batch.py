@@ -79,6 +79,11 @@ class Batch:
         """A view of one sample."""
         return self.data[self.offsets[row] : self.offsets[row + 1]].reshape(self.shapes[row].tolist())
 
+    def part(self, rows: range) -> Batch:
+        """A view of consecutive samples."""
+        start, end = int(self.offsets[rows.start]), int(self.offsets[rows.stop])
+        return Batch(self.data[start:end], self.shapes[rows.start : rows.stop], self.layout)
+
     def dense(self) -> Array:
         """A view of the whole batch as one array. Its samples must have one shape."""
         if not self.is_uniform:

@@ -6,6 +6,8 @@ from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_callbacks: list[Any] = []  # Their code must outlive their addresses.
+
 
 class _Deferred(functools.partial[Any]):
     """Stands for what `make(numba)` returns, to Python and to compiled code, and makes it on first use.
@@ -50,14 +52,17 @@ def compiled(function: F) -> F:
     Numba's cache watches only the file that defines a function, so an edit to a compiled helper in
     another file needs the callers' `__pycache__` removed.
     """
+    deferred = _Deferred(lambda numba: _cached(functools.partial(numba.njit, nogil=True), function))
+    return cast(F, functools.update_wrapper(deferred, function))
 
-    def make(numba: Any) -> Any:
-        try:
-            return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
-        except RuntimeError:  # Neither the package's folder nor the user's cache folder is writable.
-            return numba.njit(nogil=True, error_model="numpy")(function)
 
-    return cast(F, functools.update_wrapper(_Deferred(make), function))
+@functools.cache
+def callback_address(function: Callable[..., Any], signature: str) -> int:
+    """Compiles `function` for the C library to call."""
+    import numba
+
+    _callbacks.append(_cached(functools.partial(numba.cfunc, signature), function))
+    return int(_callbacks[-1].address)
 
 
 def intrinsic(declare: Callable[..., Any]) -> Callable[..., Any]:
@@ -73,3 +78,14 @@ def c_function(name: str, signature: str) -> Callable[..., Any]:
         return numba.types.ExternalFunction(name, result(*arguments))
 
     return _Deferred(make)
+
+
+carray = _Deferred(lambda numba: numba.carray)
+"""Numba's `carray`, for compiled code only."""
+
+
+def _cached(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:
+    try:
+        return decorator(cache=True, error_model="numpy")(function)
+    except RuntimeError:  # Neither the package's folder nor the user's cache folder is writable.
+        return decorator(error_model="numpy")(function)

@@ -1,20 +1,20 @@
 """However the executor arranges its work, each step gets the bytes that it would get alone."""
 
+import importlib
+
 import numpy as np
 import pytest
 
 from raydali import SampleError, fn, pipeline_def
 from raydali.engine.executor import Executor, Settings
-from raydali.operators.values import move, realise
+from raydali.engine.passes import Recipient
 from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
 from support.images import encode, picture, write_files
+from support.loading import on_host
+from support.running import ToHost
 
 BAD = 9
-
-
-def to_host(number, value):
-    return move(realise(value), False)
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,14 @@ def files(tmp_path_factory):
     return write_files(tmp_path_factory.mktemp("files"), contents)
 
 
-def outcomes(files, device, last_operator, replace):
+class WithRoom(Recipient):
+    """Has each output written to a buffer of its own."""
+
+    def room_for(self, number, count, dtype, on_gpu):
+        return importlib.import_module("cupy" if on_gpu else "numpy").empty(count, dtype)
+
+
+def outcomes(files, device, last_operator, replace, recipient=ToHost):
     """Six steps over the end of an epoch: computed together, and computed alone."""
 
     @pipeline_def(batch_size=4)
@@ -39,21 +46,22 @@ def outcomes(files, device, last_operator, replace):
     requests = [schedule.request(step) for step in steps]
     settings = Settings(substitutes=schedule.ordering if replace else None)
     executor = Executor(program, 0 if device == "gpu" else None, settings)
-    together = executor.run_together(requests, [to_host] * len(requests))
-    alone = [executor.run_together([request], [to_host])[0] for request in requests]
+    together = executor.run_together([(request, recipient()) for request in requests])
+    alone = [executor.run_together([(request, ToHost())])[0] for request in requests]
     executor.close()
     return together, alone
 
 
 @pytest.mark.parametrize("last_operator", [fn.flip, fn.pad], ids=["per-sample", "whole-batch"])
-def test_steps_computed_together_equal_steps_computed_alone(files, device, last_operator):
-    together, alone = outcomes(files, device, last_operator, replace=True)
+@pytest.mark.parametrize("recipient", [ToHost, WithRoom])
+def test_steps_computed_together_equal_steps_computed_alone(files, device, last_operator, recipient):
+    together, alone = outcomes(files, device, last_operator, replace=True, recipient=recipient)
     assert [list(result.replaced) for result in together] == [[], [], [BAD % 4], [], [], []]
     for ours, expected in zip(together, alone, strict=True):
         assert ours.counters["samples"] == expected.counters["samples"]
         for output, expected_output in zip(ours.outputs, expected.outputs, strict=True):
             np.testing.assert_array_equal(output.shapes, expected_output.shapes)
-            np.testing.assert_array_equal(output.data, expected_output.data)
+            np.testing.assert_array_equal(on_host(output), expected_output.data)
 
 
 def test_an_error_stays_with_its_own_step(files, device):

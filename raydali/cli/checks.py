@@ -34,7 +34,9 @@ _IPC_CHILD = f"""
 import sys, cupy, numpy
 from raydali.cuda.ring import Mappings
 numbers = numpy.arange({_IPC_NUMBERS})
-Mappings().array(bytes.fromhex(sys.argv[1]), numbers.size, numbers.dtype).set(numbers)
+mappings = Mappings()
+slot = mappings.array(bytes.fromhex(sys.argv[1]), numbers.size, numbers.dtype)
+sys.exit(mappings.refusal) if slot is None else slot.set(numbers)
 cupy.cuda.Device().synchronize()
 """
 

@@ -127,7 +127,7 @@ def _pixels_of(image: Image.Image, colour: DALIImageType) -> HostArray:
     else:
         mode = "L" if is_grey and colour is DALIImageType.GRAY else "RGB"
     image.info.pop("transparency", None)
-    pixels = np.array(image if image.mode == mode else image.convert(mode))
+    pixels = pillow.as_array(image if image.mode == mode else image.convert(mode))
     if colour is DALIImageType.GRAY and mode == "RGB":
         return _grey(pixels, image.format or "")
     return _from_rgb(pixels.reshape(*pixels.shape[:2], -1), colour)

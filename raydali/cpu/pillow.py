@@ -6,9 +6,11 @@ import io
 import struct
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from raydali.batch import HostArray
+from raydali.jit import compiled
 
 _EXIF_ORIENTATION = 0x0112
 
@@ -76,6 +78,24 @@ def load(image: Any) -> object:
         return image.getexif().get(_EXIF_ORIENTATION, 1)
     except (SyntaxError, ValueError, struct.error):  # Damaged metadata does not spoil the pixels.
         return 1
+
+
+def as_array(image: Any) -> HostArray:
+    """Like `np.array(image)`, which copies three times and holds the GIL throughout."""
+    if image.mode != "RGB":
+        return np.array(image)
+    padded = np.empty((image.height, image.width, 4), np.uint8)  # As Pillow stores RGB.
+    Image.frombuffer("RGBX", image.size, padded, "raw", "RGBX", 0, 1).im.paste(image.im, (0, 0, *image.size))
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    _drop_padding(padded.ravel(), pixels.ravel())
+    return pixels
+
+
+@compiled
+def _drop_padding(padded: HostArray, pixels: HostArray) -> None:
+    for pixel in range(len(pixels) // 3):
+        for channel in range(3):
+            pixels[3 * pixel + channel] = padded[4 * pixel + channel]
 
 
 @functools.cache

@@ -35,6 +35,12 @@ class Workers:
         self.pool.shutdown(wait=False, cancel_futures=True)
 
 
+def allowed_threads() -> int:
+    """How many threads the calling one may keep busy, itself included."""
+    workers: Workers | None = getattr(_local, "workers", None)
+    return 1 if workers is None else workers.helpers + 1
+
+
 def for_each_row(work: Callable[[int], None], rows: Sequence[int]) -> None:
     """Calls `work` for each row. Bad rows are reported together, so the error never depends on timing."""
     turns = itertools.count()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from raydali.batch import Array, HostArray, Ints, offsets_of
+from raydali.batch import Array, HostArray, Ints
 from raydali.cuda.compiler import kernel
 from raydali.cuda.lane import current_lane, pinned_bytes
 from raydali.graph.enums import DALIInterpType
@@ -40,16 +40,17 @@ _DRAWING = np.dtype(
 class Canvas:
     """A plan's output on the GPU, which is drawn some rows at a time.
 
+    Args:
+        plan: What to draw.
+        out: A flat buffer.
+        starts: Where each sample goes, in elements from the start of `out`.
+
     Attributes:
-        shapes: The output's shapes.
-        data: Its flat buffer.
         regions: The rectangle (y, x, height, width) of each source image that the output depends on.
     """
 
-    def __init__(self, plan: ImagePlan, out: Array | None) -> None:
-        self._plan, self.shapes = plan, plan.shapes
-        offsets = offsets_of(self.shapes)
-        self.data = cupy.empty(int(offsets[-1]), plan.dtype) if out is None else out
+    def __init__(self, plan: ImagePlan, out: Array, starts: Ints) -> None:
+        self._plan, self._out = plan, out
         self._records = records = np.zeros(len(plan), _DRAWING)
         self.regions = np.empty((len(plan), 4), np.int64)
         packed = np.ascontiguousarray  # One memory order means one compiled version of each loop.
@@ -59,7 +60,7 @@ class Canvas:
             )
         window, view, extent = packed(plan.window), packed(plan.view), packed(plan.extent)
         _note_geometry(records, window, view, extent, packed(plan.flips), self.regions)
-        records["out_at"], records["channels"] = offsets[:-1], plan.source.shapes[:, 2]
+        records["out_at"], records["channels"] = starts, plan.source.shapes[:, 2]
         records["out_channels"] = channels = plan.channels
         self._factors = self._tabulate_factors(int(channels.max()))
 
@@ -71,7 +72,7 @@ class Canvas:
         tiles, taps = _select(self._records, rows, surfaces, staged[:record_bytes].view(_DRAWING))
         memory = cupy.empty(staged.nbytes + 4 * taps, np.uint8)
         current_lane().copy_to(memory.data.ptr, staged)
-        return Stroke(self._plan, memory, staged.nbytes, len(rows), tiles, self.data)
+        return Stroke(self._plan, memory, staged.nbytes, len(rows), tiles, self._out)
 
     def _tabulate_factors(self, channels: int) -> HostArray:
         finish = self._plan.finish

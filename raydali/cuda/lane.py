@@ -98,6 +98,14 @@ class Lane:
             )
 
 
+def shrink_context() -> None:
+    """Gives back the stack that CUDA sets aside for every thread that the GPU can hold, some 270 MB.
+
+    It is for a process that only loads. The driver enlarges the stack again for a kernel that needs one.
+    """
+    cupy.cuda.runtime.deviceSetLimit(cupy.cuda.runtime.cudaLimitStackSize, 0)
+
+
 def current_lane() -> Lane:
     lane: Lane = _local.lane
     return lane

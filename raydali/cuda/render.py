@@ -1,5 +1,8 @@
 """Carries out an image plan on the GPU, sending each image to the decoder that suits it."""
 
+from collections.abc import Sequence
+
+import cupy
 import numpy as np
 
 from raydali.batch import Array, Batch, HostArray, Ints, offsets_of
@@ -15,12 +18,31 @@ from raydali.plan import EncodedImages, ImagePlan
 
 
 def render(plan: ImagePlan, out: Array | None = None) -> Batch:
-    canvas = Canvas(plan, out)
+    shapes = plan.shapes
+    offsets = offsets_of(shapes)
+    data = cupy.empty(int(offsets[-1]), plan.dtype) if out is None else out
+    _draw(plan, data, offsets[:-1])
+    return Batch(data, shapes, plan.layout)
+
+
+def render_apart(plan: ImagePlan, shares: Sequence[range], outs: Sequence[Array]) -> list[Batch]:
+    """Like `render`, with a buffer for each run of rows. The kernels reach all of them from the first."""
+    shapes = plan.shapes
+    starts, batches = offsets_of(shapes)[:-1], []
+    for rows, out in zip(shares, outs, strict=True):
+        distance = (out.data.ptr - outs[0].data.ptr) // out.itemsize
+        starts[rows.start : rows.stop] += distance - starts[rows.start]
+        batches.append(Batch(out, shapes[rows.start : rows.stop], plan.layout))
+    _draw(plan, outs[0], starts)
+    return batches
+
+
+def _draw(plan: ImagePlan, out: Array, starts: Ints) -> None:
+    canvas = Canvas(plan, out, starts)
     if isinstance(plan.source, EncodedImages):
         _draw_files(canvas, plan.source)
     else:
         _draw_pixels(canvas, plan.source)
-    return Batch(canvas.data, canvas.shapes, plan.layout)
 
 
 def _draw_pixels(canvas: Canvas, images: Batch) -> None:

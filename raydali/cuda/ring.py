@@ -163,19 +163,28 @@ class Ring:
 
 
 class Mappings:
-    """An actor's view of its trainer's slots. The GPU must be current on the calling thread."""
+    """An actor's view of its trainer's slots. The GPU must be current on the calling thread.
+
+    Attributes:
+        refusal: Why CUDA would not map a slot, once that has happened.
+    """
 
     def __init__(self) -> None:
+        self.refusal: str | None = None
         self._lock = threading.Lock()
         self._pointers: dict[bytes, int] = {}
 
-    def array(self, handle: bytes, count: int, dtype: np.dtype[Any]) -> Array:
+    def array(self, handle: bytes, count: int, dtype: np.dtype[Any]) -> Array | None:
+        """The start of a slot, or None where it cannot be mapped."""
         if handle not in self._pointers:
+            if self.refusal is not None:
+                return None
             try:
                 with self._lock:
                     self._pointers[handle] = runtime.ipcOpenMemHandle(handle)
             except runtime.CUDARuntimeError as error:
-                raise IpcRefusedError(str(error)) from None
+                self.refusal = str(error)
+                return None
         return _array(self._pointers[handle], count, dtype, self, 0)
 
     def unmap(self, handles: list[bytes]) -> None:

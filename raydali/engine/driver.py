@@ -28,18 +28,19 @@ class Driver:
         self._rest = max(self._rest - 1, 0)
         return not self._rest
 
-    def run(self, job: Callable[[], T]) -> T:
-        return self._thread.submit(self._timed, job).result()
+    def run(self, job: Callable[[], T], steps: int) -> T:
+        """Runs the job that computes so many steps."""
+        return self._thread.submit(self._timed, job, steps).result()
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)
 
-    def _timed(self, job: Callable[[], T]) -> T:
+    def _timed(self, job: Callable[[], T], steps: int) -> T:
         start = time.perf_counter()
         try:
             return job()
         finally:
-            is_slow = time.perf_counter() - start > _SLOW_SECONDS
+            is_slow = time.perf_counter() - start > _SLOW_SECONDS * steps
             self._slow_in_a_row = self._slow_in_a_row + 1 if is_slow else 0
             if self._slow_in_a_row >= _SLOW_JOBS:
                 self._slow_in_a_row, self._rest = 0, _JOBS_OF_REST

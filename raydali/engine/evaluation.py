@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,8 +16,11 @@ from raydali.graph.operator import Operator
 from raydali.graph.scopes import Scope
 from raydali.operators.base import Op
 from raydali.operators.context import Context
+from raydali.operators.readers.reader import Reader
 from raydali.operators.selection import Selection
 from raydali.operators.values import Value, move
+
+T = TypeVar("T")
 
 
 class Evaluation:
@@ -31,12 +34,21 @@ class Evaluation:
         self._freed_after: dict[Operator[Any], list[Operator[Any]]] = {op: [] for op in graph.operators}
         for source in last_reader.keys() - {node.source for node in graph.outputs}:
             self._freed_after[last_reader[source]].append(source)
+        readers = [op for op in graph.operators if isinstance(op, Reader)]
+        self._independent_readers = [
+            op for op in readers if op.scope is None and not op.on_gpu and not list(op.nodes())
+        ]
 
-    def run(self, context: Context, deliver: Callable[[int, Value], Value]) -> tuple[Value, ...]:
+    def read_ahead(self, context: Context) -> None:
+        """Runs the readers that depend on nothing, so that another thread can `run` the rest."""
+        for reader in self._independent_readers:
+            self._run_operator(context, reader)
+
+    def run(self, context: Context, deliver: Callable[[int, Value], T]) -> list[T]:
         """Returns what `deliver` makes of each output, given its number and its value."""
         try:
             for operator in self._graph.operators:
-                if operator in context.values:  # A reader that has run ahead, on another thread.
+                if operator in context.values:  # It has read ahead.
                     continue
                 if operator.scope is None:
                     self._run_operator(context, operator)
@@ -49,7 +61,7 @@ class Evaluation:
             for number, node in enumerate(self._graph.outputs):
                 context.operator = node.source
                 outputs.append(deliver(number, context.peek(node)))
-            return tuple(outputs)
+            return outputs
         except BadRowsError as error:
             context.failed = context.failed or context.operator
             if context.failed.scope is None:
@@ -67,10 +79,8 @@ class Evaluation:
             uses = self._uses[operator, index]
             if uses and isinstance(value, Batch):
                 values[index] = move(value, context.on_gpu)
-            elif uses > 1 and not isinstance(
-                value, Selection
-            ):  # Each reader would otherwise do its work again.
-                context.batch(DataNode(operator, index))
+            elif uses > 1 and not isinstance(value, Selection):
+                context.batch(DataNode(operator, index))  # Each use would otherwise do its work again.
 
 
 def sample_name(context: Context, row: int) -> str:

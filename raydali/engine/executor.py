@@ -1,34 +1,23 @@
 """Computes batches. A batch is a pure function of the program and the request."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
-
-import numpy as np
 
 from raydali import counters
-from raydali.batch import HostArray
 from raydali.cpu.threads import Workers
 from raydali.engine.driver import Driver
 from raydali.engine.evaluation import Evaluation, sample_name
-from raydali.engine.merging import merged, share_of
+from raydali.engine.lanes import Lanes
+from raydali.engine.passes import Pass, Recipient
 from raydali.engine.program import Program
 from raydali.errors import BadRowsError, OperatorError, SampleError
 from raydali.operators.context import Context
-from raydali.operators.values import Value, realise
+from raydali.operators.values import Value
 from raydali.order.ordering import Ordering
 from raydali.order.schedule import Request
 from raydali.sources.source import Allocate
-
-if TYPE_CHECKING:
-    from raydali.cuda.lane import Lane
-
-Deliver: TypeAlias = Callable[[int, Value], Value]
-"""Turns an output, given by its number and its value, into what is sent. It runs on the batch's lane."""
 
 _MAX_SUBSTITUTES = 32
 
@@ -63,36 +52,6 @@ class Result:
     counters: Mapping[str, float]
 
 
-class Lanes:
-    """Gives each thread that works on `gpu` a lane of its own. Where that is None, there are none to give."""
-
-    def __init__(self, gpu: int | None, memory_limit: int | None = None) -> None:
-        self._gpu, self._memory_limit = gpu, memory_limit
-        self._idle: list[Lane] = []
-
-    @contextlib.contextmanager
-    def borrowed(self) -> Iterator[Allocate]:
-        """Puts a lane in use, and yields the maker of the host buffers that suit it."""
-        if self._gpu is None:
-            yield _host_bytes
-            return
-        from raydali.cuda.lane import Lane, pinned_bytes
-
-        try:
-            lane = self._idle.pop()
-        except IndexError:
-            lane = Lane(self._gpu, self._memory_limit)
-        try:
-            with lane.in_use():
-                yield pinned_bytes
-        finally:
-            self._idle.append(lane)
-
-    def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
-
-
 class Executor:
     """Runs a program on `gpu`, or wholly on the CPU where that is None. Several threads may call `run`."""
 
@@ -101,43 +60,25 @@ class Executor:
         self._evaluation, self._ordinals = Evaluation(program.graph), program.graph.ordinals()
         self._workers = Workers(settings.threads)
         self._lanes = Lanes(gpu, settings.lane_memory_limit)
-        operators = program.graph.operators
-        is_repeatable = not any(operator.runs_user_code for operator in operators)
-        self._driver = Driver() if gpu is not None and is_repeatable else None
-        self._can_merge = is_repeatable and not any(operator.sees_whole_batch for operator in operators)
+        self._driver = Driver() if gpu is not None and program.is_repeatable else None
 
-    def run(self, request: Request, deliver: Deliver | None = None) -> Result:
-        """Computes a batch, by default as `Batch`es. The GPU has finished when it returns.
+    def run(self, request: Request, recipient: Recipient | None = None) -> Result:
+        """Computes a batch. The GPU has finished when it returns."""
+        return self._run_pass(Pass([(request, recipient or Recipient())]))[0]
 
-        `deliver` may be called again for the same output, and on another thread.
-        """
-        deliver, outputs = deliver or _as_batch, None
-        replaced: dict[int, SampleError] = {}
-        with counters.collecting() as totals, counters.timed("total"), self._lanes.borrowed() as allocate:
-            if self._driver is not None and self._driver.is_worthwhile():
-                outputs = self._run_hopefully(self._driver, request, allocate, deliver)
-            if outputs is None:
-                with self._workers.in_use():
-                    outputs, replaced = self._run_replacing(request, allocate, deliver)
-            counters.count("samples", len(request.positions))
-        return Result(outputs, replaced, totals)
-
-    def run_together(
-        self, requests: Sequence[Request], delivers: Sequence[Deliver | None]
-    ) -> list[Result | Exception]:
-        """What `run` returns or raises for each request, computed in as few passes as give the same bytes."""
+    def run_together(self, steps: Sequence[tuple[Request, Recipient]]) -> list[Result | Exception]:
+        """What `run` returns or raises for each step, computed in as few passes as give the same bytes."""
         outcomes: list[Result | Exception] = []
-        steps = zip(requests, delivers, strict=True)
         for _, group in itertools.groupby(steps, lambda step: (step[0].seed, step[0].epoch)):
             alike = list(group)
-            if len(alike) > 1 and self._can_merge:
+            if len(alike) > 1 and self._program.can_merge:
                 # An error belongs to its own step, so the steps then run one by one.
                 with contextlib.suppress(Exception):
-                    outcomes += self._run_merged(alike)
+                    outcomes += self._run_pass(Pass(alike))
                     continue
-            for request, deliver in alike:
+            for request, recipient in alike:
                 try:
-                    outcomes.append(self.run(request, deliver))
+                    outcomes.append(self.run(request, recipient))
                 except Exception as error:
                     outcomes.append(error)
         return outcomes
@@ -148,45 +89,44 @@ class Executor:
         self._workers.close()
         self._lanes.close()
 
-    def _run_merged(self, steps: Sequence[tuple[Request, Deliver | None]]) -> list[Result]:
-        request, shares = merged([request for request, _ in steps])
-        delivered: list[dict[int, Value]] = [{} for _ in steps]
+    def _run_pass(self, work: Pass) -> list[Result]:
+        outputs, rows = None, len(work.request.positions)
+        replaced: dict[int, SampleError] = {}
+        with (
+            counters.collecting() as totals,
+            counters.timed("total"),
+            self._workers.in_use(),
+            self._lanes.borrowed() as allocate,
+        ):
+            if self._driver is not None and self._driver.is_worthwhile():
+                outputs = self._run_hopefully(self._driver, work, allocate)
+            if outputs is None:
+                outputs, replaced = self._run_replacing(work, allocate)
+            counters.count("samples", rows)
+        return [
+            Result(
+                tuple(output[step] for output in outputs),
+                {row - share.start: error for row, error in replaced.items() if row in share},
+                counters.share_of(totals, share, rows),
+            )
+            for step, share in enumerate(work.shares)
+        ]
 
-        def deliver_shares(number: int, value: Value) -> Value:
-            batch = realise(value)
-            for (_, deliver), rows, outputs in zip(steps, shares, delivered, strict=True):
-                outputs[number] = (deliver or _as_batch)(number, share_of(batch, rows))
-            return batch
-
-        whole = self.run(request, deliver_shares)
-        results = []
-        for rows, outputs in zip(shares, delivered, strict=True):
-            replaced = {row - rows.start: error for row, error in whole.replaced.items() if row in rows}
-            totals = counters.share_of(whole.counters, rows, len(request.positions))
-            results.append(Result(tuple(outputs.values()), replaced, totals))
-        return results
-
-    def _run_hopefully(
-        self, driver: Driver, request: Request, allocate: Allocate, deliver: Deliver
-    ) -> tuple[Value, ...] | None:
-        """Has the driver queue the whole batch without waiting for the GPU. None if a sample is irregular."""
+    def _run_hopefully(self, driver: Driver, work: Pass, allocate: Allocate) -> list[list[Value]] | None:
+        """Has the driver queue the whole pass without waiting for the GPU. None if a sample is irregular."""
         from raydali.cuda.lane import current_lane
 
-        lane = current_lane()
+        lane, context = current_lane(), self._context(work.request, allocate)
 
-        def evaluate() -> tuple[tuple[Value, ...], dict[str, float]]:
+        def evaluate() -> tuple[list[list[Value]], dict[str, float]]:
             with counters.collecting() as totals, self._workers.in_use(), lane.in_use(wait=False):
-                return self._evaluation.run(context, deliver), totals
+                return self._evaluation.run(context, work.deliver), totals
 
         doubts: list[Callable[[], bool]] = []
         lane.doubts = doubts
         try:
-            context = self._context(request, allocate)
-            for reader in self._program.readers:
-                if reader.scope is None and not reader.on_gpu and not any(True for _ in reader.nodes()):
-                    context.operator = reader
-                    context.values[reader] = list(reader.run(context))
-            outputs, totals = driver.run(evaluate)
+            self._evaluation.read_ahead(context)
+            outputs, totals = driver.run(evaluate, len(work.shares))
         except (BadRowsError, OperatorError):  # The cause may be pixels that were wrongly assumed decoded.
             return None
         finally:
@@ -199,15 +139,15 @@ class Executor:
         return outputs
 
     def _run_replacing(
-        self, request: Request, allocate: Allocate, deliver: Deliver
-    ) -> tuple[tuple[Value, ...], dict[int, SampleError]]:
-        substitutes = self._settings.substitutes
+        self, work: Pass, allocate: Allocate
+    ) -> tuple[list[list[Value]], dict[int, SampleError]]:
+        request, substitutes = work.request, self._settings.substitutes
         replaced: dict[int, SampleError] = {}
         attempts: dict[int, int] = {}
         while True:
             context = self._context(request, allocate)
             try:
-                return self._evaluation.run(context, deliver), replaced
+                return self._evaluation.run(context, work.deliver), replaced
             except BadRowsError as bad:
                 reasons = bad.reasons
             indices = request.indices.copy()
@@ -225,11 +165,3 @@ class Executor:
         graph, sources = self._program.graph, self._program.sources
         seed = request.seed if graph.seed is None else graph.seed
         return Context(request, seed, self._ordinals, sources, self._gpu is not None, allocate)
-
-
-def _as_batch(number: int, value: Value) -> Value:
-    return realise(value)
-
-
-def _host_bytes(size: int) -> HostArray:
-    return np.empty(size, np.uint8)

@@ -52,6 +52,16 @@ class Program:
         """The samples in the dataset, or None for a graph without a reader."""
         return next((len(source) for source in self.sources.values()), None)
 
+    @cached_property
+    def is_repeatable(self) -> bool:
+        """Whether a batch may be computed on trial, and again. Users' code would notice that."""
+        return not any(operator.runs_user_code for operator in self.graph.operators)
+
+    @cached_property
+    def can_merge(self) -> bool:
+        """Whether steps that are computed as one batch get the bytes that they would get alone."""
+        return self.is_repeatable and not any(operator.sees_whole_batch for operator in self.graph.operators)
+
     def ordering(self, size: int | None = None) -> Ordering:
         """The order that the readers share. `size` gives the epoch's length where there is no reader."""
         if self.length is None:

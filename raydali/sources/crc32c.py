@@ -1,6 +1,5 @@
 """CRC-32C, TFRecord's checksum, on the processor's own instruction and as fast as memory delivers."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ def begin(count: int) -> Ints:
 
 def update(sums: Ints, addresses: Ints, sizes: Ints) -> None:
     """Takes a piece of memory into each running sum."""
-    _update(sums, np.array(addresses, np.int64), np.array(sizes, np.int64), skip_table())
+    _update(sums, np.array(addresses, np.int64), np.array(sizes, np.int64))
 
 
 def finish(sums: Ints) -> Ints:
@@ -51,14 +50,13 @@ def _mask(crc: Any) -> Any:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & _ONES
 
 
-@functools.cache
-def skip_table() -> HostArray:
+def _skip_table() -> HostArray:
     """For each byte of a sum and each value of it, what it becomes after a lane of zeros."""
-    sums = (np.arange(256, dtype=np.int64) << 8 * np.arange(4)[:, None]).ravel()
-    zeros = np.zeros(_LANE_BYTES, np.uint8)
-    addresses, sizes = (np.full(len(sums), value, np.int64) for value in (zeros.ctypes.data, len(zeros)))
-    _update(sums, addresses, sizes, np.zeros((4, 256), np.int64))
-    return sums.reshape(4, 256)
+    table = np.arange(256, dtype=np.int64) << 8 * np.arange(4)[:, None]
+    table = table >> 1 ^ _POLYNOMIAL & -(table & 1)  # After one bit. Applying it to itself doubles that.
+    for _ in range((8 * _LANE_BYTES).bit_length() - 1):
+        table = np.bitwise_xor.reduce([table[byte, table >> 8 * byte & 0xFF] for byte in range(4)])
+    return table
 
 
 def _step(bits: int) -> Any:
@@ -96,10 +94,11 @@ def _step(bits: int) -> Any:
 
 
 _take_word, _take_byte = _step(64), _step(8)
+_SKIPS = _skip_table()
 
 
 @compiled
-def extended(crc: int, at: int, size: int, skips: Ints) -> int:
+def extended(crc: int, at: int, size: int) -> int:
     """A running sum after the `size` bytes at the address `at`."""
     end = at + size
     while at + 3 * _LANE_BYTES <= end:
@@ -111,7 +110,7 @@ def extended(crc: int, at: int, size: int, skips: Ints) -> int:
         for lane in (second, third):
             before, crc = crc, lane
             for byte in range(4):
-                crc ^= skips[byte, before >> 8 * byte & 0xFF]
+                crc ^= _SKIPS[byte, before >> 8 * byte & 0xFF]
         at += 3 * _LANE_BYTES
     while at + 8 <= end:
         crc, at = _take_word(crc, at), at + 8
@@ -121,6 +120,6 @@ def extended(crc: int, at: int, size: int, skips: Ints) -> int:
 
 
 @compiled
-def _update(sums: Ints, addresses: Ints, sizes: Ints, skips: Ints) -> None:
+def _update(sums: Ints, addresses: Ints, sizes: Ints) -> None:
     for row in range(len(sums)):
-        sums[row] = extended(sums[row], addresses[row], sizes[row], skips)
+        sums[row] = extended(sums[row], addresses[row], sizes[row])

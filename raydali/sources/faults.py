@@ -4,7 +4,7 @@ import re
 
 from raydali.errors import DatasetError
 from raydali.sources.crc32c import masked_checksum
-from raydali.sources.posix import MAX_RECORD_BYTES
+from raydali.sources.transfers import MAX_RECORD_BYTES
 
 _COPY_AGAIN = "Copy, download or write it again."
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from raydali.batch import Batch, Ints
 from raydali.errors import BadRowsError
-from raydali.sources import posix
+from raydali.sources import posix, transfers
 from raydali.sources.labels import Labels
 from raydali.sources.names import Names
 from raydali.sources.ragged import host_bytes
@@ -21,7 +21,7 @@ class WholeFiles:
     """Reads files whose names are absolute, URLs, or relative to `root`."""
 
     def __init__(self, root: str) -> None:
-        self._root, self._local, self._remote = root, posix.FileReader(), Remote()
+        self._root, self._remote = root, Remote()
 
     def path(self, name: str) -> str:
         return name if is_remote(name) else os.path.join(self._root, name)
@@ -31,7 +31,7 @@ class WholeFiles:
 
     def read(self, names: Names, indices: Ints, allocate: Allocate, any_remote: bool) -> Batch:
         if not any_remote:
-            return self._local.read(self._root, names, indices, allocate)
+            return posix.read_files(self._root, names, indices, allocate)
         files = overlapped(self._fetch, [self.path(names[index]) for index in indices.tolist()])
         if reasons := {row: file for row, file in enumerate(files) if isinstance(file, str)}:
             raise BadRowsError(reasons)
@@ -49,7 +49,7 @@ class WholeFiles:
                 size = file.size() if path.startswith("s3") else filesystem.get_file_info(key).size
                 if size is None:
                     raise FileNotFoundError(path)
-                if size > posix.MAX_RECORD_BYTES:
+                if size > transfers.MAX_RECORD_BYTES:
                     return "file too large"
                 if len(data := file.read(size)) < size:
                     raise OSError("it is shorter than when it was opened")
@@ -58,7 +58,7 @@ class WholeFiles:
         try:
             if is_remote(path):
                 return self._remote.call(path, request)
-            return self._local.read(
+            return posix.read_files(
                 "/", Names.of([os.fsencode(path)]), np.zeros(1, np.int64), host_bytes
             ).data
         except FileNotFoundError:

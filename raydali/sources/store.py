@@ -64,6 +64,6 @@ class LocalStore(Store):
         raise DatasetError(f"{failure} Tried {len(posix.RETRY_DELAYS) + 1} times.")
 
     def fill_summing(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints, sums: Ints) -> Ints:
-        if posix.read_summing(self._paths, files, starts, sizes, addresses, updated := sums.copy()):
+        if not posix.read_ranges(self._paths, files, starts, sizes, addresses, updated := sums.copy()).any():
             return updated
         return super().fill_summing(files, starts, sizes, addresses, sums)  # It retries, and explains.

@@ -14,12 +14,12 @@ from raydali.sources.columns import FAULTS, Kind
 from raydali.sources.containers import ContainerSource
 from raydali.sources.indexes import Index, column, index_each
 from raydali.sources.locations import Location, locate
-from raydali.sources.posix import MAX_RECORD_BYTES
 from raydali.sources.ragged import starts_of
 from raydali.sources.records import Faults
 from raydali.sources.source import Allocate
 from raydali.sources.store import LocalStore, Store
 from raydali.sources.table_files import Rows, index_arrow, index_parquet
+from raydali.sources.transfers import MAX_RECORD_BYTES
 from raydali.sources.unpacked import UnpackedStore
 
 _FILE_NAMES = {

@@ -16,11 +16,11 @@ from raydali.sources.crc32c import masked_checksums
 from raydali.sources.faults import FormatError, is_tfrecord, require_readable_size, stale_index, wrong_format
 from raydali.sources.indexes import Index, column
 from raydali.sources.locations import Location, locate
-from raydali.sources.posix import MAX_RECORD_BYTES
 from raydali.sources.ragged import host_bytes, starts_of
 from raydali.sources.records import Faults, Records, read_records
 from raydali.sources.side_index import locate_indexes, number_pairs
 from raydali.sources.source import Allocate
+from raydali.sources.transfers import MAX_RECORD_BYTES
 
 _log = logging.getLogger("raydali")
 

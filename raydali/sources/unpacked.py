@@ -15,7 +15,7 @@ import numpy as np
 from raydali.batch import HostArray, Ints
 from raydali.counters import count
 from raydali.errors import DatasetError
-from raydali.sources import posix
+from raydali.sources import posix, transfers
 from raydali.sources.cache import Cache
 from raydali.sources.names import Names
 from raydali.sources.remote import overlapped
@@ -67,7 +67,7 @@ class UnpackedStore(Store):
             for _ in range(2):  # Someone may have cut the entry short, and then it is made again.
                 with self.open(block) as file:
                     ranges = np.column_stack([addresses[rows], sizes[rows], starts[rows]]).tolist()
-                    code = max(posix.read_exactly(file.fileno(), *one) for one in ranges)
+                    code = max(transfers.read_exactly(file.fileno(), *one) for one in ranges)
                 if not code:
                     return
                 self._cache.discard(self._blocks[block].key)

@@ -42,7 +42,7 @@ def test_a_hundred_epochs_of_training_and_validation(image_folder, device):
             for stream in (training, validation):
                 for _ in range(6):
                     next(stream)
-                    time.sleep(0.1 * (epoch == 30))
+                    time.sleep(0.1 * (epoch in (10, 30)))  # All that is in flight arrives meanwhile.
             if epoch % 10 == 0:
                 # Not the bytes used, which include dead objects until Ray's next sweep.
                 assert store().object_store_bytes_primary_copy < 64 * MB

@@ -10,6 +10,7 @@ from PIL import Image
 
 from raydali import SampleError, fn, pipeline_def, types
 from raydali.errors import ArgumentError, DatasetError
+from raydali.sources import transfers
 from support.formats import open_program, pairs, read, read_program
 from support.images import encode
 
@@ -222,10 +223,9 @@ def test_an_items_file_is_bad_only_if_the_fault_is_its_own(tmp_path, monkeypatch
     with pytest.raises(SampleError, match=r"item 1 .*missing cannot be read: no such file"):
         read_program(program, [1])
 
-    def failing_disk(folder, paths, first, buffer, used, sizes, errors):
-        errors[:] = errno.EIO
-        return len(paths), used
+    def failing_disk(table, task, threads):
+        table.rows[:, transfers.ERROR] = errno.EIO
 
-    monkeypatch.setattr("raydali.sources.posix._read_files", failing_disk)
+    monkeypatch.setattr(transfers.Transfers, "run", failing_disk)
     with pytest.raises(DatasetError, match=r"present: input/output error. Tried 4 times"):
         read_program(program, [0])

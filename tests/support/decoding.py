@@ -5,9 +5,9 @@ from PIL import Image, ImageOps
 
 from raydali import fn, pipeline_def
 from raydali.engine.executor import Executor, Settings
-from raydali.operators.values import move, realise
 from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
+from support.running import ToHost
 
 
 def decode(paths, gpu=0, operator=fn.decoders.image, replace=False, memory=None, **arguments):
@@ -22,7 +22,7 @@ def decode(paths, gpu=0, operator=fn.decoders.image, replace=False, memory=None,
     settings = Settings(2, substitutes=ordering if replace else None, lane_memory_limit=memory)
     executor = Executor(program, gpu, settings)
     request = rank_schedule(ordering, 0, 1, len(paths)).request(Step(0, 0))
-    result = executor.run(request, lambda _, value: move(realise(value), False))
+    result = executor.run(request, ToHost())
     executor.close()
     return [result.outputs[0].sample(row) for row in range(len(paths))], result
 

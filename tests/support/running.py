@@ -9,9 +9,15 @@ import pytest
 import raydali
 from raydali.cuda.device import choose_gpu
 from raydali.engine.executor import Executor, Settings
+from raydali.engine.passes import Recipient
 from raydali.operators.values import move, realise
 from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
+
+
+class ToHost(Recipient):
+    def take(self, number, value):
+        return move(realise(value), False)
 
 
 def run(define, batch_size, *, epoch=0, threads=2, **settings):
@@ -20,7 +26,7 @@ def run(define, batch_size, *, epoch=0, threads=2, **settings):
     schedule = rank_schedule(program.ordering(program.length or batch_size), 0, 1, batch_size)
     executor = Executor(program, choose_gpu(0) if program.graph.uses_gpu else None, Settings(threads))
     try:
-        result = executor.run(schedule.request(Step(0, epoch)), lambda _, value: move(realise(value), False))
+        result = executor.run(schedule.request(Step(0, epoch)), ToHost())
     finally:
         executor.close()
     return [[np.array(batch.sample(row)) for row in range(len(batch))] for batch in result.outputs]

@@ -9,11 +9,10 @@ import numpy as np
 import raydali
 from raydali.cuda.device import choose_gpu
 from raydali.engine.executor import Executor, Settings
-from raydali.operators.values import move, realise
 from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
 from support.oracle import feed
-from support.running import real_dali
+from support.running import ToHost, real_dali
 
 BATCH = 4
 RAGGED = [(6, 7, 3), (9, 5, 3), (4, 4, 3), (5, 11, 3)]
@@ -57,7 +56,7 @@ def _first(pipeline):
     request = rank_schedule(program.ordering(size), 0, 1, size).request(Step(0, 0))
     executor = Executor(program, choose_gpu(0) if program.graph.uses_gpu else None, Settings(threads=2))
     with contextlib.closing(executor):
-        return executor.run(request, lambda _, value: move(realise(value), False)).outputs
+        return executor.run(request, ToHost()).outputs
 
 
 def samples_of(case, inputs=None, device="cpu", **settings):

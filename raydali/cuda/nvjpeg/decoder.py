@@ -11,18 +11,19 @@ from numba import types
 from raydali.batch import Batch, HostArray, Ints, offsets_of
 from raydali.counters import count, timed
 from raydali.cuda.drawing import Canvas
-from raydali.cuda.lane import Lane, current_lane
+from raydali.cuda.lane import current_lane
 from raydali.cuda.nvjpeg.library import ALLOCATOR_FAILURE, SUCCESS, call, handle, library
 from raydali.cuda.surfaces import surfaces_at
+from raydali.cuda.workspace import Arena
 from raydali.errors import DeviceError
 from raydali.graph.enums import DALIImageType
 from raydali.jit import compiled
 from raydali.plan import EncodedImages
 
 _FORMATS = {DALIImageType.GRAY: 2, DALIImageType.RGB: 5, DALIImageType.BGR: 6, DALIImageType.ANY_DATA: 5}
-_MARGIN = (
-    16  # Chroma is blended across a region's edge, so regions grow to keep pixels independent of the crop.
-)
+# Chroma is blended across a region's edge, so regions grow to keep pixels independent of the crop.
+_MARGIN = 16
+_FULL_CHROMA = 0  # NVJPEG_CSS_444
 _HARDWARE_MAX_SIDE = 16384
 
 _set_region = types.ExternalFunction("nvjpegDecodeParamsSetROI", types.int32(types.intp, *[types.int32] * 4))
@@ -31,31 +32,30 @@ _set_format = types.ExternalFunction(
 )
 _parse_header = types.ExternalFunction("nvjpegJpegStreamParseHeader", types.int32(*[types.intp] * 4))
 _ask_support = types.ExternalFunction("nvjpegDecodeBatchedSupported", types.int32(*[types.intp] * 3))
-_states: weakref.WeakKeyDictionary[Lane, "_State"] = weakref.WeakKeyDictionary()
+_states: weakref.WeakKeyDictionary[Arena, "_State"] = weakref.WeakKeyDictionary()
 
 
 def draw_with_nvjpeg(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
     """Draws those of these plain JPEGs that nvJPEG takes, and returns the rows of the others."""
-    lane = current_lane()
-    if lane not in _states:
-        _states[lane] = _State(lane.device)
-    state, suits = _states[lane], _suits(images, rows)
-    suits[suits] = state.supports(images.files, rows[suits])
-    left_over, waiting = [rows[~suits]], [rows[suits]]
-    while waiting:
-        part = waiting.pop()
-        if not len(part):
-            continue
-        regions, channels = _regions(canvas, images, part, state.takes_regions), images.shapes[part, 2]
-        offsets = offsets_of((regions[:, 2:].prod(axis=1) * channels + 255)[:, None] // 256) * 256
-        with lane.arena() as arena:
+    lane, suits = current_lane(), _suits(images, rows)
+    with lane.arena() as arena:
+        if arena not in _states:
+            _states[arena] = _State(lane.device)
+        state = _states[arena]
+        suits[suits] = state.supports(images.files, rows[suits])
+        left_over, waiting = [rows[~suits]], [rows[suits]]
+        while waiting:
+            part = waiting.pop()
+            if not len(part):
+                continue
+            regions, channels = _regions(canvas, images, part, state.takes_regions), images.shapes[part, 2]
+            offsets = offsets_of((regions[:, 2:].prod(axis=1) * channels + 255)[:, None] // 256) * 256
             fitting = max(int(offsets.searchsorted(arena.budget, side="right")) - 1, 1)
             waiting.append(part[fitting:])
             part, regions, channels = part[:fitting], regions[:fitting], channels[:fitting]
-            surfaces = surfaces_at(
-                arena.reserve(int(offsets[fitting])) + offsets[:fitting], regions[:, 3], channels
-            )
             lane.wait()  # The hardware decoder ignores the stream's order, and this memory may still be read.
+            addresses = arena.reserve(int(offsets[fitting])) + offsets[:fitting]
+            surfaces = surfaces_at(addresses, regions[:, 3], channels)
             if state.decode(images, part, regions, surfaces):
                 surfaces[:, 0] += ((canvas.regions[part, :2] - regions[:, :2]) * surfaces[:, 1:]).sum(axis=1)
                 canvas.prepare(part, surfaces).launch()
@@ -64,7 +64,6 @@ def draw_with_nvjpeg(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
                 waiting.extend(np.array_split(part, 2))
             else:
                 left_over.append(part)
-        lane.wait()
     return np.sort(np.concatenate(left_over))  # The next decoder uploads their files as one span.
 
 
@@ -89,12 +88,13 @@ def _regions(canvas: Canvas, images: EncodedImages, rows: Ints, partial: bool) -
 
 
 class _State:
-    """One lane's decoder."""
+    """The decoder that writes to one arena. It has large buffers of its own, so lanes share it too."""
 
     def __init__(self, device: int) -> None:
         self._handle, self.takes_regions = handle(device)
         self._state, self._parsed = ctypes.c_void_p(), ctypes.c_void_p()
         self._parameters: list[int] = []
+        self._pooled_for = 0
         self._set_up_for: tuple[int, int] | None = None
         call("nvjpegJpegStateCreate", self._handle, ctypes.byref(self._state))
         call("nvjpegJpegStreamCreate", self._handle, ctypes.byref(self._parsed))
@@ -111,6 +111,11 @@ class _State:
         """Queues the decoding of these regions to these surfaces, unless nvJPEG refuses one of them."""
         cupy.cuda.runtime.free(0)  # Makes the context current in this thread, which nvJPEG does not.
         output_format = _FORMATS[images.colour]
+        if self.takes_regions and self._pooled_for < len(rows):
+            # This alone makes the hardware path pool its memory. Otherwise it allocates for every image.
+            hints = (0, 0, _FULL_CHROMA, output_format)
+            call("nvjpegDecodeBatchedPreAllocate", self._handle, self._state, len(rows), *hints)
+            self._pooled_for = len(rows)
         if self._set_up_for != (len(rows), output_format):
             call("nvjpegDecodeBatchedInitialize", self._handle, self._state, len(rows), 1, output_format)
             self._set_up_for = (len(rows), output_format)

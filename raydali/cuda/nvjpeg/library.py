@@ -13,7 +13,7 @@ import cupy
 from raydali.cuda.device import cuda_extra
 from raydali.errors import DeviceError
 
-SUCCESS, BAD_JPEG, NOT_SUPPORTED, ALLOCATOR_FAILURE, ARCH_MISMATCH = 0, 3, 4, 5, 7
+SUCCESS, ALLOCATOR_FAILURE = 0, 5
 _GPU_HUFFMAN, _HARDWARE = 2, 3
 # Without it, chroma is repeated and pixels are up to 54 levels from libjpeg-turbo's.
 _UPSAMPLING_WITH_INTERPOLATION = 1 << 5

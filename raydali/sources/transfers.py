@@ -1,0 +1,147 @@
+"""Works through a table of file ranges on threads that never enter Python.
+
+Python's own threads would each wait for the GIL before and after their share, which takes longer than the
+share does.
+"""
+
+import errno
+import os
+import stat
+from typing import Any
+
+import numpy as np
+
+from raydali.batch import Ints
+from raydali.jit import c_function, callback_address, carray, compiled, intrinsic
+from raydali.sources.crc32c import extended
+
+MAX_RECORD_BYTES = 2**31 - 1
+SHRANK = errno.EAGAIN
+"""The error number of a range that ends past its file."""
+
+PATH, START, SIZE, ADDRESS, SUM, ERROR = range(6)
+"""A table's columns. `PATH` is the address of a C string, and `SUM` a running CRC-32C."""
+_COLUMNS = ERROR + 1
+MEASURE, COPY, COPY_AND_SUM = range(3)
+"""What is done to a row: its `SIZE` becomes its file's, or its range goes to its `ADDRESS`."""
+
+# The first row of a table is what its threads share.
+_ROWS, _NEXT_ROW, _TASK, _FOLDER = range(4)
+_ROWS_A_TURN = 8
+
+_openat = c_function("openat", "int32(int32, intp, int32)")
+_statx = c_function("statx", "int32(int32, intp, int32, int32, intp)")
+_pread = c_function("pread", "int64(int32, intp, int64, int64)")
+_close = c_function("close", "int32(int32)")
+_errno_location = c_function("__errno_location", "CPointer(int32)()")
+_pthread_create = c_function("pthread_create", "int32(intp, intp, intp, intp)")
+_pthread_join = c_function("pthread_join", "int32(intp, intp)")
+
+_OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # Without O_NONBLOCK, a named pipe would hang.
+_TOO_LARGE, _IS_FOLDER, _IS_PIPE = errno.EFBIG, errno.EISDIR, errno.ESPIPE
+# `struct statx`, which unlike `struct stat` is the same on every processor.
+_STATUS = np.dtype({"names": ["mode", "size"], "formats": ["u2", "i8"], "offsets": [28, 40], "itemsize": 256})
+_TYPE_AND_SIZE, _TYPE_BITS, _REGULAR_TYPE, _FOLDER_TYPE = 0x201, 0o170000, stat.S_IFREG, stat.S_IFDIR
+
+
+class Transfers:
+    """A table of `count` ranges, whose paths are absolute or relative to the descriptor `folder`.
+
+    Attributes:
+        rows: The ranges, all zeros at first. Neighbours with one path share an opening of it.
+    """
+
+    def __init__(self, count: int, folder: int) -> None:
+        self._table = np.zeros((1 + count, _COLUMNS), np.int64)
+        self._folder, self.rows = folder, self._table[1:]
+
+    def run(self, task: int, threads: int) -> None:
+        """Does `task` to every row, on this thread and others. A row that fails gets its `ERROR`."""
+        self._table[0, : _FOLDER + 1] = len(self._table), 1, task, self._folder
+        entry = callback_address(_enter, "intp(CPointer(int64))") if threads > 1 else 0
+        _run(self._table, entry, threads - 1)
+
+
+@compiled
+def read_exactly(descriptor: int, address: int, size: int, offset: int) -> int:
+    """Returns 0, or the error's number."""
+    done = 0
+    while done < size:
+        got = _pread(descriptor, address + done, size - done, offset + done)
+        if got <= 0:
+            return int(_errno_location()[0]) if got else SHRANK
+        done += got
+    return 0
+
+
+@compiled
+def _run(table: Ints, entry: int, helpers: int) -> None:
+    threads, started = np.empty(helpers, np.intp), 0
+    # Where the system has no thread to give, those that run take its rows.
+    while started < helpers and not _pthread_create(
+        threads[started:].ctypes.data, 0, entry, table.ctypes.data
+    ):
+        started += 1
+    _take_turns(table)
+    for thread in threads[:started]:
+        _pthread_join(thread, 0)
+
+
+def _enter(words: Any) -> int:
+    _take_turns(carray(words, (words[_ROWS], _COLUMNS)))
+    return 0
+
+
+@compiled
+def _take_turns(table: Ints) -> None:
+    task, folder, status = table[0, _TASK], table[0, _FOLDER], np.empty(1, _STATUS)
+    path, descriptor = 0, -1
+    while True:
+        first = _fetch_and_add(table[0, _NEXT_ROW:].ctypes.data, _ROWS_A_TURN)
+        if first >= len(table):
+            break
+        for row in table[first : first + _ROWS_A_TURN]:
+            if task == MEASURE:
+                _measure(folder, row, status)
+            elif row[SIZE] > 0:
+                if row[PATH] != path or descriptor < 0:
+                    if descriptor >= 0:
+                        _close(descriptor)
+                    path, descriptor = row[PATH], _openat(folder, row[PATH], _OPEN_FLAGS)
+                _copy(descriptor, row, task == COPY_AND_SUM)
+    if descriptor >= 0:
+        _close(descriptor)
+
+
+@compiled
+def _measure(folder: int, row: Ints, status: Any) -> None:
+    if _statx(folder, row[PATH], 0, _TYPE_AND_SIZE, status.ctypes.data):
+        row[ERROR] = _errno_location()[0]
+    elif status[0]["mode"] & _TYPE_BITS != _REGULAR_TYPE:
+        row[ERROR] = _IS_FOLDER if status[0]["mode"] & _TYPE_BITS == _FOLDER_TYPE else _IS_PIPE
+    elif status[0]["size"] > MAX_RECORD_BYTES:
+        row[ERROR] = _TOO_LARGE
+    else:
+        row[SIZE] = status[0]["size"]
+
+
+@compiled
+def _copy(descriptor: int, row: Ints, sums: bool) -> None:
+    if descriptor < 0:
+        row[ERROR] = _errno_location()[0]
+        return
+    row[ERROR] = read_exactly(descriptor, row[ADDRESS], row[SIZE], row[START])
+    if sums:  # Now, while the bytes are in the processor's cache.
+        row[SUM] = extended(row[SUM], row[ADDRESS], row[SIZE])
+
+
+@intrinsic
+def _fetch_and_add(typing_context: Any, address: Any, amount: Any) -> Any:
+    """Atomically adds to the int64 at an address, and returns what it held."""
+    from numba import types
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        where, added = arguments
+        return builder.atomic_rmw("add", builder.inttoptr(where, added.type.as_pointer()), added, "monotonic")
+
+    return types.int64(types.intp, types.int64), generate

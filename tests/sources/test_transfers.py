@@ -1,0 +1,65 @@
+"""Reads that are large enough to be shared among threads."""
+
+import errno
+import os
+
+import numpy as np
+import pytest
+
+from raydali.cpu.threads import Workers
+from raydali.errors import BadRowsError
+from raydali.sources import crc32c, posix
+from raydali.sources.names import Names
+from raydali.sources.ragged import host_bytes, starts_of
+
+
+@pytest.fixture(params=[1, 4], autouse=True)
+def threads(request):
+    with Workers(request.param).in_use():
+        yield
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("files"), np.random.default_rng(0)
+    contents = [rng.bytes(size) for size in (0, *rng.integers(1, 60_000, 39))]
+    for number, content in enumerate(contents):
+        (folder / str(number)).write_bytes(content)
+    return folder, contents
+
+
+def test_whole_files_arrive_in_the_order_asked(files):
+    folder, contents = files
+    indices = np.random.default_rng(1).integers(0, len(contents), 1500)
+    names, descriptors = Names.of(b"%d" % n for n in range(len(contents))), len(os.listdir("/proc/self/fd"))
+    batch = posix.read_files(str(folder), names, indices, host_bytes)
+    assert batch.shapes[:, 0].tolist() == [len(contents[index]) for index in indices]
+    assert batch.data.tobytes() == b"".join(contents[index] for index in indices)
+    assert len(os.listdir("/proc/self/fd")) <= descriptors
+
+
+def test_every_bad_file_is_named(files):
+    indices = np.zeros(1500, np.int64)
+    indices[[3, 700, 1499]] = 1, 2, 1
+    with pytest.raises(BadRowsError) as error:
+        posix.read_files(str(files[0]), Names.of([b"1", b"missing", b"."]), indices, host_bytes)
+    missing = "no such file or directory"
+    assert error.value.reasons == {3: missing, 700: "is a directory", 1499: missing}
+
+
+def test_ranges_keep_their_own_sums_and_errors(files):
+    oracle = pytest.importorskip("crc32c")
+    (folder, contents), rng = files, np.random.default_rng(2)
+    paths = Names.of(os.fsencode(folder / str(number)) for number in range(len(contents) + 1))
+    chosen = rng.integers(1, len(contents), 1500)
+    lengths = np.array([len(contents[file]) for file in chosen])
+    starts = rng.integers(0, lengths)
+    sizes, chosen[5] = lengths - starts, len(contents)
+    places, sums = starts_of(sizes), crc32c.begin(len(sizes))
+    buffer = host_bytes(places[-1])
+    errors = posix.read_ranges(paths, chosen, starts, sizes, buffer.ctypes.data + places[:-1], sums)
+    assert {row: errors[row] for row in np.flatnonzero(errors)} == {5: errno.ENOENT}
+    for row in np.flatnonzero(errors == 0):
+        expected = contents[chosen[row]][starts[row] :]
+        assert buffer[places[row] : places[row + 1]].tobytes() == expected
+        assert sums[row] ^ 0xFFFFFFFF == oracle.crc32c(expected)
