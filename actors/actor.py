@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 import ray
 
-from raydali.actors.buffers import HostBuffers
 from raydali.actors.faults import Failure
 from raydali.actors.packing import Packer
 from raydali.actors.parcels import Order, Reply, packed
+from raydali.cpu.buffers import HostBuffers
 from raydali.cuda.device import choose_gpu, gpu_count
 from raydali.engine.executor import Executor, Settings
 from raydali.errors import DeviceError
@@ -57,6 +57,7 @@ class LoaderActor:
 
     def __init__(self) -> None:
         self._buffers = HostBuffers()
+        self._is_new = True
 
     def open(self, setup: Setup, program: bytes) -> tuple[str, int] | Failure:
         """Gets ready to work, and returns this actor's node and process."""
@@ -81,12 +82,16 @@ class LoaderActor:
         return ray.get_runtime_context().get_node_id(), os.getpid()
 
     def run(self, call: bytes) -> bytes | list[Reply]:
-        """Computes pickled orders."""
-        orders = pickle.loads(call)
-        if self._finishes:
-            return packed(self._fulfil(orders))
+        """Computes pickled orders, and begins to read for the requests that are expected next."""
+        orders, expected = pickle.loads(call)
+        self._executor.expect(expected)
         # Steps that are computed together are finished here, but that must not depend on their company.
-        return packed([reply for order in orders for reply in self._fulfil([order])])
+        groups = [orders] if self._finishes else [[order] for order in orders]
+        replies = [reply for group in groups for reply in self._fulfil(group)]
+        if self._is_new:  # The first batch has no slots, and later ones do not need the memory that it took.
+            self._is_new = False
+            self._executor.trim()
+        return packed(replies)
 
     def unmap(self, handles: list[bytes]) -> list[Reply]:
         """Lets go of slots that the trainer means to free."""

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from raydali.actors.buffers import HostBuffers
 from raydali.actors.pacing import Pace
 from raydali.actors.producer import LoaderOptions, needs_one_process
 from raydali.actors.threads import fair_threads
 from raydali.batch import Array, Batch
+from raydali.cpu.buffers import HostBuffers
 from raydali.engine.executor import Executor, Result, Settings
 from raydali.engine.passes import Recipient
 from raydali.engine.program import Program

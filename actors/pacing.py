@@ -6,7 +6,8 @@ Quick steps therefore share them, as far as the memory that they hold meanwhile 
 
 from raydali.actors.producer import LoaderOptions
 
-_GROUP_SECONDS, _MOST_IN_GROUP = 0.008, 16
+_MOST_IN_GROUP = 16
+_COPIED_GROUP_SECONDS, _DRAWN_GROUP_SECONDS = 0.004, 0.024
 _COPIED_GROUP_BYTES, _DRAWN_GROUP_BYTES = 8 << 20, 320 << 20
 _FLIGHT_BYTES = 1 << 30
 _LEAST_GROUPS = 3  # One is read, one is on the GPU, and one is on its way.
@@ -22,11 +23,12 @@ class Pace:
 
     Attributes:
         group: The steps to hand out at once.
+        foreseen: The steps after those in flight whose samples may be read already.
     """
 
     def __init__(self, lanes: int, queued: int, options: LoaderOptions) -> None:
         self._lanes, self._options = lanes, options
-        self.group = 1
+        self.group, self.foreseen = 1, 0
         self._groups = self._most_groups = lanes + queued
 
     def depth(self, producers: int = 1) -> int:
@@ -47,12 +49,14 @@ class Pace:
         bounds = [
             2 * self.group,
             _MOST_IN_GROUP,
-            int(_GROUP_SECONDS * self._lanes / seconds),
+            int((_DRAWN_GROUP_SECONDS if is_roomy else _COPIED_GROUP_SECONDS) * self._lanes / seconds),
             (_DRAWN_GROUP_BYTES if is_roomy else _COPIED_GROUP_BYTES) // step_bytes,
         ]
         if options.prefetch is not None:
             bounds.append(options.prefetch // (producers * min(_LEAST_GROUPS, self._lanes + 1)))
         self.group = max(min(bounds), 1)
+        # Slots are scarce, and a step needs none while it is only being read.
+        self.foreseen = self.group if is_roomy and self.group > 1 and options.prefetch is None else 0
         # Merged steps are worked on side by side already, so they need no more lanes than that takes.
         useful = -(-self._most_groups // self.group) if merges_on_gpu else self._most_groups
         affordable = _FLIGHT_BYTES // (step_bytes * self.group)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from raydali.actors.buffers import HostBuffers
 from raydali.actors.parcels import Order, Parcel, Shipment, element_count
 from raydali.batch import Array, Batch
+from raydali.cpu.buffers import HostBuffers
 from raydali.engine.executor import Result
 from raydali.engine.passes import Recipient
 from raydali.operators.values import Value, move, realise

@@ -5,6 +5,7 @@ trainer asks for a batch, and the calls in flight cover the time between.
 """
 
 import pickle
+from collections.abc import Sequence
 from typing import Any
 
 from raydali.actors import dealing
@@ -42,7 +43,7 @@ class Pool:
 
     @property
     def depth(self) -> int:
-        return self._pace.depth(max(sum(member.opening is None for member in self._crew.members), 1))
+        return self._dealt_depth + self._foreseen
 
     @property
     def transport(self) -> str:
@@ -66,19 +67,21 @@ class Pool:
 
     def dispatch(self) -> None:
         waiting = [ticket for ticket in self._tickets if not ticket.calls and ticket.arrival is None]
+        foreseen = self._foreseen
+        later = self._tickets[self._dealt_depth :] if foreseen else []
         while waiting:
             size = self._pace.group
             size = 1 if any(ticket.faults for ticket in waiting[:size]) else size
             group = waiting[:size]
-            if len(group) < size and group[0] is not self._tickets[0]:
-                break  # The next steps will fill this call.
+            if (len(group) < size or group[-1] in later) and group[0] is not self._tickets[0]:
+                break  # Steps that are yet to come will fill this call, or make room for it.
             alone = group[0].faults >= dealing.SUSPECT_AFTER
             member = dealing.choose(self._crew.members, self._lanes, self._crew.now, alone)
             if member is None:
                 break
             group = group if member.seconds else group[:1]
-            self._call(member, group)
             del waiting[: len(group)]
+            self._call(member, group, waiting[:foreseen] if len(waiting) >= foreseen else ())
 
     def collect(self, ticket: Ticket) -> Result:
         try:
@@ -110,13 +113,23 @@ class Pool:
         self._tickets = []
         self._receiver.close()
 
-    def _call(self, member: Member, tickets: list[Ticket]) -> None:
+    @property
+    def _dealt_depth(self) -> int:
+        return self._pace.depth(max(sum(member.opening is None for member in self._crew.members), 1))
+
+    @property
+    def _foreseen(self) -> int:
+        """Only of a sole actor is it known which steps it gets next."""
+        return self._pace.foreseen if len(self._crew.members) == 1 else 0
+
+    def _call(self, member: Member, tickets: list[Ticket], expected: Sequence[Ticket] = ()) -> None:
         leases = [self._receiver.lend() for _ in tickets]
         orders = [
             Order(ticket.request, {number: (it.slot.handle, it.slot.size) for number, it in lent.items()})
             for ticket, lent in zip(tickets, leases, strict=True)
         ]
-        future = member.handle.run.remote(pickle.dumps(orders, pickle.HIGHEST_PROTOCOL))
+        call = pickle.dumps((orders, [ticket.request for ticket in expected]), pickle.HIGHEST_PROTOCOL)
+        future = member.handle.run.remote(call)
         member.note(future, Call(tickets, leases, self._crew.now))
 
     def _hurry(self, ticket: Ticket) -> None:

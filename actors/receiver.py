@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakSet
 
-from raydali.actors.buffers import HostBuffers
 from raydali.actors.parcels import Parcel, Shipment
 from raydali.actors.producer import Transport
 from raydali.batch import Array, Batch
+from raydali.cpu.buffers import HostBuffers
 from raydali.cpu.threads import Workers
 from raydali.engine.executor import Result
 from raydali.engine.lanes import Lanes

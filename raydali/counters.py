@@ -32,6 +32,12 @@ def count(name: str, amount: float) -> None:
         totals[name] = totals.get(name, 0) + amount
 
 
+def count_all(totals: Mapping[str, float]) -> None:
+    """Counts what another thread has gathered."""
+    for name, amount in totals.items():
+        count(name, amount)
+
+
 @contextmanager
 def timed(stage: str) -> Iterator[None]:
     """Counts the block's duration under `seconds.<stage>`."""

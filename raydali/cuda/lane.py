@@ -86,10 +86,14 @@ class Lane:
         self._copy(copy.ctypes.data, address, size)
         return copy
 
-    def close(self) -> None:
+    def trim(self) -> None:
+        """Frees the memory that is kept for reuse."""
         with cupy.cuda.Device(self.device):
-            self._workspace = None
             self.memory.free_all_blocks()
+
+    def close(self) -> None:
+        self._workspace = None
+        self.trim()
 
     def _copy(self, target: int, source: int, size: int) -> None:
         if size:

@@ -109,13 +109,12 @@ class Ring:
         self._streams[pointer] = stream
         if len(self._streams) > _MOST_STREAMS:
             self._forget_stream()
-        if not self._returns:
-            return []
         slots = [self._returns.popleft() for _ in range(len(self._returns))]
-        events = [self._mark(pointer) for pointer in self._streams]
+        events = [self._mark(pointer) for pointer in self._streams] if slots else []
         with self._lock:
             self._turn += 1
-            self._cooling.append((events, slots))
+            if slots:
+                self._cooling.append((events, slots))
             while self._cooling and self._cool(wait=False):
                 pass
             surplus = []

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -16,7 +16,6 @@ from raydali.graph.operator import Operator
 from raydali.graph.scopes import Scope
 from raydali.operators.base import Op
 from raydali.operators.context import Context
-from raydali.operators.readers.reader import Reader
 from raydali.operators.selection import Selection
 from raydali.operators.values import Value, move
 
@@ -34,22 +33,22 @@ class Evaluation:
         self._freed_after: dict[Operator[Any], list[Operator[Any]]] = {op: [] for op in graph.operators}
         for source in last_reader.keys() - {node.source for node in graph.outputs}:
             self._freed_after[last_reader[source]].append(source)
-        readers = [op for op in graph.operators if isinstance(op, Reader)]
-        self._independent_readers = [
-            op for op in readers if op.scope is None and not op.on_gpu and not list(op.nodes())
-        ]
+        self._ahead: list[Operator[Any]] = []
+        for op in graph.operators:
+            has_inputs = all(node.source in self._ahead for node in op.nodes())
+            if isinstance(op, Op) and op.can_run_ahead and op.scope is None and has_inputs:
+                self._ahead.append(op)
 
-    def read_ahead(self, context: Context) -> None:
-        """Runs the readers that depend on nothing, so that another thread can `run` the rest."""
-        for reader in self._independent_readers:
-            self._run_operator(context, reader)
+    def run_ahead(self, context: Context) -> None:
+        """Reads and opens the samples, so that another thread can `run` the rest."""
+        with suppress(BadRowsError, OperatorError):  # `run` meets the fault again, and says whose it is.
+            for operator in self._ahead:
+                _compute(context, operator)
 
     def run(self, context: Context, deliver: Callable[[int, Value], T]) -> list[T]:
         """Returns what `deliver` makes of each output, given its number and its value."""
         try:
             for operator in self._graph.operators:
-                if operator in context.values:  # It has read ahead.
-                    continue
                 if operator.scope is None:
                     self._run_operator(context, operator)
                 elif len(_rows_of(context, operator.scope)):
@@ -73,8 +72,7 @@ class Evaluation:
 
     def _run_operator(self, context: Context, operator: Operator[Any]) -> None:
         context.operator = operator
-        result = operator.run(context)
-        values = context.values[operator] = list(result) if isinstance(result, tuple) else [result]
+        values = context.values.get(operator) or _compute(context, operator)
         for index, value in enumerate(values):
             uses = self._uses[operator, index]
             if uses and isinstance(value, Batch):
@@ -102,6 +100,13 @@ def sample_name(context: Context, row: int) -> str:
             return name
         waiting.extend(reversed([node.source for node in operator.nodes()]))
     return f"the input of {context.failed}"
+
+
+def _compute(context: Context, operator: Operator[Any]) -> list[Value]:
+    context.operator = operator
+    result = operator.run(context)
+    values = context.values[operator] = list(result) if isinstance(result, tuple) else [result]
+    return values
 
 
 def _data_read_by(operator: Operator[Any]) -> list[DataNode]:

@@ -9,8 +9,9 @@ from raydali import counters
 from raydali.cpu.threads import Workers
 from raydali.engine.driver import Driver
 from raydali.engine.evaluation import Evaluation, sample_name
+from raydali.engine.forecasts import Forecasts
 from raydali.engine.lanes import Lanes
-from raydali.engine.passes import Pass, Recipient
+from raydali.engine.passes import Pass, Recipient, merged
 from raydali.engine.program import Program
 from raydali.errors import BadRowsError, OperatorError, SampleError
 from raydali.operators.context import Context
@@ -61,6 +62,7 @@ class Executor:
         self._workers = Workers(settings.threads)
         self._lanes = Lanes(gpu, settings.lane_memory_limit)
         self._driver = Driver() if gpu is not None and program.is_repeatable else None
+        self._forecasts = Forecasts(self._open_in_background)
 
     def run(self, request: Request, recipient: Recipient | None = None) -> Result:
         """Computes a batch. The GPU has finished when it returns."""
@@ -69,7 +71,7 @@ class Executor:
     def run_together(self, steps: Sequence[tuple[Request, Recipient]]) -> list[Result | Exception]:
         """What `run` returns or raises for each step, computed in as few passes as give the same bytes."""
         outcomes: list[Result | Exception] = []
-        for _, group in itertools.groupby(steps, lambda step: (step[0].seed, step[0].epoch)):
+        for _, group in itertools.groupby(steps, lambda step: _epoch_of(step[0])):
             alike = list(group)
             if len(alike) > 1 and self._program.can_merge:
                 # An error belongs to its own step, so the steps then run one by one.
@@ -83,7 +85,18 @@ class Executor:
                     outcomes.append(error)
         return outcomes
 
+    def expect(self, requests: Sequence[Request]) -> None:
+        """Starts to read for steps that `run_together` will probably be given next."""
+        if self._driver is not None and self._program.can_merge:
+            for _, alike in itertools.groupby(requests, _epoch_of):
+                self._forecasts.begin(merged(list(alike)))
+
+    def trim(self) -> None:
+        """Gives back the GPU memory that idle lanes have kept."""
+        self._lanes.trim()
+
     def close(self) -> None:
+        self._forecasts.close()
         if self._driver is not None:
             self._driver.close()
         self._workers.close()
@@ -98,10 +111,13 @@ class Executor:
             self._workers.in_use(),
             self._lanes.borrowed() as allocate,
         ):
-            if self._driver is not None and self._driver.is_worthwhile():
-                outputs = self._run_hopefully(self._driver, work, allocate)
+            opened = self._context(work.request, allocate)
+            if self._driver is not None:
+                opened = self._forecasts.take(work.request) or self._opened(opened)
+                if self._driver.is_worthwhile():
+                    outputs = self._run_hopefully(self._driver, work, opened.forked())
             if outputs is None:
-                outputs, replaced = self._run_replacing(work, allocate)
+                outputs, replaced = self._run_replacing(work, opened)
             counters.count("samples", rows)
         return [
             Result(
@@ -112,20 +128,26 @@ class Executor:
             for step, share in enumerate(work.shares)
         ]
 
-    def _run_hopefully(self, driver: Driver, work: Pass, allocate: Allocate) -> list[list[Value]] | None:
+    def _opened(self, context: Context) -> Context:
+        self._evaluation.run_ahead(context)
+        return context
+
+    def _open_in_background(self, request: Request) -> Context:
+        with self._workers.in_use(), self._lanes.borrowed() as allocate:
+            return self._opened(self._context(request, allocate))
+
+    def _run_hopefully(self, driver: Driver, work: Pass, context: Context) -> list[list[Value]] | None:
         """Has the driver queue the whole pass without waiting for the GPU. None if a sample is irregular."""
         from raydali.cuda.lane import current_lane
 
-        lane, context = current_lane(), self._context(work.request, allocate)
-
-        def evaluate() -> tuple[list[list[Value]], dict[str, float]]:
-            with counters.collecting() as totals, self._workers.in_use(), lane.in_use(wait=False):
-                return self._evaluation.run(context, work.deliver), totals
+        def evaluate() -> list[list[Value]]:
+            with self._workers.in_use(), lane.in_use(wait=False):
+                return self._evaluation.run(context, work.deliver)
 
         doubts: list[Callable[[], bool]] = []
+        lane = current_lane()
         lane.doubts = doubts
         try:
-            self._evaluation.read_ahead(context)
             outputs, totals = driver.run(evaluate, len(work.shares))
         except (BadRowsError, OperatorError):  # The cause may be pixels that were wrongly assumed decoded.
             return None
@@ -134,18 +156,16 @@ class Executor:
         lane.wait()
         if any(failed() for failed in doubts):
             return None
-        for name, amount in totals.items():
-            counters.count(name, amount)
+        counters.count_all(totals)
         return outputs
 
     def _run_replacing(
-        self, work: Pass, allocate: Allocate
+        self, work: Pass, context: Context
     ) -> tuple[list[list[Value]], dict[int, SampleError]]:
         request, substitutes = work.request, self._settings.substitutes
         replaced: dict[int, SampleError] = {}
         attempts: dict[int, int] = {}
         while True:
-            context = self._context(request, allocate)
             try:
                 return self._evaluation.run(context, work.deliver), replaced
             except BadRowsError as bad:
@@ -160,8 +180,13 @@ class Executor:
                 position = int(request.positions[row])
                 indices[row] = substitutes.substitute(request.seed, request.epoch, position, attempt)
             request = replace(request, indices=indices)
+            context = self._context(request, context.allocate)
 
     def _context(self, request: Request, allocate: Allocate) -> Context:
         graph, sources = self._program.graph, self._program.sources
         seed = request.seed if graph.seed is None else graph.seed
         return Context(request, seed, self._ordinals, sources, self._gpu is not None, allocate)
+
+
+def _epoch_of(request: Request) -> tuple[int, int]:
+    return request.seed, request.epoch

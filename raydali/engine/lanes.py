@@ -38,6 +38,10 @@ class Lanes:
         finally:
             self._idle.append(lane)
 
+    def trim(self) -> None:
+        for lane in list(self._idle):
+            lane.trim()
+
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()

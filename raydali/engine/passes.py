@@ -40,7 +40,7 @@ class Pass:
         self._recipients = [recipient for _, recipient in steps]
         self._bounds = [0, *itertools.accumulate(len(request.positions) for request in requests)]
         self.shares = [range(start, end) for start, end in itertools.pairwise(self._bounds)]
-        self.request = requests[0] if len(requests) == 1 else _merged(requests)
+        self.request = merged(requests)
 
     def deliver(self, number: int, value: Value) -> list[Value]:
         """Gives each step its share of an output."""
@@ -66,7 +66,10 @@ class Pass:
         ]
 
 
-def _merged(requests: Sequence[Request]) -> Request:
+def merged(requests: Sequence[Request]) -> Request:
+    """One request for steps of one seed and epoch."""
+    if len(requests) == 1:
+        return requests[0]
     return Request(
         requests[0].seed,
         requests[0].epoch,

@@ -21,6 +21,11 @@ IntsArgument: TypeAlias = int | Sequence[int] | DataNode
 class Op(Operator[Context]):
     """An operator that the engine can run."""
 
+    @property
+    def can_run_ahead(self) -> bool:
+        """Whether it is slow on the host and leaves the GPU alone, so that it is worth another thread."""
+        return False
+
     def sample_name(self, context: Context, row: int) -> str | None:
         """Where this row came from, if this is the operator that read it."""
         return None

@@ -60,6 +60,10 @@ class Context:
         """Whether the running operator's work is done on the GPU."""
         return self.has_gpu and self.operator.on_gpu
 
+    def forked(self) -> Context:
+        """A context that goes on from what has been computed here, and leaves this one as it is."""
+        return replace(self, values={op: list(values) for op, values in self.values.items()}, rows={})
+
     def kernel(self, cpu_kernel: F) -> F:
         """`cpu_kernel`, or its CUDA twin where the running operator is on the GPU."""
         return kernel_on(self.on_gpu, cpu_kernel)

@@ -78,6 +78,10 @@ class Image(Op, name="decoders.image"):
         if self.dtype is not DALIDataType.UINT8:
             raise ArgumentError("`dtype` must be types.UINT8. Convert afterwards with fn.cast.")
 
+    @property
+    def can_run_ahead(self) -> bool:
+        return True  # It opens the files, and only plans their decoding.
+
     def run(self, context: Context) -> ImagePlan:
         images = _opened(context.host(self.encoded), self.output_type, self.adjust_orientation, self.decoder)
         return ImagePlan.of(images, context.on_gpu)

@@ -6,13 +6,13 @@ the rest to a scratch buffer, in which the record is parsed with a hole where it
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
+from raydali.cpu.buffers import HostBuffers
 from raydali.errors import BadRowsError
 from raydali.sources import crc32c
 from raydali.sources.protobuf import Messages, find_bulk
@@ -22,7 +22,8 @@ from raydali.sources.store import Store
 
 _HEAD_BYTES = 1024
 _SMALL_RECORD_BYTES = 16384  # Up to here, a second copy is cheaper than two more system calls.
-_local = threading.local()
+# Fresh memory for each batch would cost a page fault or two for each record. Each lane may hold one buffer.
+_scratch = HostBuffers(most_spare=8)
 
 
 def path_of(*levels: Sequence[int]) -> Ints:
@@ -32,7 +33,7 @@ def path_of(*levels: Sequence[int]) -> Ints:
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """A batch of records, which is valid until this thread reads the next.
+    """A batch of records.
 
     Attributes:
         messages: The records, in the scratch buffer.
@@ -92,7 +93,7 @@ def read_records(
 ) -> Records:
     """Reads these ranges, in each of which `framing` bytes come before and after the message."""
     places = starts_of(sizes)
-    scratch, begins, ends = _scratch(int(places[-1])), places[:-1], places[1:]
+    scratch, begins, ends = _scratch.empty(int(places[-1]), np.dtype(np.uint8)), places[:-1], places[1:]
     base = scratch.ctypes.data
     messages = Messages(scratch, begins + framing[0], ends - framing[1], np.zeros(len(sizes), np.bool_))
     if store.is_remote or places[-1] <= _SMALL_RECORD_BYTES * len(sizes):
@@ -132,11 +133,3 @@ def read_records(
     else:
         store.fill(*rest)
     return Records(messages, firsts, Batch(bulk, bulk_sizes[:, None]), allocate, checksums)
-
-
-def _scratch(size: int) -> HostArray:
-    """This thread's buffer. A fresh one for each batch would cost a page fault or two for each record."""
-    scratch: HostArray | None = getattr(_local, "scratch", None)
-    if scratch is None or len(scratch) < size:
-        scratch = _local.scratch = np.empty(size * 5 // 4, np.uint8)
-    return scratch

@@ -7,8 +7,8 @@ import pytest
 
 from raydali import RaydaliError, fn, pipeline_def
 from raydali.actors import threads
-from raydali.actors.buffers import HostBuffers
 from raydali.actors.producer import LoaderOptions
+from raydali.cpu.buffers import HostBuffers
 from raydali.errors import ArgumentError
 from support.loading import Stream, by_step, numbered
 

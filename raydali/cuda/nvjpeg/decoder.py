@@ -113,7 +113,7 @@ class _State:
         output_format = _FORMATS[images.colour]
         if self.takes_regions and self._pooled_for < len(rows):
             # This alone makes the hardware path pool its memory. Otherwise it allocates for every image.
-            hints = (0, 0, _FULL_CHROMA, output_format)
+            hints = (1, 1, _FULL_CHROMA, output_format)
             call("nvjpegDecodeBatchedPreAllocate", self._handle, self._state, len(rows), *hints)
             self._pooled_for = len(rows)
         if self._set_up_for != (len(rows), output_format):

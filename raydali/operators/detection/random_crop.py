@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints, offsets_of
+from raydali.counters import timed
 from raydali.cpu.detection.crop_search import NO_CROP, Search, find_windows
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.node import DataNode
@@ -119,16 +120,11 @@ class RandomBboxCrop(RandomOp, name="random_bbox_crop"):
         may_skip = self.allow_no_crop and self.crop_shape is None
         thresholds = np.array([*(self.constant("thresholds") or ()), *[NO_CROP] * may_skip])
         draws = context.draws(self.seed)
-        windows, found, kept = find_windows(
-            self._search(ndim),
-            thresholds,
-            np.uint64(draws.key),
-            draws.positions,
-            corners,
-            firsts,
-            sizes,
-            fixed,
-        )
+        search, key = self._search(ndim), np.uint64(draws.key)
+        with timed("search"):
+            windows, found, kept = find_windows(
+                search, thresholds, key, draws.positions, corners, firsts, sizes, fixed
+            )
         self._report(found)
 
         starts, extents, rows = windows[:, 0], windows[:, 1] - windows[:, 0], rows[kept]

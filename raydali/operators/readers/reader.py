@@ -80,6 +80,10 @@ class Reader(Op):
             raise ArgumentError(f"{self} has {len(self.weights)} weights for its {length} samples.")
         return Ordering(length, True, self.weights)
 
+    @property
+    def can_run_ahead(self) -> bool:
+        return not self.on_gpu
+
     def run(self, context: Context) -> tuple[Batch, ...]:
         with timed("read"):
             return context.sources[self].read(context.request.indices, context.allocate)

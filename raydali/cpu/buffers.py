@@ -1,4 +1,4 @@
-"""Host memory for outputs. Faulting in fresh pages costs more than the copy that fills them."""
+"""Large host buffers that are used again. Faulting in fresh pages costs more than filling them."""
 
 import weakref
 from collections import deque
@@ -9,14 +9,16 @@ import numpy as np
 from raydali.batch import HostArray
 
 _LEAST_BYTES = 1 << 20
-_MOST_SPARE = 4
 
 
 class HostBuffers:
-    """Makes arrays whose memory is used again once they, and all views of them, are gone."""
+    """Makes arrays whose memory is used again once they, and all views of them, are gone.
 
-    def __init__(self) -> None:
-        self._spare: deque[HostArray] = deque(maxlen=_MOST_SPARE)
+    It keeps up to `most_spare` buffers that are not in use.
+    """
+
+    def __init__(self, most_spare: int = 4) -> None:
+        self._spare: deque[HostArray] = deque(maxlen=most_spare)
 
     def empty(self, count: int, dtype: np.dtype[Any]) -> HostArray:
         size = count * dtype.itemsize
@@ -29,7 +31,7 @@ class HostBuffers:
 
     def _take(self, size: int) -> HostArray:
         # Other threads use the deque meanwhile, so only its atomic operations are safe.
-        for _ in range(_MOST_SPARE):
+        for _ in range(len(self._spare)):
             try:
                 memory = self._spare.popleft()
             except IndexError:
@@ -37,7 +39,7 @@ class HostBuffers:
             if size <= memory.size < 2 * size:
                 return memory
             self._spare.append(memory)
-        return np.empty(size, np.uint8)
+        return np.empty(size * 9 // 8, np.uint8)  # With room to spare, as sizes may vary.
 
 
 class _Loan:
