@@ -5,10 +5,12 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from praxis import base_input, py_utils  # type: ignore[import-not-found, unused-ignore]
 
 from raydali.actors.iterator import DistributedIterator
+from raydali.batch import Array
 from raydali.errors import ArgumentError
 from raydali.integrations.jax_arrays import to_jax
 from raydali.pipeline import Pipeline
@@ -62,9 +64,7 @@ class PipelineInput(base_input.BaseInput):  # type: ignore[misc]
         if not self.is_training:
             del batch["index"]
             batch["eval_sample_weights"] = batch.pop("valid").astype(np.float32)
-        # Paxml splits host arrays among its devices itself.
-        arrays = {name: a if isinstance(a, np.ndarray) else to_jax(a) for name, a in batch.items()}
-        return py_utils.NestedMap(arrays)
+        return py_utils.NestedMap({name: _for_paxml(array) for name, array in batch.items()})
 
     def reset(self) -> None:
         """Starts again from the first epoch, so that every evaluation sees the same batches."""
@@ -79,3 +79,10 @@ class PipelineInput(base_input.BaseInput):  # type: ignore[misc]
     def _set_state_internal(self, state: bytes) -> None:
         self._batches.load_state_dict(json.loads(state))
         self._epoch = iter(self._batches)
+
+
+def _for_paxml(array: Array) -> Any:
+    """Paxml splits host arrays among its devices itself, so only what can stay on a GPU goes to JAX."""
+    if isinstance(array, np.ndarray):
+        return array
+    return to_jax(array) if jax.default_backend() == "gpu" else array.get()

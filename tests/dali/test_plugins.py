@@ -4,10 +4,7 @@ import json
 import math
 import os
 import pickle
-import subprocess
-import sys
 import threading
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -23,6 +20,7 @@ from raydali.plugin.base_iterator import LastBatchPolicy
 from raydali.plugin.pytorch import DALIClassificationIterator, DALIGenericIterator, DALIRaggedIterator
 from support.clusters import shared_ray  # noqa: F401
 from support.numbered import NAMES, numbered
+from support.programs import run_python
 from support.running import real_dali
 
 
@@ -199,11 +197,24 @@ with pytest.raises(ValueError, match="4 shards cannot share"):
 
 
 def test_jax_shardings_and_devices_take_a_global_batch_size():
-    settings = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
-    command, tests = [sys.executable, "-c", SEVERAL_DEVICES], Path(__file__).parents[1]
-    settings["PYTHONPATH"] = os.pathsep.join(filter(None, [str(tests.parent), os.environ.get("PYTHONPATH")]))
-    done = subprocess.run(command, env=os.environ | settings, cwd=tests, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    flags = "--xla_force_host_platform_device_count=4"
+    run_python("-c", SEVERAL_DEVICES, JAX_PLATFORMS="cpu", XLA_FLAGS=flags)
+
+
+WITHOUT_CUDA_PLUGIN = """
+from raydali.plugin.jax import DALIGenericIterator
+from support.numbered import NAMES, numbered
+
+step = next(DALIGenericIterator(numbered(10, shuffle=False, gpu=True, batch_size=4), NAMES))
+print(step["number"].tolist(), *(device.platform for device in step["number"].devices()))
+"""
+
+
+@pytest.mark.gpu
+def test_a_jax_without_a_gpu_gets_copies_of_the_gpus_batches():
+    printed = run_python("-c", WITHOUT_CUDA_PLUGIN, JAX_PLATFORMS="cpu")
+    assert "copied from the pipeline's GPU to the host" in printed
+    assert "[0, 1, 2, 3] cpu" in printed
 
 
 @pytest.mark.usefixtures("shared_ray")
