@@ -1,5 +1,6 @@
 # Trains real Paxml from raydali: make paxml RAYDALI_TEST_DATA=FOLDER, where FOLDER/mnist has the IDX files.
 # Paxml needs Python 3.10 and an old JAX, so it gets an environment of its own and stays out of CI.
+# That environment has no CUDA packages, so any GPU is hidden from it.
 PAXML_PYTHON ?= python3.10
 PAXML_VENV ?= .venv-paxml
 
@@ -7,7 +8,7 @@ PAXML_VENV ?= .venv-paxml
 
 paxml: $(PAXML_VENV)/installed
 	@test -d "$(RAYDALI_TEST_DATA)/mnist" || { echo "Set RAYDALI_TEST_DATA to a folder that has mnist/."; exit 1; }
-	$(PAXML_VENV)/bin/python -m pytest -s --timeout 1800 tests/dali/test_paxml.py
+	CUDA_VISIBLE_DEVICES= $(PAXML_VENV)/bin/python -m pytest -s --timeout 1800 tests/dali/test_paxml.py
 
 # Paxml pins a protobuf that is too old for Ray, yet runs with this one, so it is replaced in a second step.
 # TensorFlow Hub imports pkg_resources, which later releases of setuptools lack.
