@@ -178,5 +178,11 @@ class TensorListGPU(_TensorList[TensorGPU]):
         return int(self._batch.data.device.id)
 
 
+def layout_of(data: Any) -> str:
+    """The layout of a tensor or a tensor list, or of a list of tensors. Other arrays have none."""
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    return first.layout() if isinstance(first, _Tensor | _TensorList) else ""
+
+
 def tensor_list(batch: Batch, describe: Describe | None = None) -> TensorListCPU | TensorListGPU:
     return TensorListGPU(batch, describe) if batch.on_gpu else TensorListCPU(batch, describe)

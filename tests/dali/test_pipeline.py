@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import raydali
+import raydali.experimental.dynamic as ndd
 from raydali import DistributedIterator, Pipeline, fn, ops, pipeline_def, types
 from raydali.errors import ArgumentError, OperatorError
 from raydali.fn._aliases import ALIASES
@@ -39,6 +40,16 @@ def test_tensor_lists_answer_as_dalis_do(image_folder):
         ]
 
     assert observe(raydali) == observe(real_dali())
+
+
+def test_outputs_keep_their_layout_in_another_pipeline_and_in_dynamic_mode(device):
+    with Pipeline(batch_size=2) as first:
+        first.set_outputs(fn.zeros(shape=[3, 4, 5], layout="CHW", device=device))
+    with Pipeline(batch_size=2) as second:
+        second.set_outputs(fn.external_source(name="plain"), fn.external_source(name="named", layout="DHW"))
+    (images,) = first.run()
+    assert [output.layout() for output in second.run(plain=images, named=images)] == ["CHW", "DHW"]
+    assert ndd.batch(images).layout == ndd.batch(list(images)).layout == ndd.tensor(images[0]).layout == "CHW"
 
 
 def test_outputs_outlive_later_runs_and_the_pipeline(device):

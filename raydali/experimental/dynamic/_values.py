@@ -21,6 +21,7 @@ from raydali.graph.arguments import require_integer
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.operators.foreign import batch_of
+from raydali.tensors import layout_of
 
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
 _OTHERS = ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert")
@@ -39,7 +40,9 @@ class _Value:
         return value
 
     def _fill(self, samples: Any, dtype: DALIDataType | None, device: Any, layout: str | None) -> None:
-        batch = batch_of(samples, layout or "")
+        if isinstance(samples, list) and samples and isinstance(samples[0], Tensor):
+            layout = layout or samples[0].layout
+        batch = batch_of(samples, layout or layout_of(samples))
         self._cell = Cell(batch, batch.data.device.id if batch.on_gpu else None)
         self._cell = self._converted(dtype, device, None)._cell
 
@@ -107,7 +110,7 @@ class Tensor(_Value):
     def __init__(
         self, data: Any, dtype: DALIDataType | None = None, device: Any = None, layout: str | None = None
     ) -> None:
-        self._fill([data], dtype, device, layout or (data.layout if isinstance(data, Tensor) else None))
+        self._fill([data], dtype, device, layout)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -171,7 +174,6 @@ class Batch(_Value):
     ) -> None:
         if not (hasattr(tensors, "__array__") or hasattr(tensors, "__dlpack__")):
             tensors = list(tensors)
-            layout = layout or (tensors[0].layout if tensors and isinstance(tensors[0], Tensor) else None)
         self._fill(tensors, dtype, device, layout)
 
     @staticmethod
