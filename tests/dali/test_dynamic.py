@@ -109,6 +109,14 @@ def test_random_operators_follow_their_generator():
     ndd.random.set_seed(0)
 
 
+def test_a_generators_seed_and_state_can_be_assigned():
+    rng, other = ndd.random.RNG(1), ndd.random.RNG(2)
+    rng.seed = 5
+    assert rng() == ndd.random.RNG(5)()
+    other.state = rng.state
+    assert other() == rng()
+
+
 def test_decoding_waits_to_fuse_and_then_names_a_bad_file(tmp_path, image_folder):
     images = ndd.decoders.image(first_step(image_folder)[0])
     assert not hasattr(ndd.resize(images, size=8)._cell.value, "data")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -20,11 +20,16 @@ class RNG:
     """Keys one operator call after another. Pass it as `rng=`; equal generators give equal draws."""
 
     def __init__(self, seed: int = 0) -> None:
-        self.seed(seed)
+        self._restart(seed)
 
+    @property
+    def seed(self) -> Callable[[int], None]:
+        """`rng.seed(5)`, or DALI's `rng.seed = 5`, starts afresh from that seed."""
+        return self._restart
+
+    @seed.setter
     def seed(self, seed: int) -> None:
-        """Starts afresh from this seed."""
-        self._seed, self._calls = require_integer("seed", seed, 0), 0
+        self._restart(seed)
 
     def __call__(self) -> int:
         """The key of the next call."""
@@ -45,6 +50,11 @@ class RNG:
         if not isinstance(state, Mapping) or state.keys() != {"seed", "calls"}:
             raise StateError(f"Expected what RNG.get_state() returned, but got {state!r:.200}.")
         self._seed, self._calls = state["seed"], state["calls"]
+
+    state = property(get_state, set_state)
+
+    def _restart(self, seed: int) -> None:
+        self._seed, self._calls = require_integer("seed", seed, 0), 0
 
 
 _default = RNG()
