@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, overload
 
 from raydali.engine.program import Program
@@ -304,7 +305,9 @@ def pipeline_def(function: Callable[..., Any] | None = None, /, **defaults: Any)
     return make_pipeline
 
 
-experimental = SimpleNamespace(pipeline_def=pipeline_def)
+# Code for DALI imports from this as from a submodule.
+experimental = sys.modules[f"{__name__}.experimental"] = ModuleType(f"{__name__}.experimental")
+vars(experimental).update(pipeline_def=pipeline_def)
 _ARGUMENTS = [name for name in inspect.signature(Pipeline).parameters if name != "hints"]
 SETTINGS = frozenset({*_ARGUMENTS, *TUNING_HINTS, "enable_conditionals"})
 """The arguments of a `pipeline_def` function that go to its pipeline."""

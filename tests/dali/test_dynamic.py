@@ -95,6 +95,7 @@ def test_values_move_between_devices_and_libraries(device):
     assert torch.from_dlpack(batch.select(1)).tolist() == [2, 3]
     assert (batch + ndd.tensor([1.0, 0.0])).torch().tolist() == [[1, 1], [3, 3], [5, 5]]
     assert ndd.batch([[1], [2]], ndd.uint8, device).torch().is_cuda == (device == "gpu")
+    assert ndd.tensor([1], np.float16, ndd.device(device)).dtype == ndd.float16
     assert ndd.flip(torch.arange(3).reshape(1, 3, 1)).torch().flatten().tolist() == [2, 1, 0]
 
 

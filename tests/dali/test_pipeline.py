@@ -11,6 +11,7 @@ from raydali.fn._aliases import ALIASES
 from raydali.fn._catalogue import functions_in
 from raydali.graph.registry import OPERATORS
 from raydali.ops.classes import class_path
+from raydali.pipeline.experimental import pipeline_def as experimental_pipeline_def
 from raydali.tensors import TensorListCPU, TensorListGPU
 from support.numbered import numbered
 from support.running import assert_same, real_dali
@@ -120,7 +121,7 @@ def test_pipeline_def_on_a_method_with_conditionals_and_constants():
     class Recipe:
         sign = -1
 
-        @raydali.pipeline.experimental.pipeline_def(enable_conditionals=True, num_threads=1)
+        @experimental_pipeline_def(enable_conditionals=True, num_threads=1)
         def build(self, count, batch_size):
             number = fn.readers.file(files=[__file__] * count)[1][0]
             if number > 1:

@@ -15,13 +15,14 @@ __all__ = [
     "as_batch",
     "as_tensor",
     "batch",
+    "device",
     "get_num_threads",
     "random",
     "set_num_threads",
     "tensor",
 ]
 
-batch = Batch
+batch, device = Batch, Device
 publish_operators(__name__)
 
 if TYPE_CHECKING:

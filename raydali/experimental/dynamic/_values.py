@@ -48,6 +48,8 @@ class _Value:
 
     def _converted(self, dtype: DALIDataType | None, device: Any, layout: str | None) -> Self:
         value = self if device is None else self.to_device(device)
+        if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic)):
+            dtype = DALIDataType.of(dtype)
         if dtype not in (None, self.dtype):
             value = call(fn.cast, value, dtype=dtype)
         return value if layout in (None, self.layout) else call(fn.reshape, value, layout=layout)
