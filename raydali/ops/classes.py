@@ -64,8 +64,8 @@ def class_path(path: str) -> str:
     return package + dot + "".join(_SPELLINGS.get(word, word.capitalize()) for word in name.split("_"))
 
 
-def class_of(path: str, function: Callable[..., Any], root: str) -> type[OperatorClass]:
-    """The class for the function at `path`, as a member of the package `root`."""
+def class_of(path: str, function: Callable[..., Any], root: str, base: type = OperatorClass) -> type[Any]:
+    """The subclass of `base` for the function at `path`, as a member of the package `root`."""
     module, _, name = f"{root}.{class_path(path)}".rpartition(".")
     members = {
         "__doc__": function.__doc__,
@@ -73,4 +73,4 @@ def class_of(path: str, function: Callable[..., Any], root: str) -> type[Operato
         "_function": staticmethod(function),
         "_positional": _POSITIONAL.get(path, ()),
     }
-    return type(name, (OperatorClass,), members)
+    return type(name, (base,), members)

@@ -87,15 +87,15 @@ class _DaliBaseIterator:
         self._pipes: list[Pipeline] = list(given) if isinstance(given, Sequence) else [given]  # type: ignore[list-item]
         self._num_gpus, self._reader_name = len(self._pipes), reader_name
         self._size: int = conform("size", -1 if size is None else size, int)
-        self._auto_reset = conform("auto_reset", auto_reset, bool | Literal["yes", "no"] | None) in (
-            True,
-            "yes",
-        )
+        auto_reset = conform("auto_reset", auto_reset, bool | Literal["yes", "no"] | None)
+        self._auto_reset = auto_reset in (True, "yes")
         if not isinstance(last_batch_policy, LastBatchPolicy):
             raise ArgumentError(f"`last_batch_policy` must be a LastBatchPolicy, not {last_batch_policy!r}.")
         if fill_last_batch is not None:
             last_batch_policy = LastBatchPolicy.FILL if fill_last_batch else LastBatchPolicy.PARTIAL
-        self._last_batch_policy, self._drops = last_batch_policy, last_batch_policy is LastBatchPolicy.DROP
+        self._last_batch_policy = last_batch_policy
+        self._drops = last_batch_policy is LastBatchPolicy.DROP
+        self._trims = last_batch_policy is LastBatchPolicy.PARTIAL
         self.output_map: Sequence[str] = list(conform("output_map", output_map, Sequence[str]))
 
         shards = [shards_of(program_of(pipeline)) for pipeline in self._pipes]
@@ -185,7 +185,7 @@ class _DaliBaseIterator:
     def _take(self, stream: Stream, left: int) -> Delivery:
         request, outputs = stream.take(0 if stream.gpu is None else self._cuda_stream(stream.gpu))
         rows = len(outputs[0])
-        if self._last_batch_policy is LastBatchPolicy.PARTIAL:
+        if self._trims:
             if self._is_aligned:
                 rows = int(request.valid.sum())
             if self._reader_name is None and self._size > 0:
@@ -244,12 +244,8 @@ class _DaliBaseIterator:
         rows = shards.smallest if self._drops else shards.largest
         steps = steps_in(rows, self.batch_size, self._drops)
         self._size = rows if self._drops or shards.pad else steps * self.batch_size
-        partial = self._last_batch_policy is LastBatchPolicy.PARTIAL
-        if (
-            partial
-            and self._delivers_empty_batches
-            and steps_in(shards.smallest, self.batch_size, False) < steps
-        ):
+        ends_empty = self._trims and steps_in(shards.smallest, self.batch_size, False) < steps
+        if ends_empty and self._delivers_empty_batches:
             _log.warning(
                 "Under LastBatchPolicy.PARTIAL, shards of %d samples end with a batch of no rows, to take "
                 "as many steps as those of %d. Skip the loss there, or choose another batch size.",
@@ -268,8 +264,5 @@ class _DaliBaseIterator:
     def _schedule(self, shards: Shards | None, padded: bool) -> EpochSchedule | None:
         if shards is None or self._rows is None or not self._is_aligned:
             return None
-        shards, trims = (
-            replace(shards, pad=shards.pad or padded),
-            self._last_batch_policy is LastBatchPolicy.PARTIAL,
-        )
-        return EpochSchedule(shards, self.batch_size, self._rows, self._drops, trims)
+        shards = replace(shards, pad=shards.pad or padded)
+        return EpochSchedule(shards, self.batch_size, self._rows, self._drops, self._trims)

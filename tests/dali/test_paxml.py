@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from support.numbered import NAMES, numbered
-from support.tutorials import EXAMPLES, code_in, example, run_blocks
+from support.tutorials import EXAMPLES, code_in, run_blocks
 
 pytest.importorskip("paxml", reason="Paxml is installed only by `make paxml`")
 
@@ -35,13 +35,6 @@ class Experiment(mnist.MnistExperiment):
         task.model.cls = Model
         return task
 """
-
-
-@pytest.fixture(scope="module")
-def mnist_root(real_data, tmp_path_factory):
-    root = tmp_path_factory.mktemp("extra")
-    example("write_mnist_lmdb").write_mnist(real_data("mnist"), root)
-    return root
 
 
 def paxml_main(experiment, logs, mnist_root, *paths, evaluate=False):

@@ -12,13 +12,6 @@ from support import images
 from support.tutorials import code_in, example, run_blocks
 
 
-@pytest.fixture(scope="module")
-def mnist_root(real_data, tmp_path_factory):
-    root = tmp_path_factory.mktemp("extra")
-    example("write_mnist_lmdb").write_mnist(real_data("mnist"), root)
-    return root
-
-
 @pytest.fixture
 def tutorial(real_data):
     return lambda name: code_in(real_data(f"../tutorials/{name}.txt"))

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from raydali import fn, math
-from raydali.experimental.dynamic._readers import reader_class
+from raydali.experimental.dynamic._readers import Reader
 from raydali.experimental.dynamic._values import call
 from raydali.fn import _aliases
 from raydali.fn._catalogue import functions_in, publish
 from raydali.graph.enums import DALIDataType
-from raydali.ops.classes import class_path
+from raydali.ops.classes import class_of, class_path
 
 
 def publish_operators(root: str) -> None:
@@ -21,7 +21,7 @@ def publish_operators(root: str) -> None:
     members: dict[str, Any] = {dtype.numpy.name: dtype for dtype in DALIDataType}
     for path, function in functions.items():
         if path.startswith("readers."):
-            members[class_path(path)] = reader_class(path, function, root)
+            members[class_path(path)] = class_of(path, function, root, Reader)
         elif path != "external_source" and path not in _aliases.ALIASES:
             members[path] = _immediate(function, f"{root}.{path}")
     package = sys.modules[root]

@@ -9,7 +9,6 @@ from raydali.experimental.dynamic._engine import Cell
 from raydali.experimental.dynamic._values import Batch, Tensor
 from raydali.graph.arguments import require_integer
 from raydali.graph.node import DataNode
-from raydali.ops.classes import class_path
 from raydali.pipeline import Pipeline, program_of
 from raydali.plugin.base_iterator import LastBatchPolicy, _DaliBaseIterator
 
@@ -100,9 +99,3 @@ class Reader:
     def _open(self, source: Pipeline | _Steps) -> _Steps:
         names = [str(number) for number in range(self.output_count)]
         return _Steps(source, names, reader_name=self._name, last_batch_policy=self._policy, actors=0)
-
-
-def reader_class(path: str, function: Callable[..., Any], root: str) -> type[Reader]:
-    module, _, name = f"{root}.{class_path(path)}".rpartition(".")
-    members = {"__doc__": function.__doc__, "__module__": module, "_function": staticmethod(function)}
-    return type(name, (Reader,), members)

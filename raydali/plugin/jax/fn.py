@@ -31,7 +31,7 @@ class JaxFunction(UserFunction, name="jax_function"):
             from raydali.cuda.lane import current_lane
 
             current_lane().wait()
-            device = jax_gpu(current_lane().device)
+            device = _jax_gpu(current_lane().device)
         device = device or jax.local_devices(backend="cpu")[0]
         with outside_mesh(), jax.default_device(device):
             outputs = self.call(*(to_jax(batch.dense(), device) for batch in inputs))
@@ -43,7 +43,7 @@ class JaxFunction(UserFunction, name="jax_function"):
         return tuple(batches)
 
 
-def jax_gpu(gpu: int) -> Any:
+def _jax_gpu(gpu: int) -> Any:
     """JAX's device for this process's GPU of that number."""
     for device in jax.local_devices():
         if device.platform == "gpu" and device.local_hardware_id == gpu:
