@@ -82,9 +82,10 @@ class LoaderActor:
         return ray.get_runtime_context().get_node_id(), os.getpid()
 
     def run(self, call: bytes) -> bytes | list[Reply]:
-        """Computes pickled orders, and begins to read for the requests that are expected next."""
+        """Computes pickled orders, and begins to read for the calls that are expected next."""
         orders, expected = pickle.loads(call)
-        self._executor.expect(expected)
+        for requests in expected:
+            self._executor.expect(requests)
         # Steps that are computed together are finished here, but that must not depend on their company.
         groups = [orders] if self._finishes else [[order] for order in orders]
         replies = [reply for group in groups for reply in self._fulfil(group)]

@@ -10,7 +10,8 @@ _MOST_IN_GROUP = 16
 _COPIED_GROUP_SECONDS, _DRAWN_GROUP_SECONDS = 0.004, 0.024
 _COPIED_GROUP_BYTES, _DRAWN_GROUP_BYTES = 8 << 20, 320 << 20
 _FLIGHT_BYTES = 1 << 30
-_LEAST_GROUPS = 3  # One is read, one is on the GPU, and one is on its way.
+_LEAST_GROUPS = 3  # One is planned, one is on the GPU, and one is on its way.
+_FORESEEN_GROUPS = 2
 
 
 class Pace:
@@ -56,7 +57,8 @@ class Pace:
             bounds.append(options.prefetch // (producers * min(_LEAST_GROUPS, self._lanes + 1)))
         self.group = max(min(bounds), 1)
         # Slots are scarce, and a step needs none while it is only being read.
-        self.foreseen = self.group if is_roomy and self.group > 1 and options.prefetch is None else 0
+        foresees = is_roomy and self.group > 1 and options.prefetch is None
+        self.foreseen = _FORESEEN_GROUPS * self.group if foresees else 0
         # Merged steps are worked on side by side already, so they need no more lanes than that takes.
         useful = -(-self._most_groups // self.group) if merges_on_gpu else self._most_groups
         affordable = _FLIGHT_BYTES // (step_bytes * self.group)

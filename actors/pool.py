@@ -81,7 +81,9 @@ class Pool:
                 break
             group = group if member.seconds else group[:1]
             del waiting[: len(group)]
-            self._call(member, group, waiting[:foreseen] if len(waiting) >= foreseen else ())
+            requests = [ticket.request for ticket in waiting[:foreseen]]
+            starts = range(0, len(requests) - size + 1, size)
+            self._call(member, group, [requests[start : start + size] for start in starts])
 
     def collect(self, ticket: Ticket) -> Result:
         try:
@@ -122,14 +124,13 @@ class Pool:
         """Only of a sole actor is it known which steps it gets next."""
         return self._pace.foreseen if len(self._crew.members) == 1 else 0
 
-    def _call(self, member: Member, tickets: list[Ticket], expected: Sequence[Ticket] = ()) -> None:
+    def _call(self, member: Member, tickets: list[Ticket], expected: Sequence[list[Request]] = ()) -> None:
         leases = [self._receiver.lend() for _ in tickets]
         orders = [
             Order(ticket.request, {number: (it.slot.handle, it.slot.size) for number, it in lent.items()})
             for ticket, lent in zip(tickets, leases, strict=True)
         ]
-        call = pickle.dumps((orders, [ticket.request for ticket in expected]), pickle.HIGHEST_PROTOCOL)
-        future = member.handle.run.remote(call)
+        future = member.handle.run.remote(pickle.dumps((orders, expected), pickle.HIGHEST_PROTOCOL))
         member.note(future, Call(tickets, leases, self._crew.now))
 
     def _hurry(self, ticket: Ticket) -> None:

@@ -11,7 +11,7 @@ from raydali.order.schedule import Request
 
 T = TypeVar("T")
 
-_THREADS, _MOST_KEPT = 3, 4
+_THREADS, _MOST_KEPT = 3, 6
 
 
 class Forecasts(Generic[T]):
@@ -23,8 +23,11 @@ class Forecasts(Generic[T]):
         self._begun: dict[object, Future[tuple[T, dict[str, float]]]] = {}
 
     def begin(self, request: Request) -> None:
+        """Starts the work, unless it has been started."""
+        identity = _identity(request)
         with self._lock:
-            self._begun[_identity(request)] = self._threads.submit(self._counted, request)
+            if identity not in self._begun:
+                self._begun[identity] = self._threads.submit(self._counted, request)
             if len(self._begun) > _MOST_KEPT:
                 self._begun.pop(next(iter(self._begun))).cancel()
 

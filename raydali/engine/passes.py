@@ -38,14 +38,14 @@ class Pass:
     def __init__(self, steps: Sequence[tuple[Request, Recipient]]) -> None:
         requests = [request for request, _ in steps]
         self._recipients = [recipient for _, recipient in steps]
-        self._bounds = [0, *itertools.accumulate(len(request.positions) for request in requests)]
-        self.shares = [range(start, end) for start, end in itertools.pairwise(self._bounds)]
+        bounds = [0, *itertools.accumulate(len(request.positions) for request in requests)]
+        self._firsts, self.shares = bounds[:-1], [range(*pair) for pair in itertools.pairwise(bounds)]
         self.request = merged(requests)
 
     def deliver(self, number: int, value: Value) -> list[Value]:
         """Gives each step its share of an output."""
-        shapes = value.shapes
-        counts = np.diff(offsets_of(shapes)[self._bounds]).tolist()
+        # The last step takes what is left, since a user's source may give fewer rows than were asked for.
+        counts = np.diff(offsets_of(value.shapes)[[*self._firsts, -1]]).tolist()
         rooms = [
             recipient.room_for(number, count, value.dtype, value.on_gpu)
             for recipient, count in zip(self._recipients, counts, strict=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,7 @@ from raydali.errors import ArgumentError
 from raydali.jit import compiled
 from raydali.operators.base import RandomOp
 from raydali.operators.context import Context
-
-_DRAWS_PER_ATTEMPT = 2
+from raydali.order.draws import uniform_pair
 
 
 class RandomWindow(RandomOp):
@@ -40,21 +40,25 @@ class RandomWindow(RandomOp):
 
     def windows(self, context: Context, sizes: Ints) -> Ints:
         """A rectangle (y, x, height, width) inside each image of these heights and widths."""
-        uniform = context.draws(self.seed).uniform(2 + _DRAWS_PER_ATTEMPT * self.num_attempts)
-        ranges = np.array([self.random_area, self.random_aspect_ratio])
+        draws, ranges = context.draws(self.seed), np.array([self.random_area, self.random_aspect_ratio])
         windows = np.empty((len(sizes), 4), np.int64)
-        _draw_windows(np.ascontiguousarray(sizes), ranges, uniform, windows)
+        key, positions = np.uint64(draws.key), np.array(draws.positions, np.uint64)
+        _draw_windows(np.ascontiguousarray(sizes), ranges, self.num_attempts, key, positions, windows)
         return windows
 
 
 @compiled
-def _draw_windows(sizes: Ints, ranges: HostArray, uniform: HostArray, windows: Ints) -> None:
+def _draw_windows(
+    sizes: Ints, ranges: HostArray, attempts: int, key: Any, positions: HostArray, windows: Ints
+) -> None:
+    """A sample's first pair of numbers places its window, and each later pair is one attempt at a size."""
     (least_area, most_area), (narrowest, widest) = ranges[0], ranges[1]
     for row in range(len(sizes)):
         rows, columns = sizes[row]
-        for at in range(2, uniform.shape[1], _DRAWS_PER_ATTEMPT):
-            area = rows * columns * (least_area + (most_area - least_area) * uniform[row, at])
-            ratio = narrowest * (widest / narrowest) ** uniform[row, at + 1]
+        for attempt in range(attempts):
+            share, stretch = uniform_pair(key, positions[row], 1 + attempt)
+            area = rows * columns * (least_area + (most_area - least_area) * share)
+            ratio = narrowest * (widest / narrowest) ** stretch
             height, width = int(math.sqrt(area / ratio) + 0.5), int(math.sqrt(area * ratio) + 0.5)
             if 0 < height <= rows and 0 < width <= columns:
                 break
@@ -62,6 +66,7 @@ def _draw_windows(sizes: Ints, ranges: HostArray, uniform: HostArray, windows: I
             height, width = min(rows, int(columns / narrowest)), min(columns, int(rows * widest))
             shrink = min(1.0, math.sqrt(most_area * rows * columns / max(height * width, 1)))
             height, width = min(max(int(height * shrink), 1), rows), min(max(int(width * shrink), 1), columns)
-        windows[row, 0] = int(uniform[row, 0] * (rows - height + 1))
-        windows[row, 1] = int(uniform[row, 1] * (columns - width + 1))
+        down, across = uniform_pair(key, positions[row], 0)
+        windows[row, 0] = int(down * (rows - height + 1))
+        windows[row, 1] = int(across * (columns - width + 1))
         windows[row, 2], windows[row, 3] = height, width

@@ -53,11 +53,18 @@ def philox(key: Any, low: Any, high: Any) -> tuple[Any, Any]:
 
 
 @compiled
+def uniform_pair(key: Any, position: Any, pair: int) -> tuple[float, float]:
+    """Numbers `2 * pair` and `2 * pair + 1` of a position's sequence, in [0, 1)."""
+    even, odd = philox(key, position, np.uint64(pair))
+    return (even >> np.uint64(11)) * 2.0**-53, (odd >> np.uint64(11)) * 2.0**-53
+
+
+@compiled
 def _fill_uniform(key: Any, positions: NDArray[np.uint64], start: int, out: NDArray[np.float64]) -> None:
     for row in range(len(positions)):
-        even = odd = np.uint64(0)
+        even = odd = 0.0
         for column in range(out.shape[1]):
             number = start + column
             if column == 0 or number % 2 == 0:
-                even, odd = philox(key, positions[row], np.uint64(number // 2))
-            out[row, column] = ((odd if number % 2 else even) >> np.uint64(11)) * 2.0**-53
+                even, odd = uniform_pair(key, positions[row], number // 2)
+            out[row, column] = odd if number % 2 else even

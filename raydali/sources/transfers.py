@@ -35,6 +35,7 @@ _pread = c_function("pread", "int64(int32, intp, int64, int64)")
 _close = c_function("close", "int32(int32)")
 _errno_location = c_function("__errno_location", "CPointer(int32)()")
 _pthread_create = c_function("pthread_create", "int32(intp, intp, intp, intp)")
+_sched_yield = c_function("sched_yield", "int32()")
 _pthread_join = c_function("pthread_join", "int32(intp, intp)")
 
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # Without O_NONBLOCK, a named pipe would hang.
@@ -82,21 +83,23 @@ def _run(table: Ints, entry: int, helpers: int) -> None:
         threads[started:].ctypes.data, 0, entry, table.ctypes.data
     ):
         started += 1
-    _take_turns(table)
+    _take_turns(table, False)
     for thread in threads[:started]:
         _pthread_join(thread, 0)
 
 
 def _enter(words: Any) -> int:
-    _take_turns(carray(words, (words[_ROWS], _COLUMNS)))
+    _take_turns(carray(words, (words[_ROWS], _COLUMNS)), True)
     return 0
 
 
 @compiled
-def _take_turns(table: Ints) -> None:
+def _take_turns(table: Ints, gives_way: bool) -> None:
     task, folder, status = table[0, _TASK], table[0, _FOLDER], np.empty(1, _STATUS)
     path, descriptor = 0, -1
     while True:
+        if gives_way:  # A thread that is woken on this core, perhaps with the GIL, would wait milliseconds.
+            _sched_yield()
         first = _fetch_and_add(table[0, _NEXT_ROW:].ctypes.data, _ROWS_A_TURN)
         if first >= len(table):
             break

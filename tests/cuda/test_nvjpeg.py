@@ -41,7 +41,7 @@ def test_regions_of_photographs_are_close_to_libjpeg_turbos(decode_with_nvjpeg, 
 
 def test_what_nvjpeg_refuses_is_decoded_by_the_others(decode_with_nvjpeg, tmp_path):
     files = [
-        *jpegs.every_kind()[-60:],
+        *jpegs.every_kind()[-70:],
         encode(picture(30, 40), "PNG"),
         encode(picture(30, 40), progressive=True),
     ]

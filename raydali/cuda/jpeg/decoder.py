@@ -8,6 +8,7 @@ import numpy as np
 from raydali.batch import HostArray, Ints
 from raydali.cuda.compiler import kernel
 from raydali.cuda.drawing import Canvas
+from raydali.cuda.jobs import Tables
 from raydali.cuda.jpeg import layout
 from raydali.cuda.lane import Lane, current_lane, pinned_bytes
 from raydali.cuda.workspace import Arena
@@ -21,18 +22,13 @@ def draw_jpegs(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
     """Decodes and draws these ascending rows of plain JPEGs, and returns those that the CPU must decode."""
     if not len(rows):
         return rows
-    lane = current_lane()
-    records, verdicts = np.empty(len(rows), layout.IMAGE), []
-    files, channels = images.files, np.ascontiguousarray(images.shapes[:, 2])
-    layout.describe(
-        images.headers, files.offsets, rows, canvas.regions, channels, int(images.colour), records
-    )
+    lane, records, verdicts = current_lane(), records_of(canvas, images, rows), []
     done = 0
     while done < len(rows):
         with lane.arena() as arena:
             # Everything is uploaded before the first launch, so that the kernels reach the GPU as one
             # burst: a trainer on the same GPU loses its turn once, not once a gap.
-            part = _Part(lane, arena, files.data, records[done:])
+            part = _Part(lane, arena, images.files.data, records[done:])
             stroke = canvas.prepare(rows[done : done + part.count], layout.surfaces(part.records))
             part.launch()
             stroke.launch()
@@ -47,6 +43,22 @@ def draw_jpegs(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
         return refused()
     lane.doubts.append(lambda: len(refused()) > 0)
     return rows[:0]
+
+
+def records_of(canvas: Canvas, images: EncodedImages, rows: Ints) -> HostArray:
+    """The `layout.IMAGE` records of these rows, not yet placed."""
+    records, channels = np.empty(len(rows), layout.IMAGE), np.ascontiguousarray(images.shapes[:, 2])
+    colour = int(images.colour)
+    layout.describe(images.headers, images.files.offsets, rows, canvas.regions, channels, colour, records)
+    return records
+
+
+def assemble_planes(records: HostArray) -> None:
+    """Turns planes that another decoder has written into pixels."""
+    tiles = layout.pixel_tiles(records)
+    records["segments"] = 0  # So blank verdicts vouch for every one.
+    tables = Tables(records, np.zeros(len(records), layout.VERDICT))
+    _assemble(tiles, tables.addresses[0], np.int32(len(records)), tables.addresses[1])
 
 
 class _Part:
@@ -84,11 +96,15 @@ class _Part:
         )
         kernels["sum_dc"]((self.count, 3), (_SUM_THREADS,), (images, verdicts))
         kernels["decode_blocks"]((block_tiles,), (shape["TILE_BLOCKS"],), (images, count, tables, verdicts))
-        kernels["assemble_pixels"]((pixel_tiles,), (shape["TILE_COLUMNS"], 8), (images, count, verdicts))
+        _assemble(pixel_tiles, images, count, verdicts)
 
     def verdicts(self) -> HostArray:
         """Queues the copy of the verdicts to the host."""
         return self._lane.copy_from(self._base + self._verdicts, self.count * layout.VERDICT.itemsize)
+
+
+def _assemble(tiles: int, images: int | np.int64, count: np.int32, verdicts: int | np.int64) -> None:
+    _kernels()["assemble_pixels"]((tiles,), (layout.SHAPE["TILE_COLUMNS"], 8), (images, count, verdicts))
 
 
 @functools.cache

@@ -113,7 +113,7 @@ def bind(images: Any, base: int, plane_bytes: int, file_bytes: int) -> tuple[int
     """Turns the placed images' offsets into addresses from `base`, and returns the three grids' sizes."""
     overlay = base + plane_bytes
     working = overlay + aligned(file_bytes + FILE_PADDING)
-    chunks = block_tiles = pixel_tiles = 0
+    chunks = block_tiles = 0
     for image in images:
         image["planes"] += base
         image["file"] += overlay
@@ -122,12 +122,20 @@ def bind(images: Any, base: int, plane_bytes: int, file_bytes: int) -> tuple[int
         image["segment_ends"] += working
         image["blocks"] += working
         image["first_chunk"], image["first_block_tile"] = chunks, block_tiles
-        image["first_pixel_tile"] = pixel_tiles
         chunks += _blocks_for(image["end"] - image["scan"] + 16, CHUNK_BYTES)  # Chunks start aligned.
         blocks = image["mcu_rows"] * image["mcu_columns"] * _region_blocks_per_mcu(image)
         block_tiles += _blocks_for(blocks, _TILE_BLOCKS)
-        pixel_tiles += _blocks_for(image["rows"], _TILE_ROWS) * _blocks_for(image["columns"], _TILE_COLUMNS)
-    return chunks, block_tiles, pixel_tiles
+    return chunks, block_tiles, pixel_tiles(images)
+
+
+@compiled
+def pixel_tiles(images: Any) -> int:
+    """Gives each image its first tile of pixels, and returns how many there are."""
+    tiles = 0
+    for image in images:
+        image["first_pixel_tile"] = tiles
+        tiles += _blocks_for(image["rows"], _TILE_ROWS) * _blocks_for(image["columns"], _TILE_COLUMNS)
+    return tiles
 
 
 @compiled

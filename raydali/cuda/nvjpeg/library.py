@@ -9,14 +9,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 import cupy
+import llvmlite.binding
 
 from raydali.cuda.device import cuda_extra
 from raydali.errors import DeviceError
 
 SUCCESS, ALLOCATOR_FAILURE = 0, 5
 _GPU_HUFFMAN, _HARDWARE = 2, 3
-# Without it, chroma is repeated and pixels are up to 54 levels from libjpeg-turbo's.
-_UPSAMPLING_WITH_INTERPOLATION = 1 << 5
+_CALLED_FROM_NUMBA = (
+    "nvjpegDecodeParamsSetROI",
+    "nvjpegJpegStreamParseHeader",
+    "nvjpegDecodeBatchedSupported",
+)
 
 _log = logging.getLogger("raydali")
 
@@ -24,6 +28,11 @@ _log = logging.getLogger("raydali")
 class Handle(NamedTuple):
     pointer: ctypes.c_void_p
     is_hardware: bool
+
+    @property
+    def takes_regions(self) -> bool:
+        """Batches that are decoded on the multiprocessors must be decoded whole."""
+        return self.is_hardware
 
 
 def wanted_major() -> int:
@@ -34,9 +43,12 @@ def wanted_major() -> int:
 def library() -> ctypes.CDLL:
     for path in _candidates(wanted_major()):
         try:
-            return ctypes.CDLL(path)
+            found = ctypes.CDLL(path)
         except OSError:
             continue
+        for name in _CALLED_FROM_NUMBA:
+            llvmlite.binding.add_symbol(name, ctypes.cast(getattr(found, name), ctypes.c_void_p).value)
+        return found
     raise DeviceError(f"nvJPEG is not installed. In raydali's checkout, run: pip install '.[{cuda_extra()}]'")
 
 
@@ -56,7 +68,7 @@ def handle(device: int) -> Handle:
     """The handle of the current GPU, which is `device`. All threads share it."""
     cupy.cuda.runtime.free(0)  # nvJPEG needs the context to exist.
     pointer = ctypes.c_void_p()
-    rest = (None, None, _UPSAMPLING_WITH_INTERPOLATION, ctypes.byref(pointer))
+    rest = (None, None, 0, ctypes.byref(pointer))
     if library().nvjpegCreateEx(_HARDWARE, *rest) == SUCCESS:
         return Handle(pointer, True)
     _log.warning("nvJPEG finds no hardware decoder on GPU %d, so it decodes on the multiprocessors.", device)
