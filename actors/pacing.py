@@ -11,7 +11,7 @@ _COPIED_GROUP_SECONDS, _DRAWN_GROUP_SECONDS = 0.004, 0.024
 _COPIED_GROUP_BYTES, _DRAWN_GROUP_BYTES = 8 << 20, 320 << 20
 _FLIGHT_BYTES = 1 << 30
 _LEAST_GROUPS = 3  # One is planned, one is on the GPU, and one is on its way.
-_FORESEEN_GROUPS = 2
+_FORESEEN_GROUPS = 3
 
 
 class Pace:

@@ -67,8 +67,7 @@ class Pool:
 
     def dispatch(self) -> None:
         waiting = [ticket for ticket in self._tickets if not ticket.calls and ticket.arrival is None]
-        foreseen = self._foreseen
-        later = self._tickets[self._dealt_depth :] if foreseen else []
+        later = set(self._tickets[self._dealt_depth :])
         while waiting:
             size = self._pace.group
             size = 1 if any(ticket.faults for ticket in waiting[:size]) else size
@@ -81,7 +80,7 @@ class Pool:
                 break
             group = group if member.seconds else group[:1]
             del waiting[: len(group)]
-            requests = [ticket.request for ticket in waiting[:foreseen]]
+            requests = [ticket.request for ticket in waiting[: self._foreseen]]
             starts = range(0, len(requests) - size + 1, size)
             self._call(member, group, [requests[start : start + size] for start in starts])
 

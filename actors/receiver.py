@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakSet
 
@@ -157,9 +158,18 @@ class Receiver:
         counters["seconds.receive"] = time.perf_counter() - start
         return batches
 
+    def _gpu_room(self, parcel: Parcel) -> Array:
+        """A shared slot where there are such, since it can then be lent to later steps."""
+        from raydali.cuda.ring import IpcRefusedError
+
+        if self.uses_ring:
+            with suppress(IpcRefusedError):  # `lend` meets it too, and reports it.
+                return self._shared.empty(parcel.size, parcel.dtype)
+        return self._private.empty(parcel.size, parcel.dtype)
+
     def _unpack(self, number: int, parcel: Parcel) -> Batch:
         to_gpu = number in self._gpu_outputs
-        out: Array = (self._private if to_gpu else self._buffers).empty(parcel.size, parcel.dtype)
+        out: Array = self._gpu_room(parcel) if to_gpu else self._buffers.empty(parcel.size, parcel.dtype)
         sent = Batch(parcel.data, parcel.shapes.copy(), parcel.layout)
         if parcel.finish is not None:
             plan = ImagePlan.of(move(sent, to_gpu), to_gpu).finished(parcel.finish, parcel.layout)

@@ -37,6 +37,7 @@ from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
 
 DALI_SETTINGS = [(14, 0.9), (14, 0.65), (8, 1.0), (16, 0.8), (8, 0.9), (14, 0.0)]  # Threads, hw_decoder_load.
+WARM_UP_SECONDS = 1  # For the ring and the pinned buffers to reach their sizes.
 ALL_CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -111,7 +112,8 @@ def time_raydali(row, data, timer):
         for actor in batches.actor_handles if row.cores else ():
             pid = ray.get(actor.whereabouts.remote())[1]
             assert len(os.sched_getaffinity(pid)) <= row.cores, "Unset RAY_ADDRESS to limit the cores."
-        figures["raydali"] = timer(images, warm_up=round(100 / row.patience**2))
+        timer(images, seconds=WARM_UP_SECONDS, runs=1)
+        figures["raydali"] = timer(images, warm_up=0)
         state, timed = batches.state_dict(), next(images)[:16].cpu().numpy()
         figures["gpu_megabytes"] = (free - torch.cuda.mem_get_info()[0]) / 1e6
         if row is ROWS["folder"]:
@@ -147,7 +149,7 @@ def time_dali(row, data, timer, settings):
         tuning = {"num_threads": threads, "device_id": 0, "prefetch_queue_depth": 3}
         theirs = pipeline(nvidia.dali, row, data, {"hw_decoder_load": share}, **tuning)
         batches = DALIGenericIterator(theirs, ["images", "labels"])
-        return timer((batch[0]["images"] for batch in batches), warm_up=6, **timing)
+        return timer((batch[0]["images"] for batch in batches), **timing)
 
     best = max(settings, key=lambda setting: run(*setting, runs=1)) if len(settings) > 1 else settings[0]
     return {"dali": run(*best), "dali_setting": best}
@@ -210,10 +212,11 @@ def main():
     parser.add_argument("--dali-settings", type=int, default=len(DALI_SETTINGS), help="how many to try")
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of a timed run")
     parser.add_argument("--runs", type=int, default=5, help="how many runs a figure is the median of")
+    parser.add_argument("--stored", type=int, help="how many copies the folder and the containers hold")
     parser.add_argument("--json", default=os.devnull, help="a file that gets a line of figures for each row")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, cluster.connect(), open(options.json, "a") as log:
-        data = workloads.Data(options.photos, folder)
+        data = workloads.Data(options.photos, folder, options.stored)
         torch.zeros(1, device="cuda")
         print(
             f"{torch.cuda.get_device_name()}, {len(ALL_CORES)} cores, Ray {ray.__version__}: images a second"

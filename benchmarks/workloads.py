@@ -13,8 +13,6 @@ from PIL import Image
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 SAMPLES = 20_000
-# The folder and each container store this many, so that none fits the processor's cache better than another.
-STORED_SAMPLES = 4_000
 
 
 def training(library, encoded, **decoding):
@@ -44,10 +42,15 @@ def digits(library, encoded, **decoding):
 
 
 class Data:
-    """Datasets made on demand in `folder`. Each public method adds a reader to the pipeline being defined."""
+    """Datasets made on demand in `folder`. Each public method adds a reader to the pipeline being defined.
 
-    def __init__(self, photos, folder):
+    The folder and each container hold `stored` samples, by default each photograph once, and are repeated to
+    an epoch's length. So none of them fits the processor's cache better than another.
+    """
+
+    def __init__(self, photos, folder, stored=None):
         self.photos, self._folder = sorted(Path(photos).resolve().glob("*/*")), Path(folder)
+        self._stored = stored or len(self.photos)
 
     def folder(self, library):
         return library.fn.readers.file(file_root=self._class_folders, random_shuffle=True)
@@ -92,27 +95,29 @@ class Data:
         def shrink(image, _):
             return _encoded(image.convert("L").resize((28, 28)), "JPEG", quality=95)
 
-        files = self._convert("digit files", self.photos, shrink)
-        path = self._packed(containers.write_caffe_lmdb, "digits", files)
-        return library.fn.readers.caffe(path=path, random_shuffle=True)
+        path = self._folder / "digits"
+        if not path.exists():
+            files = _repeated(self._convert("digit files", self.photos, shrink), SAMPLES)
+            containers.write_caffe_lmdb(files, [number % 10 for number in range(SAMPLES)], path)
+        return library.fn.readers.caffe(path=str(path), random_shuffle=True)
 
     @cached_property
     def _class_folders(self):
         root = self._folder / "classes"
-        for number, photo in enumerate(map(Path, _repeated(self.photos, STORED_SAMPLES))):
+        for number, photo in enumerate(map(Path, _repeated(self.photos, self._stored))):
             (root / photo.parent.name).mkdir(parents=True, exist_ok=True)
             stored = root / photo.parent.name / f"{number}_{photo.name}"
             stored.write_bytes(photo.read_bytes())
-            for link in range(1, SAMPLES // STORED_SAMPLES):
+            for link in range(1, SAMPLES // self._stored):
                 os.link(stored, stored.with_name(f"{link}_{stored.name}"))
         return str(root)
 
-    def _packed(self, write, name=None, files=None):
-        path = self._folder / (name or write.__name__)
+    def _packed(self, write):
+        path = self._folder / write.__name__
         if not path.exists():
-            repeated = _repeated(files or self.photos, STORED_SAMPLES)
-            write(repeated, [number % 1000 for number in range(STORED_SAMPLES)], path)
-        return [str(path)] * (SAMPLES // STORED_SAMPLES)
+            repeated = _repeated(self.photos, self._stored)
+            write(repeated, [number % 1000 for number in range(self._stored)], path)
+        return [str(path)] * (max(SAMPLES // self._stored, 1))
 
     def _converted(self, library, name, photos, convert):
         files = _repeated(self._convert(name, photos, convert), SAMPLES)

@@ -1,17 +1,20 @@
 """However the executor arranges its work, each step gets the bytes that it would get alone."""
 
 import importlib
+import threading
 
 import numpy as np
 import pytest
 
-from raydali import SampleError, fn, pipeline_def
+from raydali import SampleError, counters, fn, pipeline_def
 from raydali.engine.executor import Executor, Settings
+from raydali.engine.forecasts import Forecasts
 from raydali.engine.passes import Recipient
+from raydali.order.ordering import Ordering
 from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
 from support.images import encode, picture, write_files
-from support.loading import on_host
+from support.loading import digest, on_host
 from support.running import ToHost
 
 BAD = 9
@@ -31,7 +34,7 @@ class WithRoom(Recipient):
         return importlib.import_module("cupy" if on_gpu else "numpy").empty(count, dtype)
 
 
-def outcomes(files, device, last_operator, replace, recipient=ToHost):
+def outcomes(files, device, last_operator, replace, recipient=ToHost, expected=slice(0)):
     """Six steps over the end of an epoch: computed together, and computed alone."""
 
     @pipeline_def(batch_size=4)
@@ -46,6 +49,7 @@ def outcomes(files, device, last_operator, replace, recipient=ToHost):
     requests = [schedule.request(step) for step in steps]
     settings = Settings(substitutes=schedule.ordering if replace else None)
     executor = Executor(program, 0 if device == "gpu" else None, settings)
+    executor.expect(requests[expected])
     together = executor.run_together([(request, recipient()) for request in requests])
     alone = [executor.run_together([(request, ToHost())])[0] for request in requests]
     executor.close()
@@ -64,7 +68,33 @@ def test_steps_computed_together_equal_steps_computed_alone(files, device, last_
             np.testing.assert_array_equal(on_host(output), expected_output.data)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("expected", [slice(None), slice(1, 3)], ids=["rightly", "wrongly"])
+def test_steps_that_were_expected_get_the_same_bytes(files, expected):
+    together, alone = outcomes(files, "gpu", fn.flip, replace=True, expected=expected)
+    assert [digest(result.outputs) for result in together] == [digest(result.outputs) for result in alone]
+
+
 def test_an_error_stays_with_its_own_step(files, device):
-    together, _ = outcomes(files, device, fn.flip, replace=False)
+    together, _ = outcomes(files, device, fn.flip, replace=False, expected=slice(None))
     assert [isinstance(outcome, SampleError) for outcome in together] == [step == 2 for step in range(6)]
     assert together[2].name == files[BAD]
+
+
+def test_a_forecast_is_worked_out_once_and_only_for_its_own_request():
+    schedule, begun = rank_schedule(Ordering(100, True), 0, 1, 4), threading.Event()
+    request, other = schedule.request(Step(0, 0)), schedule.request(Step(0, 1))
+
+    def work(request):
+        begun.set()
+        counters.count("calls", 1)
+        return request.indices.tolist()
+
+    forecasts = Forecasts(work)
+    forecasts.begin(request)
+    forecasts.begin(schedule.request(Step(0, 0)))
+    assert begun.wait(60)
+    with counters.collecting() as totals:
+        taken = [forecasts.take(it) for it in (other, request, request)]
+    forecasts.close()
+    assert (taken, totals["calls"]) == ([None, request.indices.tolist(), None], 1)

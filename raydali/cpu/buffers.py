@@ -9,16 +9,14 @@ import numpy as np
 from raydali.batch import HostArray
 
 _LEAST_BYTES = 1 << 20
+_MOST_SPARE = 4
 
 
 class HostBuffers:
-    """Makes arrays whose memory is used again once they, and all views of them, are gone.
+    """Makes arrays whose memory is used again once they, and all views of them, are gone."""
 
-    It keeps up to `most_spare` buffers that are not in use.
-    """
-
-    def __init__(self, most_spare: int = 4) -> None:
-        self._spare: deque[HostArray] = deque(maxlen=most_spare)
+    def __init__(self) -> None:
+        self._spare: deque[HostArray] = deque(maxlen=_MOST_SPARE)
 
     def empty(self, count: int, dtype: np.dtype[Any]) -> HostArray:
         size = count * dtype.itemsize

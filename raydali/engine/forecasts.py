@@ -11,7 +11,7 @@ from raydali.order.schedule import Request
 
 T = TypeVar("T")
 
-_THREADS, _MOST_KEPT = 3, 6
+_THREADS, _MOST_KEPT = 4, 8
 
 
 class Forecasts(Generic[T]):

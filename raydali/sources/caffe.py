@@ -36,7 +36,7 @@ class _MessageSource(LmdbSource):
             return
         for index in range(min(len(self), _PROBED_RECORDS)):
             records = self._records(np.array([index]), host_bytes)
-            if self._learn(records.messages) and not records.messages.broken[0]:
+            if self._learn(records) and not records.messages.broken[0]:
                 return
         raise DatasetError(
             f"Cannot read {self.describe(0)}: it is not a {self.message_name} record. Caffe's databases "
@@ -54,7 +54,7 @@ class _MessageSource(LmdbSource):
         return read_records(self._store, *self._ranges(indices), self.bulk_path, allocate)
 
     @abstractmethod
-    def _learn(self, record: Messages) -> bool:
+    def _learn(self, records: Records) -> bool:
         """Notes what one record holds, and returns whether it is of this format."""
 
     @abstractmethod
@@ -72,8 +72,9 @@ class CaffeSource(_MessageSource):
         self._has_image, self._has_label, self._holds_floats = has_image, has_label, False
         self._probe()
 
-    def _learn(self, record: Messages) -> bool:
-        has_bytes = bool(record.child(_DATUM_BYTES)[0].sizes[0])
+    def _learn(self, records: Records) -> bool:
+        record = records.messages
+        has_bytes = len(records.bytes_of(record.child(_DATUM_BYTES)[0]).data) > 0
         self._holds_floats = not has_bytes and len(record.numbers(_DATUM_FLOATS, np.float32).data) > 0
         has_label = len(record.numbers(_DATUM_LABEL, np.int32).data) > 0
         return not record.child(_PROTOS)[1][0] and (has_bytes or self._holds_floats or has_label)
@@ -125,7 +126,8 @@ class Caffe2Source(_MessageSource):
         self._types: list[int] = []
         self._probe()
 
-    def _learn(self, record: Messages) -> bool:
+    def _learn(self, records: Records) -> bool:
+        record = records.messages
         count, needed = int(record.child(_PROTOS)[1][0]), self._layout.required_tensors
         if not count or record.broken[0]:
             return False
@@ -143,7 +145,7 @@ class Caffe2Source(_MessageSource):
             )
         if self._layout.has_image and self._types[0] == _BYTE:
             # Some writers give an encoded image the type and the dimensions of its pixels.
-            size = tensors[0].child(_BYTE_DATA)[0].sizes[0]
+            size = len(records.bytes_of(tensors[0].child(_BYTE_DATA)[0]).data)
             self._holds_pixels = bool(_pixel_shapes(tensors[0])[0].prod() == size)
         return True
 

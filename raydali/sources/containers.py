@@ -99,16 +99,19 @@ class Containers(Store):
         self._ways = np.array([location.remote is not None for location in locations], np.int64)
         if compressed is not None:
             self._ways[np.array(compressed, np.bool_)] = 2
-        self.is_remote = bool((self._ways == 1).any())
+        self.is_remote, self._is_plain = bool((self._ways == 1).any()), not self._ways.any()
 
     def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
+        if self._is_plain:
+            self._stores[0].fill(files, starts, sizes, addresses)
+            return
         ways = self._ways[files]
         for way, store in enumerate(self._stores):
             if store is not None and (rows := ways == way).any():
                 store.fill(files[rows], starts[rows], sizes[rows], addresses[rows])
 
     def fill_summing(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints, sums: Ints) -> Ints:
-        if self._ways.any():
+        if not self._is_plain:
             return super().fill_summing(files, starts, sizes, addresses, sums)
         return self._stores[0].fill_summing(files, starts, sizes, addresses, sums)
 

@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from raydali.batch import Batch, Ints
+from raydali.batch import Batch, HostArray, Ints
 from raydali.cpu.threads import allowed_threads
 from raydali.errors import BadRowsError, DatasetError
+from raydali.jit import compiled
 from raydali.sources import transfers
 from raydali.sources.names import Names
 from raydali.sources.ragged import starts_of
@@ -21,7 +22,7 @@ SAMPLE_FAULTS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.E
 
 _WORKING_FOLDER = -100  # AT_FDCWD
 # A thread repays its start with about half a millisecond of copying. A system call costs as much as 8 kB.
-_THREAD_BYTES, _CALL_BYTES, _MOST_THREADS = 2 << 20, 8 << 10, 4
+_THREAD_BYTES, _CALL_BYTES, _MOST_THREADS = 2 << 20, 8 << 10, 3
 
 
 def read_files(root: str, names: Names, indices: Ints, allocate: Allocate) -> Batch:
@@ -39,15 +40,11 @@ def read_ranges(
 
     Given `sums`, it takes each range into its running CRC-32C there.
     """
-    order, table = files.argsort(kind="stable"), Transfers(len(files), _WORKING_FOLDER)
-    named = paths.text.ctypes.data + paths.starts[files]
-    for column, values in ((PATH, named), (START, starts), (SIZE, sizes), (ADDRESS, addresses)):
-        table.rows[:, column] = values[order]
+    table, order = Transfers(len(files), _WORKING_FOLDER), files.argsort(kind="stable")
+    total = _tabulate(paths.text, paths.starts, order, files, starts, sizes, addresses, table.rows)
     if sums is not None:
         table.rows[:, SUM] = sums[order]
-    table.run(
-        transfers.COPY if sums is None else transfers.COPY_AND_SUM, _threads_for(len(files), sizes.sum())
-    )
+    table.run(transfers.COPY if sums is None else transfers.COPY_AND_SUM, _threads_for(len(files), total))
     if sums is not None:
         sums[order] = table.rows[:, SUM]
     errors = np.empty(len(files), np.int64)
@@ -100,3 +97,21 @@ def _retrying(read: Callable[[], tuple[Batch, Ints]], path_of: Callable[[int], s
             time.sleep(delay)
     reason = reason_for(failed[passing[0]])
     raise DatasetError(f"Cannot read {path_of(passing[0])}: {reason}. Tried {len(RETRY_DELAYS) + 1} times.")
+
+
+@compiled
+def _tabulate(
+    text: HostArray,
+    names: Ints,
+    order: Ints,
+    files: Ints,
+    starts: Ints,
+    sizes: Ints,
+    addresses: Ints,
+    rows: Ints,
+) -> int:
+    """Enters the ranges in this order, and returns their total size."""
+    for at, given in enumerate(order):
+        rows[at, PATH] = np.int64(text.ctypes.data) + names[files[given]]
+        rows[at, START], rows[at, SIZE], rows[at, ADDRESS] = starts[given], sizes[given], addresses[given]
+    return int(sizes.sum())

@@ -199,22 +199,31 @@ def _numbers(
 
 
 @compiled
-def find_bulk(
-    data: HostArray, starts: Ints, known: Ints, ends: Ints, path: Ints, firsts: Ints, lasts: Ints
-) -> None:
-    """Finds the field that is most of each message, from the bytes before `known` alone.
+def cut_bulk(data: HostArray, start: int, known: int, end: int, path: Ints, levels: Ints) -> tuple[int, int]:
+    """Finds the field that is most of a message, from the bytes before `known` alone.
 
-    `path` has one entry a level of nesting: a bit for each field number that may be entered there. Where
-    there is no such field, `firsts` and `lasts` are left as they are.
+    It returns where that field's value starts and stops, and rewrites the lengths on the way to it as if the
+    value were empty. Where there is no such field, it returns `known` twice.
+
+    Args:
+        path: One entry a level of nesting: a bit for each field number that may be entered there.
+        levels: Room for three numbers a level.
     """
-    for row in range(len(starts)):
-        at, end, depth = starts[row], ends[row], 0
-        while depth < len(path) and at < min(end, known[row]):
-            found, wire, start, at = _field(data, at, min(end, known[row]))
-            if not found or at > end:
-                break
-            is_bulk = wire == _DELIMITED and 2 * (at - start) > ends[row] - starts[row]
-            if is_bulk and found < 63 and path[depth] >> found & 1:
-                at, end, depth = start, at, depth + 1
-        if depth == len(path):
-            firsts[row], lasts[row] = at, end
+    at, size, depth = start, end - start, 0
+    while depth < len(path) and at < min(end, known):
+        found, wire, value, stop = _field(data, at, min(end, known))
+        if not found or stop > end:
+            break
+        if wire == _DELIMITED and 2 * (stop - value) > size and found < 63 and path[depth] >> found & 1:
+            levels[depth] = _varint(data, at, value)[1], value, stop - value
+            at, end, depth = value, stop, depth + 1
+        else:
+            at = stop
+    if depth < len(path):
+        return known, known
+    for length_at, value, length in levels:
+        length -= end - at
+        for byte in range(length_at, value):  # A varint may be longer than its value needs.
+            data[byte] = length & 0x7F | (0x80 if byte < value - 1 else 0)
+            length >>= 7
+    return at, end

@@ -6,7 +6,7 @@ from raydali.batch import Batch, HostArray, Ints
 from raydali.jit import c_function, compiled
 from raydali.sources.source import Allocate
 
-_memcpy = c_function("memcpy", "intp(intp, intp, int64)")
+copy_bytes = c_function("memcpy", "intp(intp, intp, int64)")
 
 
 def host_bytes(size: int) -> HostArray:
@@ -42,4 +42,4 @@ def copy_ranges(sources: Ints, sizes: Ints, targets: Ints) -> None:
 def _copy_ranges(sources: Ints, sizes: Ints, targets: Ints) -> None:
     for row in range(len(sizes)):
         if sizes[row] > 0:
-            _memcpy(targets[row], sources[row], sizes[row])
+            copy_bytes(targets[row], sources[row], sizes[row])

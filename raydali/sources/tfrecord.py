@@ -92,7 +92,7 @@ class TFRecordSource(ContainerSource):
         )
         messages = records.messages
         sizes = _fields(messages.data, messages.starts - _BEFORE, "<i8")
-        for row in np.flatnonzero(sizes != messages.sizes)[:1]:
+        for row in np.flatnonzero(sizes != ranges[2] - _BEFORE - _AFTER)[:1]:
             index = int(indices[row])
             reason = "its length is not what it was when the file was indexed"
             if self._side_indexes is None:

@@ -198,6 +198,19 @@ def test_a_large_feature_behind_a_long_head_and_beside_another(tmp_path):
     assert pairs(outputs[2:]) == [mask, mask, image]
 
 
+def test_records_whose_parts_end_anywhere_around_the_head(tmp_path):
+    """Beside large records, each is read as a head of 1 kB, a bulk and a tail."""
+    rng = np.random.default_rng(0)
+    sizes = [(0, bulk, 5) for bulk in range(950, 1030)] + [(lead, 40_000, 5) for lead in range(960, 1030)]
+    sizes += [(3, 0, 0), (0, 600, 500), (0, 200_000, 3000), (0, 3_000_000, 0)]
+    rows = [dict(zip("abc", map(rng.bytes, row), strict=True)) for row in sizes]
+    path = c.write(tmp_path / "t.tfrecord", c.tfrecord_bytes([c.example(**row) for row in rows]))
+    features = {name: tfrecord.FixedLenFeature((), tfrecord.string, "") for name in "abc"}
+    outputs = read(lambda: tuple(fn.readers.tfrecord(path=path, features=features).values()))
+    for name, output in zip("abc", outputs, strict=True):
+        assert [sample.tobytes() for sample in output] == [row[name] for row in rows]
+
+
 def test_recordio_parts_and_several_labels_equal_dalis(tmp_path):
     magic = c.RECORDIO_MAGIC
     rows = [

@@ -13,7 +13,7 @@ from raydali.cuda.nvjpeg.library import ALLOCATOR_FAILURE, SUCCESS, call, handle
 from raydali.errors import DeviceError
 from raydali.jit import c_function, compiled
 
-_PLANAR_YCBCR = 1  # NVJPEG_OUTPUT_YUV
+_PLANAR_YCBCR, _FULL_CHROMA = 1, 0  # NVJPEG_OUTPUT_YUV and NVJPEG_CSS_444
 
 _set_region = c_function("nvjpegDecodeParamsSetROI", "int32(intp, int32, int32, int32, int32)")
 _parse_header = c_function("nvjpegJpegStreamParseHeader", "int32(intp, intp, intp, intp)")
@@ -38,7 +38,7 @@ class BatchDecoder:
     def __init__(self, device: int) -> None:
         self._handle, self._state = handle(device), ctypes.c_void_p()
         self._parameters: list[int] = []
-        self._set_up_for = 0
+        self._set_up_for = self._pooled_for = 0
         call("nvjpegJpegStateCreate", self._handle.pointer, ctypes.byref(self._state))
         weakref.finalize(self, _destroy, self._state, self._parameters).atexit = False
 
@@ -46,6 +46,11 @@ class BatchDecoder:
         """Queues the decoding of these regions to these planes, unless nvJPEG refuses one of them."""
         cupy.cuda.runtime.free(0)  # Makes the context current in this thread, which nvJPEG does not.
         pointer, tables = self._handle.pointer, [*_spans(files, rows), planes]
+        if self._handle.is_hardware and self._pooled_for < len(rows):
+            # Whatever size it is told, this makes the hardware path keep its memory from image to image.
+            hints = (1, 1, _FULL_CHROMA, _PLANAR_YCBCR)
+            call("nvjpegDecodeBatchedPreAllocate", pointer, self._state, len(rows), *hints)
+            self._pooled_for = len(rows)
         if self._set_up_for != len(rows):
             call("nvjpegDecodeBatchedInitialize", pointer, self._state, len(rows), 1, _PLANAR_YCBCR)
             self._set_up_for = len(rows)
