@@ -135,7 +135,7 @@ def cpu_seconds():
 def measure(options):
     """Images a second and CPU milliseconds an image, for one loader in this process."""
     # Loaders with a worker a core finish batches in waves, so whole waves are timed, with more to follow.
-    warm_up, timed = 2 * options.cores + 2, options.waves * options.cores
+    warm_up, timed = 8 * options.cores, options.waves * options.cores
     warm_up += -warm_up % options.cores
     found = sorted(str(file) for file in options.data.resolve().glob("*/*") if file.is_file())
     if not found:
@@ -160,7 +160,7 @@ def main():
     )
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--dtype", choices=["float16", "float32"], default="float16")
-    parser.add_argument("--waves", type=int, default=6, help="the batches that are timed, for each core")
+    parser.add_argument("--waves", type=int, default=12, help="the batches that are timed, for each core")
     parser.add_argument("--trials", type=int, default=5, help="the table shows their median")
     parser.add_argument("--only", choices=LOADERS, help="run one loader once, and print JSON")
     options = parser.parse_args()
