@@ -32,7 +32,7 @@ class Image(Op, name="decoders.image"):
         output_type: The colour space. `ANY_DATA` keeps the file's own channels, alpha included.
         adjust_orientation: Turns images upright as their EXIF data says.
         decoder: What decodes JPEGs for the GPU: raydali's own kernels ("auto"), nvJPEG ("nvjpeg"), whose
-            pixels differ slightly, or the CPU ("cpu").
+            pixels may differ slightly, or the CPU ("cpu").
         dtype: The output's type, which must be `UINT8`.
     """
 

@@ -15,14 +15,17 @@ from support.images import encode, picture, write_files
 pytestmark = pytest.mark.gpu
 
 
-@pytest.fixture(scope="module", params=[12, 13])
+@pytest.fixture(
+    scope="module", params=[(12, True), (13, True), (13, False)], ids=["12", "13", "multiprocessors"]
+)
 def decode_with_nvjpeg(request):
     """Decodes with each major version of nvJPEG, in a process of its own."""
+    major, may_use_hardware = request.param
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         try:
-            assert process.submit(load_nvjpeg, request.param).result().startswith(f"{request.param}.")
+            assert process.submit(load_nvjpeg, major, may_use_hardware).result().startswith(f"{major}.")
         except DeviceError:
-            pytest.skip(f"nvJPEG {request.param} is not installed")
+            pytest.skip(f"nvJPEG {major} is not installed")
         yield lambda paths, **arguments: process.submit(decode, paths, decoder="nvjpeg", **arguments).result()
 
 
@@ -46,7 +49,7 @@ def test_what_nvjpeg_refuses_is_decoded_by_the_others(decode_with_nvjpeg, tmp_pa
         encode(picture(30, 40), progressive=True),
     ]
     paths = write_files(tmp_path, files)
-    images, result = decode_with_nvjpeg(paths, memory=4 << 20)
+    images, result = decode_with_nvjpeg(paths, memory=6 << 20)
     routes = [result.counters[f"images.{route}"] for route in ("nvjpeg", "gpu", "cpu")]
     assert min(routes) > 0 and sum(routes) == len(paths)
     assert np.median(errors(images, map(libjpeg_turbo, paths))) <= 5

@@ -38,9 +38,11 @@ def assert_equal(ours, theirs):
     ] == []
 
 
-def load_nvjpeg(major):
+def load_nvjpeg(major, may_use_hardware):
     """Makes this process use that major version of nvJPEG, and returns its description."""
     from raydali.cuda.nvjpeg import library
 
     library.wanted_major = lambda: major
+    if not may_use_hardware:
+        library._BACK_ENDS = library._BACK_ENDS[1:]
     return library.version()

@@ -16,6 +16,7 @@ from raydali.errors import DeviceError
 
 SUCCESS, ALLOCATOR_FAILURE = 0, 5
 _GPU_HUFFMAN, _HARDWARE = 2, 3
+_BACK_ENDS: tuple[int, ...] = (_HARDWARE, _GPU_HUFFMAN)
 _CALLED_FROM_NUMBA = (
     "nvjpegDecodeParamsSetROI",
     "nvjpegJpegStreamParseHeader",
@@ -68,16 +69,21 @@ def handle(device: int) -> Handle:
     """The handle of the current GPU, which is `device`. All threads share it."""
     cupy.cuda.runtime.free(0)  # nvJPEG needs the context to exist.
     pointer = ctypes.c_void_p()
-    rest = (None, None, 0, ctypes.byref(pointer))
-    if library().nvjpegCreateEx(_HARDWARE, *rest) == SUCCESS:
-        return Handle(pointer, True)
-    _log.warning("nvJPEG finds no hardware decoder on GPU %d, so it decodes on the multiprocessors.", device)
-    call("nvjpegCreateEx", _GPU_HUFFMAN, *rest)
-    return Handle(pointer, False)
+    for back_end in _BACK_ENDS:
+        if (status := library().nvjpegCreateEx(back_end, None, None, 0, ctypes.byref(pointer))) == SUCCESS:
+            break
+    _check("nvjpegCreateEx", status)
+    if back_end != _HARDWARE:
+        _log.warning("nvJPEG finds no hardware decoder on GPU %d, so it uses the multiprocessors.", device)
+    return Handle(pointer, back_end == _HARDWARE)
 
 
 def call(function: str, *arguments: object) -> None:
-    if (status := getattr(library(), function)(*arguments)) != SUCCESS:
+    _check(function, getattr(library(), function)(*arguments))
+
+
+def _check(function: str, status: int) -> None:
+    if status != SUCCESS:
         raise DeviceError(f'{function} failed with nvJPEG status {status}. Use decoder="auto" instead.')
 
 
