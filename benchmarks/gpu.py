@@ -11,8 +11,10 @@ import argparse
 import contextlib
 import functools
 import gc
+import itertools
 import json
 import os
+import signal
 import statistics
 import tempfile
 import time
@@ -119,6 +121,8 @@ def time_raydali(row, data, timer):
         if row is ROWS["folder"]:
             figures["epoch_gap_steps"] = epoch_gap(batches)
         figures["stats"] = batches.stats()
+        if row is ROWS["folder"]:
+            figures["recovery_seconds"] = recovery(batches)
     figures["largest_error"] = largest_error(ours, state, timed)
     level = 1 if row.recipe is workloads.scale_jitter else 1 / min(workloads.STD)
     assert figures["largest_error"] <= level * (8 if row.decoder == "nvjpeg" else 1.2), figures
@@ -142,6 +146,14 @@ def epoch_gap(batches):
             (waits if step else firsts).append(time.perf_counter() - asked)
             asked = time.perf_counter()
     return statistics.median(firsts[1:]) / statistics.mean(waits)
+
+
+def recovery(batches):
+    """The longest wait for a batch after the actor is killed."""
+    os.kill(ray.get(batches.actor_handles[0].whereabouts.remote())[1], signal.SIGKILL)
+    times = [time.perf_counter(), *(time.perf_counter() for _ in itertools.islice(endless(batches), 64))]
+    assert batches.stats()["actors_replaced"] == 1
+    return float(np.diff(times).max())
 
 
 def time_dali(row, data, timer, settings):
