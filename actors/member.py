@@ -25,6 +25,7 @@ class Ticket:
         faults: How many were lost while they did.
         arrival: Its result, once there is one.
         is_wanted: False once it has been collected or given up.
+        leads: The steps in the call that it begins, once an actor has been told to expect that call.
     """
 
     request: Request
@@ -32,6 +33,7 @@ class Ticket:
     faults: int = 0
     arrival: Arrival | None = None
     is_wanted: bool = True
+    leads: int = 0
 
     def fail(self, error: BaseException) -> None:
         def arrive() -> NoReturn:

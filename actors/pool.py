@@ -69,8 +69,9 @@ class Pool:
         waiting = [ticket for ticket in self._tickets if not ticket.calls and ticket.arrival is None]
         later = set(self._tickets[self._dealt_depth :])
         while waiting:
-            size = self._pace.group
-            size = 1 if any(ticket.faults for ticket in waiting[:size]) else size
+            size = waiting[0].leads or self._pace.group
+            is_retry = any(ticket.faults for ticket in waiting[:size])
+            size = 1 if is_retry else size
             group = waiting[:size]
             if (len(group) < size or group[-1] in later) and group[0] is not self._tickets[0]:
                 break  # Steps that are yet to come will fill this call, or make room for it.
@@ -80,9 +81,8 @@ class Pool:
                 break
             group = group if member.seconds else group[:1]
             del waiting[: len(group)]
-            requests = [ticket.request for ticket in waiting[: self._foreseen]]
-            starts = range(0, len(requests) - size + 1, size)
-            self._call(member, group, [requests[start : start + size] for start in starts])
+            # If reading ahead killed the actor again, the steps that it holds would take the blame.
+            self._call(member, group, [] if is_retry else self._promise(waiting[: self._foreseen]))
 
     def collect(self, ticket: Ticket) -> Result:
         try:
@@ -122,6 +122,16 @@ class Pool:
     def _foreseen(self) -> int:
         """Only of a sole actor is it known which steps it gets next."""
         return self._pace.foreseen if len(self._crew.members) == 1 else 0
+
+    def _promise(self, tickets: list[Ticket]) -> list[list[Request]]:
+        """Settles the next calls, and returns the new ones. Regrouping them would waste what was read."""
+        expected = []
+        while tickets and len(tickets) >= (size := tickets[0].leads or self._pace.group):
+            if not tickets[0].leads:
+                tickets[0].leads = size
+                expected.append([ticket.request for ticket in tickets[:size]])
+            tickets = tickets[size:]
+        return expected
 
     def _call(self, member: Member, tickets: list[Ticket], expected: Sequence[list[Request]] = ()) -> None:
         leases = [self._receiver.lend() for _ in tickets]
