@@ -91,10 +91,10 @@ class LocalProducer:
 
     def _run(self, group: list[tuple[Request, Future[Result]]]) -> None:
         wanted = [(request, ticket) for request, ticket in group if ticket.set_running_or_notify_cancel()]
-        recipient = _OwnMemory(self._ring, self._buffers)
+        steps = [(request, _OwnMemory(self._ring, self._buffers)) for request, _ in wanted]
         outcomes: Sequence[Result | BaseException]
         try:
-            outcomes = self._executor.run_together([(request, recipient) for request, _ in wanted])
+            outcomes = self._executor.run_together(steps)
         except BaseException as error:  # Such as SystemExit from a user's function.
             outcomes = [error] * len(wanted)
         for (_, ticket), outcome in zip(wanted, outcomes, strict=True):
@@ -105,7 +105,7 @@ class LocalProducer:
 
 
 class _OwnMemory(Recipient):
-    """Puts every output in memory that is the caller's alone.
+    """Puts a step's outputs in memory that is the caller's alone.
 
     A lane's would be reused while the trainer's stream may still read it, and a host batch may share its
     buffer with another output, a constant or the user's own array.
@@ -113,9 +113,11 @@ class _OwnMemory(Recipient):
 
     def __init__(self, ring: Ring | None, buffers: HostBuffers) -> None:
         self._ring, self._buffers = ring, buffers
-        self._held: list[Array] = []  # An attempt that fails drops its outputs while the GPU may write them.
+        # The GPU may still write to the rooms of an attempt that failed, so they stay, and serve the next.
+        self._rooms: dict[tuple[int, int, np.dtype[Any]], Array] = {}
 
     def room_for(self, number: int, count: int, dtype: np.dtype[Any], on_gpu: bool) -> Array:
-        memory = self._ring if on_gpu and self._ring is not None else self._buffers
-        self._held.append(memory.empty(count, dtype))
-        return self._held[-1]
+        if (number, count, dtype) not in self._rooms:
+            memory = self._ring if on_gpu and self._ring is not None else self._buffers
+            self._rooms[number, count, dtype] = memory.empty(count, dtype)
+        return self._rooms[number, count, dtype]

@@ -5,11 +5,12 @@ import os
 import numpy as np
 import pytest
 
-from raydali import RaydaliError, fn, pipeline_def
+from raydali import DistributedIterator, RaydaliError, fn, pipeline_def
 from raydali.actors import threads
 from raydali.actors.producer import LoaderOptions
 from raydali.cpu.buffers import HostBuffers
 from raydali.errors import ArgumentError
+from support.images import encode, picture, write_files
 from support.loading import Stream, by_step, numbered
 
 
@@ -70,6 +71,21 @@ def test_outputs_in_this_process_share_no_memory():
     first.data[:] = 0
     assert second.data.tolist() == own.ravel().tolist() == [7] * 6
     assert not np.shares_memory(second.data, own)
+
+
+def test_a_step_that_is_tried_again_takes_no_more_memory(tmp_path, monkeypatch):
+    good = encode(picture(40, 40))
+    files, asked, empty = write_files(tmp_path, [good[:-100], *[good] * 7]), [], HostBuffers.empty
+    monkeypatch.setattr(HostBuffers, "empty", lambda *arguments: asked.append(1) or empty(*arguments))
+
+    @pipeline_def(batch_size=4)
+    def decoding():
+        return fn.decoders.image(fn.readers.file(files=files)[0])
+
+    options = {"actors": 0, "on_error": "replace", "sample_info": True, "prefetch": 1}
+    with DistributedIterator(decoding(), ["images"], **options) as batches:
+        assert next(iter(batches))["valid"].tolist() == [False, True, True, True]
+    assert len(asked) <= 2  # The step, and perhaps the next.
 
 
 @pytest.mark.parametrize(
