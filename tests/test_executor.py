@@ -1,7 +1,9 @@
 """However the executor arranges its work, each step gets the bytes that it would get alone."""
 
+import gc
 import importlib
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -81,6 +83,19 @@ def test_an_error_stays_with_its_own_step(files, device):
     assert together[2].name == files[BAD]
 
 
+def test_a_closed_executor_lets_go_of_its_dataset_without_a_garbage_collection(files):
+    program = program_of(pipeline_def(lambda: fn.readers.file(files=files), batch_size=4)())
+    executor = Executor(program, None, Settings())
+    executor.close()
+    gc.disable()
+    try:
+        gone = weakref.ref(executor)
+        del executor
+        assert gone() is None
+    finally:
+        gc.enable()
+
+
 def test_a_forecast_is_worked_out_once_and_only_for_its_own_request():
     schedule, begun = rank_schedule(Ordering(100, True), 0, 1, 4), threading.Event()
     request, other = schedule.request(Step(0, 0)), schedule.request(Step(0, 1))
@@ -90,9 +105,9 @@ def test_a_forecast_is_worked_out_once_and_only_for_its_own_request():
         counters.count("calls", 1)
         return request.indices.tolist()
 
-    forecasts = Forecasts(work)
-    forecasts.begin(request)
-    forecasts.begin(schedule.request(Step(0, 0)))
+    forecasts = Forecasts()
+    forecasts.begin(request, work)
+    forecasts.begin(schedule.request(Step(0, 0)), work)
     assert begun.wait(60)
     with counters.collecting() as totals:
         taken = [forecasts.take(it) for it in (other, request, request)]

@@ -62,7 +62,7 @@ class Executor:
         self._workers = Workers(settings.threads)
         self._lanes = Lanes(gpu, settings.lane_memory_limit)
         self._driver = Driver() if gpu is not None and program.is_repeatable else None
-        self._forecasts = Forecasts(self._open_in_background)
+        self._forecasts = Forecasts[Context]()
 
     def run(self, request: Request, recipient: Recipient | None = None) -> Result:
         """Computes a batch. The GPU has finished when it returns."""
@@ -89,7 +89,7 @@ class Executor:
         """Starts to read for steps that `run_together` will probably be given next."""
         if self._driver is not None and self._program.can_merge:
             for _, alike in itertools.groupby(requests, _epoch_of):
-                self._forecasts.begin(merged(list(alike)))
+                self._forecasts.begin(merged(list(alike)), self._open_in_background)
 
     def trim(self) -> None:
         """Gives back the GPU memory that idle lanes have kept."""

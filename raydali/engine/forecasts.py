@@ -17,17 +17,17 @@ _THREADS, _MOST_KEPT = 4, 8
 class Forecasts(Generic[T]):
     """Starts a pure function of a request early. A wrong forecast costs time, and nothing else."""
 
-    def __init__(self, work: Callable[[Request], T]) -> None:
-        self._work, self._lock = work, threading.Lock()
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="raydali-ahead")
         self._begun: dict[object, Future[tuple[T, dict[str, float]]]] = {}
 
-    def begin(self, request: Request) -> None:
+    def begin(self, request: Request, work: Callable[[Request], T]) -> None:
         """Starts the work, unless it has been started."""
         identity = _identity(request)
         with self._lock:
             if identity not in self._begun:
-                self._begun[identity] = self._threads.submit(self._counted, request)
+                self._begun[identity] = self._threads.submit(_counted, work, request)
             if len(self._begun) > _MOST_KEPT:
                 self._begun.pop(next(iter(self._begun))).cancel()
 
@@ -47,9 +47,10 @@ class Forecasts(Generic[T]):
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._begun = {}
 
-    def _counted(self, request: Request) -> tuple[T, dict[str, float]]:
-        with counters.collecting() as totals, counters.timed("total"):
-            return self._work(request), totals
+
+def _counted(work: Callable[[Request], T], request: Request) -> tuple[T, dict[str, float]]:
+    with counters.collecting() as totals, counters.timed("total"):
+        return work(request), totals
 
 
 def _identity(request: Request) -> object:
