@@ -31,7 +31,7 @@ IMAGE = np.dtype(
 )
 VERDICT = np.dtype([(name, np.int32) for name in ("bit_count", "sound_segments", "is_refused", "unused")])
 
-TABLE_BYTES = 4 * 2032 * 2  # Of each image's look-up tables: see huffman.cuh.
+TABLE_BYTES = 4 * 2032 * 2  # TABLES_PER_IMAGE of huffman.cuh, each with TABLE_SLOTS of two bytes.
 FILE_PADDING = 48  # The kernels load aligned spans, which may pass the last file's end.
 
 _TILE_BLOCKS, _TILE_COLUMNS, _TILE_ROWS = SHAPE["TILE_BLOCKS"], SHAPE["TILE_COLUMNS"], SHAPE["TILE_ROWS"]
