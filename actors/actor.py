@@ -6,7 +6,7 @@ import gc
 import os
 import pickle
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import ray
@@ -30,7 +30,8 @@ class Setup:
     Attributes:
         on_gpu: Whether it computes on the first GPU that it sees.
         settings: How its executor works.
-        environment: Variables to set before anything reads them.
+        environment: Variables to set before anything reads them. A colocated actor gets the trainer's, since
+            any of them may matter to a user's function. They can hold secrets, so they are never printed.
         trainer_node: The id of the trainer's node. There, the actor takes the next two as its own.
         folder: The trainer's working directory.
         import_path: The trainer's `sys.path`.
@@ -40,7 +41,7 @@ class Setup:
 
     on_gpu: bool
     settings: Settings
-    environment: dict[str, str]
+    environment: dict[str, str] = field(repr=False)
     trainer_node: str
     folder: str
     import_path: list[str]

@@ -37,7 +37,7 @@ class Membership:
     """Keeps the cluster running until `leave`, or until this process ends in whatever way."""
 
     def __init__(self) -> None:
-        self._path = private_folder() / f"{_job_name()}.socket"
+        self._path = _private_folder() / f"{_job_name()}.socket"
         self._connection: socket.socket | None = None
 
     def knock(self) -> None:
@@ -85,7 +85,7 @@ class Membership:
         self.leave()
 
 
-def private_folder() -> Path:
+def _private_folder() -> Path:
     """Where this user's embedded clusters keep their sockets and logs."""
     name = f"raydali-{os.getuid()}"
     folder = Path(tempfile.gettempdir(), name)

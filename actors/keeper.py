@@ -17,13 +17,13 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-LINGER_SECONDS = 2.0
+_LINGER_SECONDS = 2.0
 """How long an unused cluster waits for the next iterator, unless its last client said that it was exiting."""
 
 _MOST_OBJECT_STORE_BYTES = 16 << 30
 
 
-def start_cluster(folder: str) -> tuple[str, Callable[[], bool]]:
+def _start_cluster(folder: str) -> tuple[str, Callable[[], bool]]:
     """Returns the address of a new cluster, and a function that tells whether it still runs."""
     from unittest.mock import patch
 
@@ -57,11 +57,11 @@ def _object_store(folder: str, memory: int) -> dict[str, Any]:
     return {"object_store_memory": size, "_plasma_directory": folder}
 
 
-def serve(listener: socket.socket, greeting: bytes, healthy: Callable[[], bool]) -> socket.socket | None:
+def _serve(listener: socket.socket, greeting: bytes, healthy: Callable[[], bool]) -> socket.socket | None:
     """Returns once no client is left, with the connection of one that waits to see this process end."""
     clients: list[socket.socket] = []
     last_used = time.monotonic()
-    while clients or time.monotonic() - last_used < LINGER_SECONDS:
+    while clients or time.monotonic() - last_used < _LINGER_SECONDS:
         readable = select.select([listener, *clients], [], [], 0.25)[0]
         if not healthy():
             break
@@ -81,7 +81,7 @@ def serve(listener: socket.socket, greeting: bytes, healthy: Callable[[], bool])
     return None
 
 
-def end_descendants() -> None:
+def _end_descendants() -> None:
     """Ray's own shutdown leaves its agents and workers to notice by themselves, which takes seconds."""
     import psutil
 
@@ -106,25 +106,25 @@ def _runs(process: Any) -> bool:
         return False
 
 
-def main(folder: str, listener: socket.socket) -> None:
+def _main(folder: str, listener: socket.socket) -> None:
     path, farewell = listener.getsockname(), None
     # If this process is killed, Ray's agents linger for a minute. The closing of this pipe ends its group.
     undertaker = subprocess.Popen(["/bin/sh", "-c", f"read _; kill -9 -{os.getpid()}"], stdin=subprocess.PIPE)
     try:
         try:
-            address, healthy = start_cluster(folder)
+            address, healthy = _start_cluster(folder)
         except Exception:
             greeting, healthy = {"error": traceback.format_exc()}, lambda: True
         else:
             greeting = {"address": address, "auth_mode": os.environ["RAY_AUTH_MODE"]}
-        farewell = serve(listener, json.dumps(greeting).encode() + b"\n", healthy)
+        farewell = _serve(listener, json.dumps(greeting).encode() + b"\n", healthy)
     finally:
         # A successor binds this path only once connections are refused, so it is still ours to remove.
         with contextlib.suppress(OSError):
             os.unlink(path)
         listener.close()
         undertaker.kill()
-        end_descendants()
+        _end_descendants()
         shutil.rmtree(folder, ignore_errors=True)
         if farewell is not None:
             farewell.close()
@@ -132,4 +132,4 @@ def main(folder: str, listener: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], socket.socket(fileno=int(sys.argv[2])))
+    _main(sys.argv[1], socket.socket(fileno=int(sys.argv[2])))
