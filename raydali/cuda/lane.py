@@ -70,19 +70,23 @@ class Lane:
         self._workspace = self._workspace or Workspace.shared_on(self.device)
         return self._workspace.borrowed(self.stream)
 
+    def hold(self, array: HostArray) -> None:
+        """Keeps host memory alive until the work that is queued on it has finished."""
+        self._staged.append(array)
+
     def copy_to(self, address: int, array: HostArray) -> None:
         """Queues a copy of the array's bytes to device memory."""
         if not (array.flags.c_contiguous and _is_pinned(array)):
             staged = pinned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
             staged[...] = array
             array = staged
-        self._staged.append(array)  # The copy is asynchronous, so its source must outlive this call.
+        self.hold(array)
         self._copy(address, array.ctypes.data, array.nbytes)
 
     def copy_from(self, address: int, size: int) -> HostArray:
         """Queues a copy of `size` bytes of device memory. The array holds them once the lane is idle."""
         copy = pinned_bytes(size)
-        self._staged.append(copy)
+        self.hold(copy)
         self._copy(copy.ctypes.data, address, size)
         return copy
 

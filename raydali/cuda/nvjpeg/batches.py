@@ -60,6 +60,7 @@ class BatchDecoder:
             tables.append(self._parameters_for(len(rows)))
             if _describe_regions(tables[-1], regions) != SUCCESS:
                 return False
+        current_lane().hold(files.data)
         addresses = [ctypes.c_void_p(table.ctypes.data) for table in tables]
         with timed("gpu"):
             status = function(pointer, self._state, *addresses, ctypes.c_void_p(current_lane().stream.ptr))
