@@ -52,7 +52,7 @@ class WholeFiles:
                 if size > transfers.MAX_RECORD_BYTES:
                     return "file too large"
                 if len(data := file.read(size)) < size:
-                    raise OSError("it is shorter than when it was opened")
+                    raise OSError(posix.reason_for(transfers.SHRANK))
                 return data
 
         try:

@@ -18,7 +18,15 @@ from raydali.sources.source import Allocate
 from raydali.sources.transfers import ADDRESS, ERROR, PATH, SIZE, START, SUM, Transfers
 
 RETRY_DELAYS = (0.1, 0.5, 2.0)
-SAMPLE_FAULTS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ESPIPE, errno.EFBIG)
+SAMPLE_FAULTS = (
+    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG),
+    *(errno.ESPIPE, errno.EFBIG, transfers.NOT_REGULAR),
+)
+_OWN_REASONS = {
+    transfers.SHRANK: "it is shorter than when it was opened",
+    transfers.GREW: "it is longer than when it was opened",
+    transfers.NOT_REGULAR: "it is a pipe, a socket or a device, not a file",
+}
 
 _WORKING_FOLDER = -100  # AT_FDCWD
 # A thread repays its start with about half a millisecond of copying. A system call costs as much as 8 kB.
@@ -53,7 +61,7 @@ def read_ranges(
 
 
 def reason_for(code: int) -> str:
-    return "it is shorter than when it was opened" if code == transfers.SHRANK else os.strerror(code).lower()
+    return _OWN_REASONS.get(code) or os.strerror(code).lower()
 
 
 def _read_files(root: str, paths: Ints, allocate: Allocate) -> tuple[Batch, Ints]:
@@ -72,7 +80,7 @@ def _read_files(root: str, paths: Ints, allocate: Allocate) -> tuple[Batch, Ints
         places = starts_of(sizes)
         buffer = allocate(int(places[-1]))
         table.rows[:, ADDRESS] = buffer.ctypes.data + places[:-1]
-        table.run(transfers.COPY, _threads_for(len(paths), len(buffer)))
+        table.run(transfers.COPY_WHOLE, _threads_for(len(paths), len(buffer)))
     finally:
         os.close(folder)
     return Batch(buffer, sizes[:, None]), table.rows[:, ERROR]
@@ -92,7 +100,7 @@ def _retrying(read: Callable[[], tuple[Batch, Ints]], path_of: Callable[[int], s
         failed = {int(row): int(errors[row]) for row in np.flatnonzero(errors)}
         passing = [row for row, code in failed.items() if code not in SAMPLE_FAULTS]
         if not passing:
-            raise BadRowsError({row: os.strerror(code).lower() for row, code in failed.items()})
+            raise BadRowsError({row: reason_for(code) for row, code in failed.items()})
         if delay is not None:
             time.sleep(delay)
     reason = reason_for(failed[passing[0]])

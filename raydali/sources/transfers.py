@@ -16,14 +16,16 @@ from raydali.jit import c_function, callback_address, carray, compiled, intrinsi
 from raydali.sources.crc32c import extended
 
 MAX_RECORD_BYTES = 2**31 - 1
-SHRANK = errno.EAGAIN
-"""The error number of a range that ends past its file."""
+SHRANK, GREW, NOT_REGULAR = 1000, 1001, 1002
+"""Error numbers beyond the system's: a range ends past its file, a file goes on past its measured size, and
+a path names a pipe, a socket or a device."""
 
 PATH, START, SIZE, ADDRESS, SUM, ERROR = range(6)
 """A table's columns. `PATH` is the address of a C string, and `SUM` a running CRC-32C."""
 _COLUMNS = ERROR + 1
-MEASURE, COPY, COPY_AND_SUM = range(3)
-"""What is done to a row: its `SIZE` becomes its file's, or its range goes to its `ADDRESS`."""
+MEASURE, COPY, COPY_AND_SUM, COPY_WHOLE = range(4)
+"""What is done to a row: its `SIZE` becomes its file's, or its range goes to its `ADDRESS`. A whole file
+must also end where its range does."""
 
 # The first row of a table is what its threads share.
 _ROWS, _NEXT_ROW, _TASK, _FOLDER = range(4)
@@ -32,6 +34,7 @@ _ROWS_A_TURN = 8
 _openat = c_function("openat", "int32(int32, intp, int32)")
 _statx = c_function("statx", "int32(int32, intp, int32, int32, intp)")
 _pread = c_function("pread", "int64(int32, intp, int64, int64)")
+_preadv = c_function("preadv", "int64(int32, intp, int32, int64)")
 _close = c_function("close", "int32(int32)")
 _errno_location = c_function("__errno_location", "CPointer(int32)()")
 _pthread_create = c_function("pthread_create", "int32(intp, intp, intp, intp)")
@@ -39,7 +42,7 @@ _sched_yield = c_function("sched_yield", "int32()")
 _pthread_join = c_function("pthread_join", "int32(intp, intp)")
 
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # Without O_NONBLOCK, a named pipe would hang.
-_TOO_LARGE, _IS_FOLDER, _IS_PIPE = errno.EFBIG, errno.EISDIR, errno.ESPIPE
+_TOO_LARGE, _IS_FOLDER = errno.EFBIG, errno.EISDIR
 # `struct statx`, which unlike `struct stat` is the same on every processor.
 _STATUS = np.dtype({"names": ["mode", "size"], "formats": ["u2", "i8"], "offsets": [28, 40], "itemsize": 256})
 _TYPE_AND_SIZE, _TYPE_BITS, _REGULAR_TYPE, _FOLDER_TYPE = 0x201, 0o170000, stat.S_IFREG, stat.S_IFDIR
@@ -96,7 +99,7 @@ def _enter(words: Any) -> int:
 @compiled
 def _take_turns(table: Ints, gives_way: bool) -> None:
     task, folder, status = table[0, _TASK], table[0, _FOLDER], np.empty(1, _STATUS)
-    path, descriptor = 0, -1
+    path, descriptor, vectors = 0, -1, np.empty(5, np.int64)
     while True:
         if gives_way:  # A thread that is woken on this core, perhaps with the GIL, would wait milliseconds.
             _sched_yield()
@@ -111,7 +114,12 @@ def _take_turns(table: Ints, gives_way: bool) -> None:
                     if descriptor >= 0:
                         _close(descriptor)
                     path, descriptor = row[PATH], _openat(folder, row[PATH], _OPEN_FLAGS)
-                _copy(descriptor, row, task == COPY_AND_SUM)
+                if descriptor < 0:
+                    row[ERROR] = _errno_location()[0]
+                elif task == COPY_WHOLE:
+                    row[ERROR] = _read_whole(descriptor, row[ADDRESS], row[SIZE], vectors)
+                else:
+                    _copy(descriptor, row, task == COPY_AND_SUM)
     if descriptor >= 0:
         _close(descriptor)
 
@@ -121,7 +129,7 @@ def _measure(folder: int, row: Ints, status: Any) -> None:
     if _statx(folder, row[PATH], 0, _TYPE_AND_SIZE, status.ctypes.data):
         row[ERROR] = _errno_location()[0]
     elif status[0]["mode"] & _TYPE_BITS != _REGULAR_TYPE:
-        row[ERROR] = _IS_FOLDER if status[0]["mode"] & _TYPE_BITS == _FOLDER_TYPE else _IS_PIPE
+        row[ERROR] = _IS_FOLDER if status[0]["mode"] & _TYPE_BITS == _FOLDER_TYPE else NOT_REGULAR
     elif status[0]["size"] > MAX_RECORD_BYTES:
         row[ERROR] = _TOO_LARGE
     else:
@@ -129,10 +137,23 @@ def _measure(folder: int, row: Ints, status: Any) -> None:
 
 
 @compiled
+def _read_whole(descriptor: int, address: int, size: int, vectors: Ints) -> int:
+    """Asks for one byte too many, which comes if the file was replaced by a longer one, or has grown.
+
+    `vectors` is room for two `struct iovec`s and that byte.
+    """
+    vectors[2], vectors[3], done = np.int64(vectors[4:].ctypes.data), 1, 0
+    while done < size:
+        vectors[0], vectors[1] = address + done, size - done
+        got = _preadv(descriptor, vectors.ctypes.data, 2, done)
+        if got <= 0:
+            return int(_errno_location()[0]) if got else SHRANK
+        done += got
+    return GREW if done > size else 0
+
+
+@compiled
 def _copy(descriptor: int, row: Ints, sums: bool) -> None:
-    if descriptor < 0:
-        row[ERROR] = _errno_location()[0]
-        return
     row[ERROR] = read_exactly(descriptor, row[ADDRESS], row[SIZE], row[START])
     if sums:  # Now, while the bytes are in the processor's cache.
         row[SUM] = extended(row[SUM], row[ADDRESS], row[SIZE])

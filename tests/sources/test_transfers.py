@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from raydali.cpu.threads import Workers
-from raydali.errors import BadRowsError
+from raydali.errors import BadRowsError, DatasetError
 from raydali.sources import crc32c, posix
 from raydali.sources.names import Names
 from raydali.sources.ragged import host_bytes, starts_of
@@ -45,6 +45,43 @@ def test_every_bad_file_is_named(files):
         posix.read_files(str(files[0]), Names.of([b"1", b"missing", b"."]), indices, host_bytes)
     missing = "no such file or directory"
     assert error.value.reasons == {3: missing, 700: "is a directory", 1499: missing}
+
+
+def test_what_is_no_file_is_a_bad_sample(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(BadRowsError) as error:
+        posix.read_files(str(tmp_path), Names.of([b"pipe", b"loop", b"a" * 300]), np.arange(3), host_bytes)
+    assert error.value.reasons == {
+        0: "it is a pipe, a socket or a device, not a file",
+        1: "too many levels of symbolic links",
+        2: "file name too long",
+    }
+
+
+def read_while_replacing(folder, versions):
+    """Reads three files. The middle one takes its next version whenever it has just been measured."""
+
+    def allocate(size):
+        if versions:
+            (folder / "new").write_bytes(versions.pop(0))
+            (folder / "new").replace(folder / "b")
+        return host_bytes(size)
+
+    for name in "abc":
+        (folder / name).write_text(name * 4)
+    return posix.read_files(str(folder), Names.of([b"a", b"b", b"c"]), np.array([2, 1, 0]), allocate)
+
+
+@pytest.mark.parametrize("size", [0, 3, 4, 5, 70_000])
+def test_a_file_that_is_replaced_while_it_is_read_arrives_whole(size, tmp_path):
+    batch = read_while_replacing(tmp_path, [b"x" * size])
+    assert [batch.sample(row).tobytes() for row in range(3)] == [b"cccc", b"x" * size, b"aaaa"]
+
+
+def test_a_file_that_keeps_growing_is_named(tmp_path):
+    with pytest.raises(DatasetError, match=f"{tmp_path}/b: it is longer.* Tried 4 times"):
+        read_while_replacing(tmp_path, [bytes(size) for size in range(5, 9)])
 
 
 def test_ranges_keep_their_own_sums_and_errors(files):
