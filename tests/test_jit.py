@@ -46,7 +46,7 @@ from raydali.sources.ragged import gather
 data = np.arange(9, dtype=np.uint8)
 addresses, sizes = np.array([data.ctypes.data]), np.array([9])
 with event.install_recorder("numba:compile") as recorder:
-    gather(addresses, sizes), masked_checksums(addresses[None], sizes[None])
+    gather(addresses, sizes), masked_checksums(addresses, sizes)
 print(len(recorder.buffer))
 """
     run_python("-c", program)

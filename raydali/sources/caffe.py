@@ -13,7 +13,8 @@ from raydali.errors import DatasetError
 from raydali.sources.lmdb import LmdbSource
 from raydali.sources.protobuf import Messages
 from raydali.sources.ragged import host_bytes
-from raydali.sources.records import Faults, Records, path_of, read_records
+from raydali.sources.records import Records, path_of, read_records
+from raydali.sources.row_faults import Faults
 from raydali.sources.source import Allocate
 
 _DATUM_BYTES, _DATUM_LABEL, _DATUM_FLOATS = 4, 5, 6

@@ -2,85 +2,25 @@
 
 from __future__ import annotations
 
-import bz2
-import gzip
 import hashlib
-import lzma
 import os
-import re
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 import numpy as np
 
 from raydali.batch import HostArray, Ints
 from raydali.errors import DatasetError
-from raydali.sources.cache import require_room
-from raydali.sources.faults import FormatError, is_tfrecord
+from raydali.sources.compression import CompressedFile, compression_of
 from raydali.sources.indexes import Index, index_each
 from raydali.sources.locations import Location
 from raydali.sources.ragged import starts_of
-from raydali.sources.remote import Remote, RemoteStore
+from raydali.sources.remote import RemoteStore
 from raydali.sources.source import Source
 from raydali.sources.store import LocalStore, Store
 from raydali.sources.unpacked import UnpackedStore
 
-_CHUNK_BYTES = 1 << 20
-_COMPRESSIONS = {
-    "gzip": rb"\x1f\x8b\x08",
-    "bzip2": rb"BZh[1-9]1AY&SY",
-    "xz": rb"\xfd7zXZ\x00",
-    "zlib": rb"\x78[\x01\x5e\x9c\xda]",
-}
-
-
-def compression_of(head: bytes) -> str | None:
-    found = next((name for name, start in _COMPRESSIONS.items() if re.match(start, head)), None)
-    # A record's length or a member's name can look like any signature.
-    return None if found is None or is_tfrecord(head) or head[257:262] == b"ustar" else found
-
-
-def decompressed(location: Location) -> Iterator[bytes]:
-    """A compressed file's content, in pieces of bounded size."""
-    compression = compression_of(location.head())
-    try:
-        with location.open() as file:
-            if compression == "zlib":
-                yield from _inflated(file)
-                return
-            opener = {"bzip2": bz2.open, "xz": lzma.open}.get(compression or "", gzip.open)
-            with opener(file, "rb") as content:  # type: ignore[operator]
-                yield from iter(lambda: content.read(_CHUNK_BYTES), b"")
-    except EOFError:
-        raise FormatError(f"its {compression} stream is truncated").naming(location.path) from None
-    except (OSError, zlib.error, lzma.LZMAError) as error:
-        raise FormatError(f"its {compression} stream is damaged ({error})").naming(location.path) from None
-
-
-def _inflated(file: BinaryIO) -> Iterator[bytes]:
-    stream = zlib.decompressobj()
-    while not stream.eof:
-        data = stream.unconsumed_tail or file.read(_CHUNK_BYTES)
-        piece = stream.decompress(data, _CHUNK_BYTES)
-        if not data and not piece and not stream.eof:
-            raise EOFError
-        yield piece
-
-
-@dataclass(frozen=True)
-class _CompressedFile:
-    location: Location
-
-    @property
-    def key(self) -> str:
-        return f"decompressed:{self.location.identity}"
-
-    def unpack(self, out: BinaryIO, limit: int) -> None:
-        for piece in decompressed(self.location):
-            require_room(self.location.path, out.tell() + len(piece), limit)
-            out.write(piece)
+_LOCAL, _REMOTE, _UNPACKED = range(3)
 
 
 class Containers(Store):
@@ -89,21 +29,23 @@ class Containers(Store):
     def __init__(self, locations: Sequence[Location], compressed: Sequence[bool] | None = None) -> None:
         paths = [location.path for location in locations]
         remote = next((location.remote for location in locations if location.remote), None)
+        self._local = LocalStore(paths)
         self._stores = (
-            LocalStore(paths),
-            RemoteStore(remote or Remote(), paths) if remote else None,
-            UnpackedStore([_CompressedFile(location) for location in locations])
+            self._local,
+            RemoteStore(remote, paths) if remote else None,
+            UnpackedStore([CompressedFile(location) for location in locations])
             if any(compressed or ())
             else None,
         )
-        self._ways = np.array([location.remote is not None for location in locations], np.int64)
+        self._ways = np.array([_REMOTE if location.remote else _LOCAL for location in locations], np.int64)
         if compressed is not None:
-            self._ways[np.array(compressed, np.bool_)] = 2
-        self.is_remote, self._is_plain = bool((self._ways == 1).any()), not self._ways.any()
+            self._ways[np.array(compressed, np.bool_)] = _UNPACKED
+        self.is_remote = bool((self._ways == _REMOTE).any())
+        self._is_plain = bool((self._ways == _LOCAL).all())
 
     def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
         if self._is_plain:
-            self._stores[0].fill(files, starts, sizes, addresses)
+            self._local.fill(files, starts, sizes, addresses)
             return
         ways = self._ways[files]
         for way, store in enumerate(self._stores):
@@ -113,7 +55,7 @@ class Containers(Store):
     def fill_summing(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints, sums: Ints) -> Ints:
         if not self._is_plain:
             return super().fill_summing(files, starts, sizes, addresses, sums)
-        return self._stores[0].fill_summing(files, starts, sizes, addresses, sums)
+        return self._local.fill_summing(files, starts, sizes, addresses, sums)
 
 
 class ContainerSource(Source):
@@ -134,7 +76,7 @@ class ContainerSource(Source):
         def build(number: int) -> Index:
             location = locations[number]
             is_compressed = compression_of(location.head()) is not None
-            content = UnpackedStore([_CompressedFile(location)]).open(0) if is_compressed else location.open()
+            content = UnpackedStore([CompressedFile(location)]).open(0) if is_compressed else location.open()
             with content:
                 size = content.seek(0, os.SEEK_END)
                 content.seek(0)
@@ -159,7 +101,7 @@ class ContainerSource(Source):
 
     def _place_of(self, index: int) -> tuple[str, int]:
         """The sample's file, and its number there."""
-        file = self._firsts.searchsorted(index, side="right") - 1
+        (file,) = self._files_of(np.array([index]))
         return self._paths[file], int(index - self._firsts[file])
 
     def describe(self, index: int) -> str:

@@ -15,10 +15,8 @@ _LANE_BYTES = 4096
 
 
 def masked_checksums(addresses: Ints, sizes: Ints) -> Ints:
-    """TFRecord's checksum of each row's pieces of memory, taken in order. Both arrays are 2-D."""
-    sums = begin(len(sizes))
-    for piece in range(sizes.shape[1]):
-        update(sums, addresses[:, piece], sizes[:, piece])
+    """TFRecord's checksum of each piece of memory."""
+    update(sums := begin(len(sizes)), addresses, sizes)
     return finish(sums)
 
 
@@ -37,7 +35,7 @@ def finish(sums: Ints) -> Ints:
 
 
 def masked_checksum(data: bytes) -> int:
-    """The same for a few bytes, without waiting for the compiler."""
+    """TFRecord's checksum of a few bytes, without waiting for the compiler."""
     crc = _ONES
     for byte in data:
         crc ^= byte

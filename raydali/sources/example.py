@@ -15,7 +15,8 @@ from raydali.errors import ArgumentError
 from raydali.graph.arguments import conform
 from raydali.sources.protobuf import Messages
 from raydali.sources.ragged import gather
-from raydali.sources.records import Faults, Records, path_of
+from raydali.sources.records import Records, path_of
+from raydali.sources.row_faults import Faults
 
 _FEATURES = _FEATURE_MAP = _KEY = _VALUES = 1
 _MAP_VALUE = 2

@@ -13,7 +13,7 @@ from raydali.sources.faults import FormatError, require_readable_size, stale_ind
 from raydali.sources.indexes import Index, column
 from raydali.sources.locations import Location, locate
 from raydali.sources.ragged import copy_ranges, gather, starts_of
-from raydali.sources.records import Faults
+from raydali.sources.row_faults import Faults
 from raydali.sources.side_index import locate_indexes, number_pairs
 from raydali.sources.source import Allocate
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.cpu.buffers import HostBuffers
-from raydali.errors import BadRowsError
 from raydali.jit import compiled
 from raydali.sources import crc32c
 from raydali.sources.protobuf import Messages, cut_bulk
@@ -61,26 +60,6 @@ class Records:
         return gather(addresses, sizes, self.allocate)
 
 
-class Faults:
-    """Gathers what is wrong with the rows of a batch. A row keeps the first reason given."""
-
-    def __init__(self) -> None:
-        self._reasons: dict[int, str] = {}
-
-    def add(self, rows: HostArray, reason: str) -> None:
-        if rows.any():
-            self._reasons = {**dict.fromkeys(np.flatnonzero(rows).tolist(), reason), **self._reasons}
-
-    def overrule(self, rows: HostArray, reason: str) -> None:
-        """Like `add`, for a fault that is the cause of any other."""
-        if rows.any():
-            self._reasons.update(dict.fromkeys(np.flatnonzero(rows).tolist(), reason))
-
-    def raise_any(self) -> None:
-        if self._reasons:
-            raise BadRowsError(self._reasons)
-
-
 def read_records(
     store: Store,
     files: Ints,
@@ -95,7 +74,7 @@ def read_records(
     if store.is_remote or sizes.sum() <= _SMALL_RECORD_BYTES * len(sizes):
         messages, begins = _room_for(sizes, framing)
         store.fill(files, starts, sizes, messages.data.ctypes.data + begins)
-        whole = (messages.data.ctypes.data + messages.starts)[:, None], messages.sizes[:, None]
+        whole = messages.data.ctypes.data + messages.starts, messages.sizes
         checksums = crc32c.masked_checksums(*whole) if checksummed else None
         no_bulk = Batch(messages.data[:0], np.zeros((len(sizes), 1), np.int64))
         return Records(messages, messages.ends, no_bulk, allocate, checksums)
@@ -130,11 +109,8 @@ def _room_for(sizes: Ints, framing: tuple[int, int]) -> tuple[Messages, Ints]:
 @compiled
 def _cut(heads: HostArray, sizes: Ints, before: int, after: int, path: Ints) -> tuple[Ints, Ints]:
     """Where in each record its bulk starts, and its size."""
-    firsts, bulk_sizes, levels = (
-        np.empty_like(sizes),
-        np.empty_like(sizes),
-        np.empty((len(path), 3), np.int64),
-    )
+    firsts, bulk_sizes = np.empty_like(sizes), np.empty_like(sizes)
+    levels = np.empty((len(path), 3), np.int64)
     for row, size in enumerate(sizes):
         firsts[row], last = cut_bulk(heads[row], before, min(size, _HEAD_BYTES), size - after, path, levels)
         bulk_sizes[row] = last - firsts[row]

@@ -15,7 +15,7 @@ from raydali.sources.containers import ContainerSource
 from raydali.sources.indexes import Index, column, index_each
 from raydali.sources.locations import Location, locate
 from raydali.sources.ragged import starts_of
-from raydali.sources.records import Faults
+from raydali.sources.row_faults import Faults
 from raydali.sources.source import Allocate
 from raydali.sources.store import LocalStore, Store
 from raydali.sources.table_files import Rows, index_arrow, index_parquet

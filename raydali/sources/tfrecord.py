@@ -17,7 +17,8 @@ from raydali.sources.faults import FormatError, is_tfrecord, require_readable_si
 from raydali.sources.indexes import Index, column
 from raydali.sources.locations import Location, locate
 from raydali.sources.ragged import host_bytes, starts_of
-from raydali.sources.records import Faults, Records, read_records
+from raydali.sources.records import Records, read_records
+from raydali.sources.row_faults import Faults
 from raydali.sources.side_index import locate_indexes, number_pairs
 from raydali.sources.source import Allocate
 from raydali.sources.transfers import MAX_RECORD_BYTES
@@ -121,11 +122,14 @@ def _fields(data: HostArray, places: Ints, dtype: str) -> HostArray:
     return np.asarray(data[places[:, None] + np.arange(np.dtype(dtype).itemsize)].view(dtype)[:, 0])
 
 
+def _require_format(file: BinaryIO) -> None:
+    if not is_tfrecord(head := file.read(512)):
+        raise wrong_format(head, "a TFRecord file")
+
+
 def _walk(file: BinaryIO, size: int) -> Index:
     """Follows the chain of lengths. Their checksums are verified in bulk, before anything relies on them."""
-    head = file.read(512)
-    if not is_tfrecord(head):
-        raise wrong_format(head, "a TFRecord file")
+    _require_format(file)
     parts: list[Ints] = []
     at = count = length = 0
     while at + _BEFORE <= size and length <= MAX_RECORD_BYTES:
@@ -137,7 +141,7 @@ def _walk(file: BinaryIO, size: int) -> Index:
             if at + _BEFORE > size or length > MAX_RECORD_BYTES:
                 break
         table = np.frombuffer(headers, _HEADER)
-        addresses = table.ctypes.data + _BEFORE * np.arange(len(table))[:, None]
+        addresses = table.ctypes.data + _BEFORE * np.arange(len(table))
         for row in np.flatnonzero(
             masked_checksums(addresses, np.full_like(addresses, 8)) != table["checksum"]
         ):
@@ -153,9 +157,7 @@ def _walk(file: BinaryIO, size: int) -> Index:
 
 def _trust(index: Location, file: BinaryIO, size: int) -> Index:
     """Takes the offsets from an index that covers the file. Each is checked when its record is read."""
-    head = file.read(512)
-    if not is_tfrecord(head):
-        raise wrong_format(head, "a TFRecord file")
+    _require_format(file)
     starts, sizes = np.ascontiguousarray(number_pairs(index).T)
     if ((sizes < _BEFORE + _AFTER) | (sizes > MAX_RECORD_BYTES) | (starts != starts_of(sizes)[:-1])).any():
         raise stale_index(index.path, "its records do not follow one another")

@@ -20,7 +20,7 @@ from raydali.sources.indexes import Index, column
 from raydali.sources.locations import Location, locate
 from raydali.sources.names import Names
 from raydali.sources.ragged import starts_of
-from raydali.sources.records import Faults
+from raydali.sources.row_faults import Faults
 from raydali.sources.side_index import bad_line, locate_indexes
 from raydali.sources.source import Allocate
 from raydali.sources.transfers import MAX_RECORD_BYTES

@@ -13,7 +13,7 @@ import pytest
 
 from raydali import SampleError, fn, tfrecord, types
 from raydali.errors import ArgumentError, DatasetError
-from raydali.sources.crc32c import masked_checksums
+from raydali.sources import crc32c
 from support import containers as c
 from support.formats import CONTAINERS, FEATURES, open_program, pairs, read, samples, written
 from support.running import assert_same, run, run_dali
@@ -125,13 +125,17 @@ def test_a_record_whose_length_looks_like_gzip(tmp_path):
 
 
 def test_checksums_of_any_length_and_alignment():
-    crc32c, rng = pytest.importorskip("crc32c"), np.random.default_rng(0)
+    oracle, rng = pytest.importorskip("crc32c"), np.random.default_rng(0)
     data = np.frombuffer(rng.bytes(60_000), np.uint8)
     cuts = np.sort(rng.integers(0, 60_000, (200, 4)), axis=1)
     cuts[:20] = 3 + np.arange(20)[:, None] * [0, 0, 0, 1]
-    sums = [crc32c.crc32c(data[first:last].tobytes()) for first, *_, last in cuts]
+    sums = [oracle.crc32c(data[first:last].tobytes()) for first, *_, last in cuts]
     expected = [((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF for crc in sums]
-    assert masked_checksums(data.ctypes.data + cuts[:, :3], np.diff(cuts)).tolist() == expected
+    addresses, running = data.ctypes.data + cuts, crc32c.begin(len(cuts))
+    assert crc32c.masked_checksums(addresses[:, 0], cuts[:, 3] - cuts[:, 0]).tolist() == expected
+    for piece in range(3):
+        crc32c.update(running, addresses[:, piece], np.diff(cuts)[:, piece])
+    assert crc32c.finish(running).tolist() == expected
 
 
 def test_features(tmp_path, caplog):

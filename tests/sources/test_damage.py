@@ -122,6 +122,32 @@ def test_damaged_messages_in_sound_containers(name, size, tmp_path):
     assert errors > 20
 
 
+@pytest.mark.parametrize("name", ["caffe", "caffe2", "tfrecord"])
+def test_cutting_the_bulk_out_of_a_record_changes_no_verdict(name, tmp_path, monkeypatch):
+    image = b"\1" + bytes(3000) + b"\2"
+    sound = {
+        "caffe": c.datum(image, 300),
+        "caffe2": c.tensor_protos(image, [300]),
+        "tfrecord": c.example(image=image, label=300),
+    }[name]
+    records = [sound, b"", sound * 2, sound[:1024], *mutations(sound, 100), *mutations(sound * 2, 50)]
+    if name == "tfrecord":
+        path = c.write(tmp_path / "data", c.tfrecord_bytes(records))
+    else:
+        path = c.write_lmdb(tmp_path, records)
+    program = open_program(lambda: FORMATS[name].read(path))
+
+    def verdict(index, whole_up_to):
+        monkeypatch.setattr("raydali.sources.records._SMALL_RECORD_BYTES", whole_up_to)
+        try:
+            return [pairs([output]) for output in read_program(program, [index, 0, index])]
+        except SampleError as error:
+            return str(error)
+
+    for index in range(len(records)):
+        assert verdict(index, 0) == verdict(index, 1 << 30), index
+
+
 def test_damaged_jpeg_headers(tmp_path):
     sound = encode(
         picture(24, 40), exif=b"Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0"

@@ -17,7 +17,7 @@ from raydali.operators.readers.reader import Reader
 from raydali.operators.readers.tables import Arrow, Parquet
 from raydali.sources import table_files
 from raydali.sources.columns import is_bytes, is_file
-from raydali.sources.containers import compression_of, decompressed
+from raydali.sources.compression import compression_of, decompressed
 from raydali.sources.example import Feature, FeatureType
 from raydali.sources.faults import identify
 from raydali.sources.folders import DEFAULT_FILTERS, Tree, matcher
