@@ -15,7 +15,7 @@ from raydali.errors import ArgumentError, OperatorError, RaydaliError
 from raydali.graph.enums import DALIDataType
 from raydali.operators.base import Op
 from raydali.operators.context import Context
-from raydali.operators.foreign import array_of, batch_of, delivered, outputs_in
+from raydali.operators.foreign import batch_of, copy_of, delivered, outputs_in
 from raydali.order.schedule import Request
 
 
@@ -197,8 +197,8 @@ class ExternalSource(Op, name="external_source"):
 
     def _kept(self, item: Any) -> Any:
         if self.num_outputs is None:
-            return array_of(item).copy()
-        return [array_of(output).copy() for output in outputs_in(item, self.num_outputs)]
+            return copy_of(item)
+        return [copy_of(output) for output in outputs_in(item, self.num_outputs)]
 
     def _next_item(self) -> Any:
         progress = self._progress

@@ -7,6 +7,7 @@ import numpy as np
 
 from raydali.batch import Array, Batch
 from raydali.errors import OperatorError
+from raydali.tensors import layout_of, tensor_list
 
 _DLPACK_CUDA = 2
 _PYTHON_NUMBERS = {"i": np.int32, "f": np.float32}
@@ -36,8 +37,18 @@ def array_of(value: Any) -> Array:
     return array
 
 
+def copy_of(sample: Any) -> Any:
+    """One sample in memory of its own, from which `batch_of` still learns a tensor's layout."""
+    array, layout = array_of(sample).copy(), layout_of(sample)
+    return tensor_list(Batch.from_dense(array[None], layout))[0] if layout else array
+
+
 def batch_of(data: Any, layout: str = "") -> Batch:
-    """A copy of `data`: an array whose first axis counts the samples, or a sequence of samples."""
+    """A copy of `data`: an array whose first axis counts the samples, or a sequence of samples.
+
+    Without a `layout`, what another pipeline returned keeps its own.
+    """
+    layout = layout or layout_of(data)
     is_dense = hasattr(data, "__dlpack__") or hasattr(data, "__array__")
     if is_dense and (not hasattr(data, "is_dense_tensor") or data.is_dense_tensor()):
         array = array_of(data)

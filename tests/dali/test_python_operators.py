@@ -200,6 +200,20 @@ def test_bad_sources_are_named(source, arguments, message):
         sourced(source, **arguments).run()
 
 
+@pytest.mark.parametrize(("layout", "expected"), [(None, "HW"), ("XY", "XY")])
+def test_what_another_pipeline_returned_keeps_its_layout(layout, expected):
+    samples = np.arange(24).reshape(3, 2, 4)
+    (made,) = sourced([samples], layout="HW").run()
+    for source, batch in (
+        ([made], True),
+        (lambda step: list(made), True),
+        (list(made), False),
+        (lambda info: made[info.idx_in_batch], False),
+    ):
+        (found,) = sourced(source, batch=batch, layout=layout).run()
+        assert (found.layout(), found.as_array().tolist()) == (expected, samples.tolist())
+
+
 @pytest.mark.parametrize("whole", [False, True])
 def test_python_function_equals_dalis_and_may_write_to_its_input(image_folder, device, whole):
     def change(image, label):
