@@ -13,6 +13,8 @@ from raydali.errors import ArgumentError
 from raydali.graph.constants import ScalarConstant, as_node
 from raydali.graph.node import DataNode
 
+INT64_MAX = 2**63 - 1
+_INT64_MIN = -INT64_MAX - 1
 _NAMES = {
     type(None): "None",
     bool: "True or False",
@@ -60,6 +62,15 @@ def require_integer(name: str, value: Any, minimum: int) -> int:
     return number
 
 
+def require_int64(name: str, value: Any) -> None:
+    """Refuses a conformed integer, or a list of them, that arrays and kernels could not hold."""
+    items = value if isinstance(value, tuple) else (value,)
+    if int in set(map(type, items)):  # Lists of files run to millions of entries.
+        for item in items:
+            if type(item) is int and not _INT64_MIN <= item <= INT64_MAX:
+                raise ArgumentError(f"`{name}` must fit a signed 64-bit integer, but holds {item}.")
+
+
 def _convert(value: Any, annotation: Any) -> Any:
     kind, parts = get_origin(annotation) or annotation, get_args(annotation)
     if kind is Any:
@@ -99,7 +110,10 @@ def _convert_scalar(value: Any, kind: Any) -> Any:
         return bool(value)
     if kind in (int, float) and isinstance(value, numbers.Real) and not isinstance(value, enum.Enum):
         if kind is float:
-            return float(value)
+            try:
+                return float(value)
+            except OverflowError:
+                raise _MismatchError from None
         if isinstance(value, numbers.Integral) or float(value).is_integer():
             return int(value)  # type: ignore[call-overload]
     elif isinstance(value, kind):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raydali.errors import ArgumentError
+from raydali.graph.arguments import INT64_MAX
 from raydali.graph.node import DataNode, apply
 
 
@@ -35,8 +36,13 @@ def indexed(node: DataNode, index: Any) -> DataNode:
             kinds.append("rest")
         elif isinstance(entry, slice):
             kinds.append("range")
-            numbers += [entry.start, entry.stop, entry.step]
+            numbers += map(_clamped, (entry.start, entry.stop, entry.step))
         else:
             kinds.append("at")
             numbers.append(entry)
     return apply("_index", node, kinds=kinds, index=numbers)
+
+
+def _clamped(bound: Any) -> Any:
+    """As in Python, a slice may reach any distance past an end."""
+    return min(max(bound, -INT64_MAX), INT64_MAX) if isinstance(bound, int) else bound

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar, get_
 from typing_extensions import Self, dataclass_transform
 
 from raydali.errors import ArgumentError
-from raydali.graph.arguments import conform, conform_input
+from raydali.graph.arguments import conform, conform_input, require_int64
 from raydali.graph.node import DataNode
 from raydali.graph.registry import OPERATORS
 from raydali.graph.scopes import Scope, current_scope, narrowed
@@ -61,6 +61,8 @@ class Operator(_Declared, Generic[ContextT]):
     """DALI's arguments that only tune its speed or memory: accepted, with no effect."""
     argument_aliases: ClassVar[Mapping[str, str]] = {}
     """Old names of arguments, and the names that replaced them."""
+    unbounded: ClassVar[frozenset[str]] = frozenset({"seed", "shuffle_after_epoch_seed"})
+    """The arguments whose integers need not fit int64."""
     variadic: ClassVar[bool] = False
     """Whether the last positional field collects any number of inputs."""
     follows_branch: ClassVar[bool] = False
@@ -150,10 +152,11 @@ class Operator(_Declared, Generic[ContextT]):
         for name, parameter in parameters_of(cls).items():
             if parameter.default is parameter.empty and name not in given:
                 raise ArgumentError(f"`{name}` is required.")
-        return {
-            name: (conform_input if name in names else conform)(name, value, annotations[name])
-            for name, value in given.items()
-        }
+        for name, value in given.items():
+            given[name] = (conform_input if name in names else conform)(name, value, annotations[name])
+            if name not in cls.unbounded and annotations[name] is not Any:
+                require_int64(name, given[name])
+        return given
 
     def _place(self) -> None:
         """Settles where the operator runs, and notes what it reads and where the user defined it."""

@@ -112,6 +112,15 @@ class Context:
             raise OperatorError(f"`{name}` must be one number a sample, but has {rows.shape[1]}.")
         return rows[:, 0]
 
+    def scalars_within(self, name: str, lowest: float, highest: float = np.inf) -> HostArray:
+        """Like `scalars`, with the check that `Op.require_within` makes of a constant."""
+        values = self.scalars(name)
+        if (outside := ~((values >= lowest) & (values <= highest))).any():
+            raise OperatorError(
+                f"`{name}` must lie in [{lowest}, {highest}], but is {values[outside][0]:g} for a sample."
+            )
+        return values
+
     def draws(self, own_seed: int | None) -> Draws:
         """The running operator's random numbers. Operators that share a seed of their own draw alike."""
         if own_seed is None or own_seed < 0:

@@ -74,10 +74,11 @@ class Distribution(Shaped):
         operands = (Batch.from_dense(each) if len(each) > 1 else each[0] for each in parameters)
         return pointwise(context, typed, Batch(numbers, shapes), *operands)
 
-    def parameter(self, context: Context, name: str) -> HostArray:
-        """An argument as one float32 a sample, or as a single one where it is constant."""
-        constant = self.constant(name)
-        return context.scalars(name) if constant is None else np.array(constant, np.float32)
+    def parameter(self, context: Context, name: str, *bounds: float) -> HostArray:
+        """An argument as one float32 a sample, within any `bounds`, or as a single one if constant."""
+        if (constant := self.constant(name)) is not None:
+            return np.array(constant, np.float32)
+        return context.scalars_within(name, *bounds) if bounds else context.scalars(name)
 
 
 class Uniform(Distribution, name="random.uniform"):
@@ -154,9 +155,7 @@ class CoinFlip(Distribution, name="random.coin_flip"):
         self.require_within("probability", 0, 1)
 
     def run(self, context: Context) -> Value:
-        chances = self.parameter(context, "probability")
-        if isinstance(self.probability, DataNode) and not ((chances >= 0) & (chances <= 1)).all():
-            raise OperatorError("`probability` must lie in [0, 1].")
+        chances = self.parameter(context, "probability", 0, 1)
         return self.drawn(context, functools.partial(step, "less"), chances)
 
 
@@ -180,7 +179,7 @@ class Normal(Distribution, name="random.normal"):
         def formula(normal: Term, mean: Term, stddev: Term) -> Term:
             return step("add", mean, step("multiply", stddev, normal))
 
-        moments = self.parameter(context, "mean"), self.parameter(context, "stddev")
+        moments = self.parameter(context, "mean"), self.parameter(context, "stddev", 0)
         return self.drawn(context, formula, *moments, normal=True)
 
 

@@ -38,6 +38,12 @@ PACKAGE = Path(raydali.__file__).parent
         (lambda x: fn.flip(x, horizontal=x.gpu()), "per-sample arguments are read on the host"),
         (lambda x: fn.one_hot(x, num_classes=x), "`num_classes` must be an integer, but is DataNode"),
         (lambda x: fn.random.coin_flip(probability=2), r"`probability` must lie in \[0, 1\]"),
+        (lambda x: fn.reshape(x, shape=[1, 2**63]), "`shape` must fit a signed 64-bit integer"),
+        (lambda x: fn.pad(x, align=10**30), "`align` must fit a signed 64-bit integer"),
+        (lambda x: fn.constant(idata=-(2**63) - 1), "`idata` must fit a signed 64-bit integer"),
+        (lambda x: x[2**64], "must fit a signed 64-bit integer"),
+        (lambda x: fn.rotate(x, angle=10**400), "`angle` must be a number"),
+        (lambda x: fn.one_hot(x, num_classes=2**63 - 1), "`num_classes` must lie in"),
     ],
     ids=source_of,
 )
@@ -54,6 +60,21 @@ def test_arguments_become_plain_data():
     )
     assert (crop.source.crop, crop.source.dtype) == ((2.0, 3.0), types.FLOAT)
     assert type(crop.source.crop_pos_x) is type(crop.source.crop[0]) is float
+
+
+def test_seeds_may_be_of_any_size():
+    outputs = samples_of(lambda d: [d.fn.random.uniform(seed=seed) for seed in (2**64, 2**64, 2**65, 0)])
+    draws = [samples[0].item() for samples in outputs]
+    assert draws[0] == draws[1] and len(set(draws)) == 3
+
+
+def test_slices_may_end_anywhere():
+    def case(dali, x):
+        trimmed = dali.fn.slice(x, start=1, end=10**30, axes=0, out_of_bounds_policy="trim_to_shape")
+        return [x[-(10**30) : 10**30], x[:: -(10**30)], trimmed]
+
+    outputs = samples_of(case, {"x": ([np.arange(3)] * 4, "W")})
+    assert [samples[0].tolist() for samples in outputs] == [[0, 1, 2], [2], [1, 2]]
 
 
 def test_an_array_may_stand_for_a_per_sample_argument():

@@ -146,6 +146,12 @@ def test_beta_survives_tiny_parameters():
             lambda d, level_host: d.fn.random.coin_flip(probability=level_host * 2),
             "must lie in",
         ),
+        (OperatorError, lambda d, level_host: d.fn.random.normal(stddev=level_host - 0.2), "but is -0.1 for"),
+        (
+            OperatorError,
+            lambda d, image, level_host: d.fn.noise.gaussian(image, stddev=-level_host),
+            "`stddev` must lie in",
+        ),
         (OperatorError, lambda d, level_host: d.fn.random.beta(alpha=-level_host), "must be positive"),
         (OperatorError, lambda d: d.fn.random.choice(3, p=[0.5, 0.5]), "2 chances for 3 elements"),
         (OperatorError, lambda d, bounds_host: d.fn.random.choice(2, p=bounds_host), "must add up to 1"),

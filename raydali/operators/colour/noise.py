@@ -32,5 +32,5 @@ class GaussianNoise(RandomOp, name="noise.gaussian"):
     def run(self, context: Context) -> Batch:
         batch = context.input(self.data)
         require_numbers(batch.dtype)
-        moments = np.column_stack([context.scalars("mean"), context.scalars("stddev")])
+        moments = np.column_stack([context.scalars("mean"), context.scalars_within("stddev", 0)])
         return batch.with_data(context.kernel(add_gaussian_noise)(batch, context.draws(self.seed), moments))

@@ -14,6 +14,7 @@ from raydali.graph.node import DataNode
 from raydali.operators.base import Floats, Op
 from raydali.operators.context import Context
 from raydali.operators.selection import Selection
+from raydali.operators.sizes import MOST_CLASSES
 from raydali.operators.tensors.axes import distinct_axes, require_letter, with_axis
 from raydali.operators.tensors.expression import Expression, expression, pointwise
 from raydali.operators.values import Value
@@ -102,7 +103,7 @@ class OneHot(Op, name="one_hot"):
         return self.axis is None
 
     def check(self) -> None:
-        self.require_within("num_classes", 1)
+        self.require_within("num_classes", 1, MOST_CLASSES)
         require_letter(self.axis_name)
 
     def run(self, context: Context) -> Expression:

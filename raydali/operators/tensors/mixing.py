@@ -11,6 +11,7 @@ from raydali.operators.base import RandomOp
 from raydali.operators.context import Context
 from raydali.operators.random import beta_draws
 from raydali.operators.selection import Selection
+from raydali.operators.sizes import MOST_CLASSES
 from raydali.operators.tensors.axes import axis_named
 from raydali.operators.tensors.expression import Expression, expression
 from raydali.order.draws import Draws
@@ -48,7 +49,7 @@ class Mix(RandomOp):
         raise TypeError(f"{type(self).__name__} names no way to mix.")
 
     def check(self) -> None:
-        self.require_within("num_classes", 1)
+        self.require_within("num_classes", 1, MOST_CLASSES)
         self.require_within("probability", 0, 1)
         if not 0 < self.alpha < np.inf:
             raise ArgumentError(

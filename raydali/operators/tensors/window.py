@@ -47,6 +47,8 @@ class SliceWindow(Axes):
     normalized_anchor: bool = True
     normalized_shape: bool = True
 
+    unbounded = frozenset({"start", "end", "shape"})  # They are read as floats, and may be trimmed.
+
     def check(self) -> None:
         super().check()
         if len(self.given("anchor", "shape_input")) == 1:
