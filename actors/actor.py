@@ -14,6 +14,7 @@ import ray
 from raydali.actors.faults import Failure
 from raydali.actors.packing import Packer
 from raydali.actors.parcels import Order, Reply, packed
+from raydali.batch import HostArray
 from raydali.cpu.buffers import HostBuffers
 from raydali.cuda.device import choose_gpu, gpu_count
 from raydali.engine.executor import Executor, Settings
@@ -60,7 +61,7 @@ class LoaderActor:
         self._buffers = HostBuffers()
         self._is_new = True
 
-    def open(self, setup: Setup, program: bytes) -> tuple[str, int] | Failure:
+    def open(self, setup: Setup, pickled: bytes, indexes: list[HostArray]) -> tuple[str, int] | Failure:
         """Gets ready to work, and returns this actor's node and process."""
         node, pid = self.whereabouts()
         is_local = node == setup.trainer_node
@@ -72,7 +73,9 @@ class LoaderActor:
             if setup.on_gpu:
                 self._open_gpu()
             self._finishes = setup.finish_here if is_local else setup.finish_elsewhere
-            self._executor = Executor(pickle.loads(program), 0 if setup.on_gpu else None, setup.settings)
+            program = pickle.loads(pickled, buffers=indexes)
+            program.share_indexes()
+            self._executor = Executor(program, 0 if setup.on_gpu else None, setup.settings)
         except Exception as error:
             return Failure.of(error)
         gc.freeze()  # Full collections would otherwise walk every imported module, and stall all lanes.

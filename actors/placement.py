@@ -3,9 +3,11 @@
 import json
 import math
 import os
+import pickle
 import sys
 from typing import Any
 
+import numpy as np
 import ray
 from ray import cloudpickle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -13,11 +15,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raydali.actors.actor import LoaderActor, Setup
 from raydali.actors.producer import LoaderOptions
 from raydali.actors.threads import fair_threads
+from raydali.batch import HostArray
 from raydali.cuda.device import gpu_uuid
 from raydali.engine.executor import Settings
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError
 from raydali.order.ordering import Ordering
+from raydali.sources.sharing import is_shared
 
 _ACTOR_CLASS: Any = ray.remote(LoaderActor)
 # A JAX function in a pipeline would otherwise take three quarters of the GPU from the trainer.
@@ -60,7 +64,8 @@ class Launcher:
         needs = {name: self._wanted.get(key) for name, key in named.items()}
         needs.update(self._wanted.get("resources") or {})
         self.needs: dict[str, float] = {name: amount for name, amount in needs.items() if amount}
-        self._program: Any = ray.put(_pickled(program))
+        pickled, self._indexes = _pickled(program)
+        self._program: Any = ray.put(pickled)
 
     def launch(self, actors: int) -> tuple[Any, Any]:
         """Starts one of `actors` actors. Returns its handle, and the future of its `open`."""
@@ -88,7 +93,8 @@ class Launcher:
             finish_elsewhere=self._on_gpu and not to_gpu,
         )
         handle = self._class.remote()
-        return handle, handle.open.remote(setup, self._program)
+        # As arguments, the indexes leave the object store once the actor has opened.
+        return handle, handle.open.remote(setup, self._program, self._indexes)
 
     def count_queued(self) -> int:
         """How many actors like these wait for resources. Ray tells their owner nothing."""
@@ -139,12 +145,21 @@ def _cluster_status() -> Any:
     return get_cluster_status(ray.get_runtime_context().gcs_address, _STATUS_SECONDS)
 
 
-def _pickled(program: Program) -> bytes:
+def _pickled(program: Program) -> tuple[bytes, list[HostArray]]:
+    """The program without the bytes of its shared indexes, and those."""
+    indexes: list[HostArray] = []
+
+    def is_kept_in(buffer: pickle.PickleBuffer) -> bool:
+        if is_shared(memoryview(buffer)):
+            indexes.append(np.frombuffer(buffer.raw(), np.uint8))
+            return False
+        return True
+
     try:
-        pickled: bytes = cloudpickle.dumps(program)
+        pickled: bytes = cloudpickle.dumps(program, buffer_callback=is_kept_in)
     except Exception as error:
         raise ArgumentError(
             f"The pipeline cannot be sent to an actor, since something in it cannot be pickled: {error}. "
             "Create that object inside your function, or pass actors=0."
         ) from error
-    return pickled
+    return pickled, indexes

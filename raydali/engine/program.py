@@ -14,6 +14,7 @@ from raydali.graph.operator import Operator
 from raydali.operators.readers.reader import Reader
 from raydali.order.ordering import Ordering
 from raydali.sources.cache import Cache
+from raydali.sources.sharing import share_arrays
 from raydali.sources.source import Source
 from raydali.sources.unpacked import THRASHING_ADVICE
 
@@ -40,8 +41,15 @@ class Program:
             if isinstance(node.source, Reader):
                 sources[node.source].require_output(node.index)
         program = cls(graph, dict(sources.items()))
+        program.share_indexes()
         program._warn_of_thrashing()
         return program
+
+    def share_indexes(self) -> None:
+        """Gives up this process's own copy of each large index, for the one that its node shares."""
+        for reader, source in self.sources.items():
+            if not reader.runs_user_code:  # Its arrays would be the user's data.
+                share_arrays(source)
 
     @property
     def readers(self) -> list[Reader]:

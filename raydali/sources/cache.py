@@ -28,10 +28,18 @@ class Cache:
     """One section of the cache. An entry is written once, appears whole, and leaves when least recently used.
 
     The environment is read where this is made, so that actors follow their trainer's settings.
+
+    Args:
+        section: Its folder's name.
+        limit: The most bytes that it may hold. By default the environment or the free space decides.
+        is_checksummed: Whether an entry's reader notices damage.
+        is_local: Whether it avoids the home folder, which other machines may share.
     """
 
-    def __init__(self, section: str, limit: int | None = None, is_checksummed: bool = False) -> None:
-        self._is_checksummed = is_checksummed
+    def __init__(
+        self, section: str, limit: int | None = None, is_checksummed: bool = False, is_local: bool = False
+    ) -> None:
+        self._is_checksummed, self._is_local = is_checksummed, is_local
         self._section, self._chosen_root = section, os.environ.get("RAYDALI_CACHE")
         if self._chosen_root:
             self._chosen_root = os.path.abspath(os.path.expanduser(self._chosen_root))
@@ -39,7 +47,7 @@ class Cache:
 
     def folder(self) -> str:
         """The section's folder on this node."""
-        root = self._chosen_root or _default_root()
+        root = self._chosen_root or (_temporary_root() if self._is_local else _default_root())
         folder = os.path.join(root, self._section)
         try:
             os.makedirs(root, 0o700, exist_ok=True)
@@ -122,8 +130,10 @@ def _default_root() -> str:
     root = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "raydali")
     with contextlib.suppress(OSError):
         os.makedirs(root, 0o700, exist_ok=True)
-    if os.access(root, os.W_OK):
-        return root
+    return root if os.access(root, os.W_OK) else _temporary_root()
+
+
+def _temporary_root() -> str:
     root = os.path.join(tempfile.gettempdir(), f"raydali-cache-{os.getuid()}")
     with contextlib.suppress(FileExistsError):
         os.mkdir(root, 0o700)

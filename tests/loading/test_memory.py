@@ -6,18 +6,12 @@ import time
 
 import psutil
 import pytest
-import ray
-from ray._private.internal_api import get_memory_info_reply, get_state_from_address
 
 from support.clusters import actor_pids, shared_ray, still_running  # noqa: F401
-from support.loading import Stream, augmented, gpu_bytes
+from support.loading import Stream, augmented, gpu_bytes, store
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 MB = 1 << 20
-
-
-def store():
-    return get_memory_info_reply(get_state_from_address(ray.get_runtime_context().gcs_address)).store_stats
 
 
 def host_bytes(processes):

@@ -97,3 +97,11 @@ def gpu_bytes():
         return sum(found.size for found in gc.get_objects() if type(found) is Slot)
     free, total = cupy.cuda.runtime.memGetInfo()
     return total - free
+
+
+def store():
+    """The object store's statistics."""
+    import ray
+    from ray._private.internal_api import get_memory_info_reply, get_state_from_address
+
+    return get_memory_info_reply(get_state_from_address(ray.get_runtime_context().gcs_address)).store_stats

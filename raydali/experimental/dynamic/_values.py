@@ -21,7 +21,6 @@ from raydali.graph.arguments import require_integer
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.operators.foreign import batch_of
-from raydali.tensors import layout_of
 
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
 _OTHERS = ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert")
@@ -42,7 +41,7 @@ class _Value:
     def _fill(self, samples: Any, dtype: DALIDataType | None, device: Any, layout: str | None) -> None:
         if isinstance(samples, list) and samples and isinstance(samples[0], Tensor):
             layout = layout or samples[0].layout
-        batch = batch_of(samples, layout or layout_of(samples))
+        batch = batch_of(samples, layout or "")
         self._cell = Cell(batch, batch.data.device.id if batch.on_gpu else None)
         self._cell = self._converted(dtype, device, None)._cell
 
