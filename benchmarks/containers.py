@@ -77,4 +77,4 @@ def _field(number, value):
 
 def _checksummed(data):
     address = np.frombuffer(data, np.uint8).ctypes.data
-    return data + struct.pack("<I", masked_checksums(np.array([[address]]), np.array([[len(data)]]))[0])
+    return data + struct.pack("<I", masked_checksums(np.array([address]), np.array([len(data)]))[0])
