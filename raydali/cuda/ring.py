@@ -58,15 +58,13 @@ class Lease:
     """The sole use of a slot, which lasts as long as this object or any array made from it."""
 
     def __init__(self, slot: Slot, returns: deque[Slot]) -> None:
-        self.slot, self._returns = slot, weakref.ref(returns)
+        self.slot = slot
+        # The finalizer holds the slot too. If only this lease did, and it died in a cycle, the collector
+        # would free the slot's memory before the slot went back to its ring.
+        weakref.finalize(self, _give_back, slot, weakref.ref(returns)).atexit = False
 
     def array(self, count: int, dtype: np.dtype[Any]) -> Array:
         return _array(self.slot.pointer, count, dtype, self, self.slot.device)
-
-    def __del__(self) -> None:
-        # This can run on any thread and in the midst of anything, so it only leaves a note.
-        if (returns := self._returns()) is not None:
-            returns.append(self.slot)
 
 
 class Ring:
@@ -190,6 +188,12 @@ class Mappings:
         with self._lock:
             for handle in self._pointers.keys() & handles:
                 runtime.ipcCloseMemHandle(self._pointers.pop(handle))
+
+
+def _give_back(slot: Slot, returns: weakref.ref[deque[Slot]]) -> None:
+    # This can run on any thread and in the midst of anything, so it only leaves a note.
+    if (slots := returns()) is not None:
+        slots.append(slot)
 
 
 def _array(pointer: int, count: int, dtype: np.dtype[Any], owner: object, device: int) -> Array:

@@ -123,3 +123,24 @@ def test_the_memory_limit_holds_or_says_what_is_needed(image_folder):
         pytest.raises(DeviceError, match="need 503,316,"),
     ):
         next(stream)
+
+
+def test_a_slot_whose_lease_dies_in_a_cycle_is_reused_and_not_freed(monkeypatch):
+    """The collector runs finalizers on all that a cycle holds, even on what then lives on."""
+    from cupy.cuda import runtime
+
+    from raydali.cuda.ring import Ring
+
+    ring, freed, free = Ring(0, shared=True), [], runtime.free
+    monkeypatch.setattr(runtime, "free", lambda pointer: (freed.append(pointer), free(pointer)))
+    cycle = [ring.lease(100)]
+    cycle.append(cycle)
+    pointer, other = cycle[0].slot.pointer, ring.lease(100)
+    del cycle
+    gc.collect()
+    assert pointer not in freed
+    ring.reclaim(0)
+    runtime.deviceSynchronize()
+    assert ring.lease(100).slot.pointer == pointer
+    ring.close()
+    assert pointer in freed and other.slot.pointer not in freed
