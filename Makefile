@@ -19,8 +19,9 @@ lint: $(VENV)/installed-test
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+# The pip that comes with Python 3.10 backtracks through the test extra for over twenty minutes.
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv --upgrade-deps $(VENV)
 
 $(VENV)/installed-%: pyproject.toml | $(BIN)/python
 	$(INSTALL) --editable '.[$*$(CUDA)]'

@@ -226,7 +226,7 @@ def main():
     parser.add_argument("--runs", type=int, default=5, help="how many runs a figure is the median of")
     parser.add_argument("--stored", type=int, help="how many copies the folder and the containers hold")
     parser.add_argument("--json", default=os.devnull, help="a file that gets a line of figures for each row")
-    options = parser.parse_args()
+    options, failed = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder, cluster.connect(), open(options.json, "a") as log:
         data = workloads.Data(options.photos, folder, options.stored)
         torch.zeros(1, device="cuda")
@@ -243,11 +243,14 @@ def main():
                 )
             except Exception:
                 traceback.print_exc()
+                failed.append(name)
                 continue
             print(json.dumps({"row": name, **figures}), file=log, flush=True)
             ours, theirs = figures.pop("raydali", np.nan), figures.pop("dali", np.nan)
             rest = (f"{key} {np.round(value, 2)}" for key, value in figures.items() if key != "stats")
             print(f"{name:13}{ours:9,.0f}{theirs:9,.0f}{ours / theirs:7.2f}  {', '.join(rest)}", flush=True)
+    if failed:
+        raise SystemExit(f"These rows failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":
