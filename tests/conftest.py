@@ -10,6 +10,7 @@ from raydali.cuda.device import gpu_count
 from support import images
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Tests share the GPU.
+os.environ["RES_OPTIONS"] = "attempts:0"  # PyTorch's TCP store would ask a name server about loopback.
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -31,6 +31,7 @@ def on_sigterm(*_):
 
 WIDTH = int(sys.argv[1])
 signal.signal(signal.SIGTERM, on_sigterm)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 batches = None
 for command in sys.stdin:
     if command == "close\\n":
@@ -165,6 +166,8 @@ def test_only_loopback_is_used_from_a_fresh_home_with_little_shared_memory(job):
     isolated = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-c"]
     if not all(map(shutil.which, ("strace", "unshare", "ip"))) or subprocess.call([*isolated, prepare]):
         pytest.skip("needs strace, ip, and leave to make namespaces")
+    if "TracerPid:\t0\n" not in Path("/proc/self/status").read_text():
+        pytest.skip("this process is being traced already")
     home, trace = job.folder / "home", job.folder / "trace"
     home.mkdir()
     job.environment["HOME"] = str(home)
