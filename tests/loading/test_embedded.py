@@ -19,7 +19,7 @@ from raydali.actors.faults import ActorError
 from support.clusters import still_running
 
 TRAINER = """
-import signal, sys
+import os, signal, sys
 import numpy, raydali
 
 @raydali.pipeline_def(batch_size=2)
@@ -27,7 +27,7 @@ def pipeline():
     return raydali.fn.external_source(lambda step: numpy.full((2, WIDTH), step, numpy.uint8))
 
 def on_sigterm(*_):
-    print("own handler", flush=True)
+    os.write(1, b"own handler\\n")  # The signal may arrive inside `print`, which cannot be entered twice.
 
 WIDTH = int(sys.argv[1])
 signal.signal(signal.SIGTERM, on_sigterm)
