@@ -1,5 +1,7 @@
 """Large host buffers that are used again. Faulting in fresh pages costs more than filling them."""
 
+import contextlib
+import mmap
 import weakref
 from collections import deque
 from typing import Any
@@ -37,7 +39,15 @@ class HostBuffers:
             if size <= memory.size < 2 * size:
                 return memory
             self._spare.append(memory)
-        return np.empty(size * 9 // 8, np.uint8)  # With room to spare, as sizes may vary.
+        return _mapped(size * 9 // 8)  # With room to spare, as sizes may vary.
+
+
+def _mapped(size: int) -> HostArray:
+    """Memory that goes back to the system when it is dropped. `malloc` keeps it, in each thread's own heap."""
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # The kernel has no huge pages.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
 
 
 class _Loan:

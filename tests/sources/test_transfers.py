@@ -4,6 +4,7 @@ import errno
 import os
 
 import numpy as np
+import psutil
 import pytest
 
 from raydali.cpu.threads import Workers
@@ -31,11 +32,11 @@ def files(tmp_path_factory):
 def test_whole_files_arrive_in_the_order_asked(files):
     folder, contents = files
     indices = np.random.default_rng(1).integers(0, len(contents), 1500)
-    names, descriptors = Names.of(b"%d" % n for n in range(len(contents))), len(os.listdir("/proc/self/fd"))
+    names = Names.of(b"%d" % n for n in range(len(contents)))
     batch = posix.read_files(str(folder), names, indices, host_bytes)
     assert batch.shapes[:, 0].tolist() == [len(contents[index]) for index in indices]
     assert batch.data.tobytes() == b"".join(contents[index] for index in indices)
-    assert len(os.listdir("/proc/self/fd")) <= descriptors
+    assert not [file for file in psutil.Process().open_files() if file.path.startswith(str(folder))]
 
 
 def test_every_bad_file_is_named(files):
