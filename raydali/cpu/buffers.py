@@ -43,7 +43,7 @@ class HostBuffers:
 
 
 def _mapped(size: int) -> HostArray:
-    """Memory that goes back to the system when it is dropped. `malloc` keeps it, in each thread's own heap."""
+    """Memory that goes back to the system when it is dropped. `malloc` keeps it in each thread's heap."""
     memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):  # The kernel has no huge pages.
         memory.madvise(mmap.MADV_HUGEPAGE)
