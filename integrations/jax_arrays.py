@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, cast
 
 import jax
@@ -14,6 +16,7 @@ import numpy as np
 from raydali.batch import Array
 from raydali.errors import OperatorError
 
+_log = logging.getLogger("raydali")
 _keeper = ThreadPoolExecutor(1, thread_name_prefix="raydali-jax")
 
 
@@ -22,7 +25,7 @@ def to_jax(array: Array, device: Any = None) -> jax.Array:
 
     Unless `jax_enable_x64` is set, 64-bit types become 32-bit ones, and integers that do not fit are refused.
     """
-    array = _narrowed(array)
+    array = _narrowed(within_reach(array))
     with outside_mesh():
         if isinstance(array, np.ndarray):
             return cast(jax.Array, jax.device_put(array, device))
@@ -34,10 +37,27 @@ def to_jax(array: Array, device: Any = None) -> jax.Array:
         return cast(jax.Array, copy if device is None else jax.device_put(copy, device))
 
 
+def within_reach(array: Array) -> Array:
+    """The array itself, or a copy on the host if it is on a GPU and JAX has none."""
+    return array if isinstance(array, np.ndarray) or _reaches_gpu() else array.get()
+
+
 def outside_mesh() -> AbstractContextManager[Any]:
     """Sets aside the caller's `jax.set_mesh`, under which JAX refuses work on a single device."""
     is_set = hasattr(jax, "set_mesh") and not jax.sharding.get_abstract_mesh().empty
     return jax.set_mesh(None) if is_set else nullcontext()
+
+
+@functools.cache
+def _reaches_gpu() -> bool:
+    with suppress(RuntimeError):
+        if jax.local_devices(backend="gpu"):
+            return True
+    _log.warning(
+        "JAX has no GPU here, so each batch is copied from the pipeline's GPU to the host. Install "
+        "JAX's CUDA plugin to keep it there."
+    )
+    return False
 
 
 @jax.jit

@@ -5,14 +5,13 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from praxis import base_input, py_utils  # type: ignore[import-not-found, unused-ignore]
 
 from raydali.actors.iterator import DistributedIterator
 from raydali.batch import Array
 from raydali.errors import ArgumentError
-from raydali.integrations.jax_arrays import to_jax
+from raydali.integrations.jax_arrays import to_jax, within_reach
 from raydali.pipeline import Pipeline
 
 __all__ = ["PipelineInput"]
@@ -83,6 +82,5 @@ class PipelineInput(base_input.BaseInput):  # type: ignore[misc]
 
 def _for_paxml(array: Array) -> Any:
     """Paxml splits host arrays among its devices itself, so only what can stay on a GPU goes to JAX."""
-    if isinstance(array, np.ndarray):
-        return array
-    return to_jax(array) if jax.default_backend() == "gpu" else array.get()
+    array = within_reach(array)
+    return array if isinstance(array, np.ndarray) else to_jax(array)

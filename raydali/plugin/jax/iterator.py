@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,8 +18,6 @@ from raydali.graph.arguments import require_integer
 from raydali.integrations.jax_arrays import outside_mesh, to_jax
 from raydali.pipeline import Pipeline, pipeline_def
 from raydali.plugin.base_iterator import Delivery, LastBatchPolicy, _DaliBaseIterator
-
-_log = logging.getLogger("raydali")
 
 
 class DALIGenericIterator(_DaliBaseIterator):
@@ -80,12 +77,6 @@ class DALIGenericIterator(_DaliBaseIterator):
                 f"but got {self._num_gpus}."
             )
         self._holders = list(parts.values())
-        self._downloads = any(stream.gpu is not None for stream in self._streams) and not _jax_has_gpu()
-        if self._downloads:
-            _log.warning(
-                "JAX has no GPU here, so each batch is copied from the pipeline's GPU to the host. Install "
-                "JAX's CUDA plugin to keep it there."
-            )
 
     def __next__(self) -> dict[str, jax.Array]:
         return self._converted(self._advance())
@@ -94,10 +85,7 @@ class DALIGenericIterator(_DaliBaseIterator):
         arrays = {}
         for number, name in enumerate(self.output_map):
             with naming_output(name):
-                parts = [delivery.outputs[number].dense() for delivery in deliveries]
-                if self._downloads:
-                    parts = [part if isinstance(part, np.ndarray) else part.get() for part in parts]
-                arrays[name] = self._joined(parts)
+                arrays[name] = self._joined([delivery.outputs[number].dense() for delivery in deliveries])
         return arrays
 
     def _joined(self, parts: list[Array]) -> jax.Array:
@@ -198,13 +186,6 @@ def _settings_of(parts: dict[int, list[Any]], count: int, given: dict[str, Any])
         }
         for shard, holders in parts.items()
     ]
-
-
-def _jax_has_gpu() -> bool:
-    try:
-        return bool(jax.local_devices(backend="gpu"))
-    except RuntimeError:
-        return False
 
 
 def _number_of(device: Any) -> int:
