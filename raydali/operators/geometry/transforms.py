@@ -10,6 +10,7 @@ from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.node import DataNode
 from raydali.operators.base import FloatArgument, FloatsArgument, Op
 from raydali.operators.context import Context
+from raydali.operators.sizes import MOST_TRANSFORM_AXES
 
 
 class Transform(Op):
@@ -81,7 +82,7 @@ class Scale(_Centred, name="transforms.scale"):
     ndim: int | None = None
 
     def check(self) -> None:
-        self.require_within("ndim", 1)
+        self.require_within("ndim", 1, MOST_TRANSFORM_AXES)
 
     def matrices(self, context: Context, ndim: int | None) -> HostArray:
         factors = context.per_sample("scale")

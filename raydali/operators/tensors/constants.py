@@ -14,7 +14,7 @@ from raydali.graph.node import DataNode
 from raydali.operators.base import Floats, IntsArgument, Op
 from raydali.operators.context import Context
 from raydali.operators.selection import Selection
-from raydali.operators.sizes import require_countable
+from raydali.operators.sizes import MOST_CONSTANT_ELEMENTS, require_countable
 from raydali.operators.tensors.expression import Expression, Operand, broadcast_shapes, expression
 from raydali.terms import saturated
 
@@ -36,6 +36,8 @@ class Repeated(Op):
         if (shape := self.constant("shape")) is not None:
             if array.size not in (1, math.prod(shape)):
                 raise ArgumentError(f"{array.size} values do not fill the shape {shape}.")
+            if math.prod(max(extent, 1) for extent in shape) > MOST_CONSTANT_ELEMENTS:
+                raise ArgumentError(f"`shape` {shape} passes the limit of {MOST_CONSTANT_ELEMENTS:,} values.")
             array = np.resize(array, shape)
         if self.layout and len(self.layout) != array.ndim:
             raise ArgumentError(f"the layout {self.layout!r} does not suit {array.ndim} axes.")
