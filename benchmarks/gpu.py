@@ -39,7 +39,7 @@ from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
 
 DALI_SETTINGS = [(14, 0.9), (16, 0.65), (8, 1.0), (16, 0.8), (8, 0.9), (14, 0.0)]  # Threads, hw_decoder_load.
-WARM_UP_SECONDS = 1.5  # For the ring and the pinned buffers to reach their sizes.
+WARM_UP_SECONDS = 1.5  # For each loader's buffers to reach their sizes.
 ALL_CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -160,8 +160,9 @@ def time_dali(row, data, timer, settings):
     def run(threads, share, **timing):
         tuning = {"num_threads": threads, "device_id": 0, "prefetch_queue_depth": 3}
         theirs = pipeline(nvidia.dali, row, data, {"hw_decoder_load": share}, **tuning)
-        batches = DALIGenericIterator(theirs, ["images", "labels"])
-        return timer((batch[0]["images"] for batch in batches), **timing)
+        images = (batch[0]["images"] for batch in DALIGenericIterator(theirs, ["images", "labels"]))
+        timer(images, seconds=WARM_UP_SECONDS, runs=1)
+        return timer(images, warm_up=0, **timing)
 
     best = max(settings, key=lambda setting: run(*setting, runs=1)) if len(settings) > 1 else settings[0]
     return {"dali": run(*best), "dali_setting": best}
