@@ -9,7 +9,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from raydali.actors.loader import Loader
 from raydali.actors.local import LocalProducer
@@ -90,6 +90,14 @@ class _FedLoader:
         return request, [output for output in result.outputs if isinstance(output, Batch)], result
 
 
+class Place(NamedTuple):
+    """Where a stream stands: the attributes of these names."""
+
+    step: Step
+    taken: int
+    ended: bool
+
+
 class Stream:
     """A position in a schedule, and the loader that works ahead of it. The loader starts on first use.
 
@@ -120,6 +128,14 @@ class Stream:
         self.step = Step(next(seed for seed in seeds if seed is not None and seed >= 0), 0)
         self.taken, self.ended = 0, False
         self._loader: Loader | _FedLoader | None = None
+
+    @property
+    def place(self) -> Place:
+        return Place(self.step, self.taken, self.ended)
+
+    @place.setter
+    def place(self, place: Place) -> None:
+        self.step, self.taken, self.ended = place
 
     @property
     def is_replayable(self) -> bool:

@@ -17,7 +17,7 @@ from raydali.graph.arguments import conform, require_integer
 from raydali.order.schedule import Request
 from raydali.order.shards import EpochSchedule, Shards, steps_in
 from raydali.pipeline import Pipeline, open_stream, program_of
-from raydali.stream import Stream, shards_of
+from raydali.stream import Place, Stream, shards_of
 
 __all__ = ["LastBatchPolicy"]
 
@@ -112,8 +112,8 @@ class _DaliBaseIterator:
             weakref.finalize(self, stream.let_go).atexit = False
         if previous is not None:
             previous.close()
-            for stream, old in zip(self._streams, previous._streams, strict=True):
-                stream.step, stream.taken, stream.ended = old.step, old.taken, old.ended
+            for stream, place in zip(self._streams, previous._places(), strict=True):
+                stream.place = place
         if len({(stream.step.epoch, stream.taken) for stream in self._streams}) > 1 and self._is_aligned:
             raise StateError(
                 "The pipelines stand at different steps. Give each its own checkpoint of one moment."
@@ -156,13 +156,17 @@ class _DaliBaseIterator:
         for stream in self._streams:
             stream.close()
 
+    def _places(self) -> list[Place]:
+        """Where each pipeline stands after the last batch delivered."""
+        return [stream.place for stream in self._streams]
+
     def _cuda_stream(self, gpu: int) -> int:
         """The stream on which the user's framework will read a batch."""
         return 0
 
     def _advance(self) -> list[Delivery]:
         """Takes one step of every pipeline, or of none."""
-        before = [(stream.step, stream.taken) for stream in self._streams]
+        before = [stream.place for stream in self._streams]
         try:
             if self._is_finished():
                 raise StopIteration
@@ -175,8 +179,8 @@ class _DaliBaseIterator:
                 left -= deliveries[-1].rows
         except BaseException as error:
             ended = any(stream.ended for stream in self._streams)
-            for stream, (step, taken) in zip(self._streams, before, strict=True):
-                stream.step, stream.taken, stream.ended = step, taken, ended
+            for stream, place in zip(self._streams, before, strict=True):
+                stream.place = place._replace(ended=ended)
             if isinstance(error, StopIteration) and self._auto_reset:
                 self.reset()
             raise

@@ -95,7 +95,7 @@ def test_threads_end_with_the_iterator_though_its_pipeline_lives_on():
 
 def test_feed_ndarray(device):
     numbers, noise = numbered(4, False, device == "gpu", batch_size=3).run()
-    target = torch.empty(3, dtype=torch.int32, device=device.replace("gpu", "cuda"))
+    target = torch.empty(3, dtype=pytorch.to_torch_type[numbers.dtype], device=device.replace("gpu", "cuda"))
     stream = torch.cuda.Stream() if device == "gpu" else None
     assert pytorch.feed_ndarray(numbers, target, stream) is target
     assert target.tolist() == [0, 1, 2]
@@ -161,6 +161,15 @@ def test_peeking_uses_nothing_up():
     for iterator in steps, resumed:
         found = [(step["number"].tolist(), iterator.is_nonpadding.tolist()) for step in iterator]
         assert found == [([2, 3], [True, True]), ([4, 0], [True, False])]
+
+
+def test_an_iterator_that_takes_over_gets_the_batch_that_was_peeked_at():
+    make = dax.clu.peekable_data_iterator(numbered.__wrapped__, NAMES, reader_name="R", actors=0)
+    steps = make(6, False, batch_size=2, name="R")
+    next(steps)
+    assert steps.peek()["number"].tolist() == [2, 3]
+    successor = dax.DALIGenericIterator(steps, NAMES, reader_name="R", actors=0)
+    assert [step["number"].tolist() for step in successor] == [[2, 3], [4, 5]]
 
 
 SEVERAL_DEVICES = """

@@ -13,14 +13,17 @@ from typing_extensions import Self
 
 from raydali.errors import OperatorError
 from raydali.plugin.jax.iterator import DALIGenericIterator, iterator_def
+from raydali.stream import Place
 
 __all__ = ["DALIGenericPeekableIterator", "peekable_data_iterator"]
 
 
 class _Peeked(NamedTuple):
+    """A batch that is still to come, and where the pipelines stood before it."""
+
     arrays: dict[str, jax.Array]
     checkpoints: list[bytes]
-    """Those from before the peek, since a batch that was only peeked at is still to come."""
+    places: list[Place]
 
 
 class DALIGenericPeekableIterator(DALIGenericIterator):
@@ -47,8 +50,8 @@ class DALIGenericPeekableIterator(DALIGenericIterator):
         """The batch that `next` will return."""
         with self._lock:
             if self._peeked is None:
-                before = super().checkpoints()
-                self._peeked = _Peeked(self._load(), before)
+                before = super().checkpoints(), super()._places()
+                self._peeked = _Peeked(self._load(), *before)
             return self._peeked.arrays
 
     def peek_async(self) -> Future[dict[str, jax.Array]]:
@@ -81,6 +84,10 @@ class DALIGenericPeekableIterator(DALIGenericIterator):
         if not self._signature:
             self.peek()
         return np.concatenate(self._valid) if self._sharding is None else self._joined(self._valid)
+
+    def _places(self) -> list[Place]:
+        with self._lock:
+            return self._peeked.places if self._peeked else super()._places()
 
     def _load(self) -> dict[str, jax.Array]:
         deliveries = self._advance()

@@ -8,6 +8,7 @@ from raydali.plugin.pytorch.iterators import (
     DALIGenericIterator,
     DALIRaggedIterator,
     feed_ndarray,
+    to_torch_type,
 )
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "TorchPythonFunction",
     "feed_ndarray",
     "fn",
+    "to_torch_type",
 ]
 
 TorchPythonFunction = class_of("torch_python_function", fn.torch_python_function, __name__)

@@ -12,9 +12,14 @@ from torch.utils.dlpack import from_dlpack
 from raydali.batch import Batch, strides_of
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.arguments import conform
+from raydali.graph.enums import DALIDataType
 from raydali.integrations.torch import to_torch
 from raydali.pipeline import Pipeline
 from raydali.plugin.base_iterator import LastBatchPolicy, _DaliBaseIterator
+
+to_torch_type: dict[DALIDataType, torch.dtype] = {
+    dtype: getattr(torch, dtype.numpy.name) for dtype in DALIDataType if hasattr(torch, dtype.numpy.name)
+}
 
 
 class DALIGenericIterator(_DaliBaseIterator):
