@@ -52,8 +52,15 @@ def compiled(function: F) -> F:
     Numba's cache watches only the file that defines a function, so an edit to a compiled helper in
     another file needs the callers' `__pycache__` removed.
     """
-    deferred = _Deferred(lambda numba: _cached(functools.partial(numba.njit, nogil=True), function))
-    return cast(F, functools.update_wrapper(deferred, function))
+    return _compiled(function)
+
+
+def borrowing(function: F) -> F:
+    """Like `compiled`, for a helper that neither makes nor returns an array, and that compiled code calls.
+
+    It does not count references to its arguments, which would take longer than a short function's own work.
+    """
+    return _compiled(function, _nrt=False)
 
 
 @functools.cache
@@ -82,6 +89,13 @@ def c_function(name: str, signature: str) -> Callable[..., Any]:
 
 carray = _Deferred(lambda numba: numba.carray)
 """Numba's `carray`, for compiled code only."""
+
+
+def _compiled(function: F, **options: bool) -> F:
+    deferred = _Deferred(
+        lambda numba: _cached(functools.partial(numba.njit, nogil=True, **options), function)
+    )
+    return cast(F, functools.update_wrapper(deferred, function))
 
 
 def _cached(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from raydali.batch import Batch, HostArray, Ints
-from raydali.jit import compiled
+from raydali.jit import borrowing, compiled
 from raydali.sources.ragged import starts_of
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
@@ -68,7 +68,7 @@ class Messages:
         return np.where(counts > 0, np.append(default, values.data)[starts_of(counts)[1:]], default)
 
 
-@compiled
+@borrowing
 def _varint(data: HostArray, at: int, end: int) -> tuple[int, int]:
     """The value and what follows it, which is -1 where there is no varint."""
     value = shift = 0
@@ -80,7 +80,7 @@ def _varint(data: HostArray, at: int, end: int) -> tuple[int, int]:
     return 0, -1
 
 
-@compiled
+@borrowing
 def _field(data: HostArray, at: int, end: int) -> tuple[int, int, int, int]:
     """A field's number, wire type, and where its value starts and stops. The number is 0 for junk.
 
@@ -100,7 +100,7 @@ def _field(data: HostArray, at: int, end: int) -> tuple[int, int, int, int]:
     return tag >> 3, wire, start, stop
 
 
-@compiled
+@borrowing
 def _find(data: HostArray, at: int, end: int, number: int, occurrence: int) -> tuple[int, int, int]:
     """Where that occurrence starts and stops, and the count of occurrences, which is -1 for junk."""
     first = last = count = 0
@@ -198,7 +198,7 @@ def _numbers(
     return total
 
 
-@compiled
+@borrowing
 def cut_bulk(data: HostArray, start: int, known: int, end: int, path: Ints, levels: Ints) -> tuple[int, int]:
     """Finds the field that is most of a message, from the bytes before `known` alone.
 

@@ -124,6 +124,13 @@ def test_a_record_whose_length_looks_like_gzip(tmp_path):
     assert pairs(read(lambda: CONTAINERS["tfrecord"].read(path))) == [(image, 1)]
 
 
+def test_this_processors_checksums_equal_those_worked_out_bit_by_bit():
+    data = np.frombuffer(np.random.default_rng(0).bytes(13_000), np.uint8)
+    sizes = np.array([0, 1, 255, 256, 257, 511, 512, 1000, 12_287, 12_288, 12_980])
+    expected = [crc32c.masked_checksum(data[at : at + size].tobytes()) for at, size in enumerate(sizes)]
+    assert crc32c.masked_checksums(data.ctypes.data + np.arange(len(sizes)), sizes).tolist() == expected
+
+
 def test_checksums_of_any_length_and_alignment():
     oracle, rng = pytest.importorskip("crc32c"), np.random.default_rng(0)
     data = np.frombuffer(rng.bytes(60_000), np.uint8)
