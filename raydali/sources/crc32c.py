@@ -10,7 +10,8 @@ from raydali.batch import HostArray, Ints
 from raydali.jit import compiled, intrinsic
 
 _POLYNOMIAL = 0x82F63B78
-_ONES = 0xFFFFFFFF
+EMPTY = _ONES = 0xFFFFFFFF
+"""The running sum of nothing."""
 _LANE_BYTES = 4096
 """The instruction takes three cycles but can start on every one, so three lanes are summed side by side."""
 _VECTOR_BYTES, _BLOCK_BYTES = 64, 256
@@ -18,13 +19,8 @@ _VECTOR_BYTES, _BLOCK_BYTES = 64, 256
 
 def masked_checksums(addresses: Ints, sizes: Ints) -> Ints:
     """TFRecord's checksum of each piece of memory."""
-    update(sums := begin(len(sizes)), addresses, sizes)
-    return finish(sums)
-
-
-def begin(count: int) -> Ints:
-    """Running sums of nothing."""
-    return np.full(count, _ONES, np.int64)
+    update(sums := np.full(len(sizes), EMPTY, np.int64), addresses, sizes)
+    return np.asarray(_finish(sums))
 
 
 def update(sums: Ints, addresses: Ints, sizes: Ints) -> None:
@@ -32,21 +28,19 @@ def update(sums: Ints, addresses: Ints, sizes: Ints) -> None:
     _update(sums, np.array(addresses, np.int64), np.array(sizes, np.int64))
 
 
-def finish(sums: Ints) -> Ints:
-    return np.asarray(_mask(sums ^ _ONES))
-
-
 def masked_checksum(data: bytes) -> int:
     """TFRecord's checksum of a few bytes, without waiting for the compiler."""
-    crc = _ONES
+    crc = EMPTY
     for byte in data:
         crc ^= byte
         for _ in range(8):
             crc = crc >> 1 ^ _POLYNOMIAL & -(crc & 1)
-    return int(_mask(crc ^ _ONES))
+    return int(_finish(crc))
 
 
-def _mask(crc: Any) -> Any:
+def _finish(crc: Any) -> Any:
+    """TFRecord's checksum, from a running sum or an array of them."""
+    crc = crc ^ _ONES
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & _ONES
 
 
@@ -153,6 +147,7 @@ def _take_blocks(typing_context: Any, crc: Any, address: Any, blocks: Any) -> An
 
 _take_word, _take_byte = _step(64), _step(8)
 _SKIPS = _skip_table()
+finished = compiled(_finish)
 
 
 @compiled

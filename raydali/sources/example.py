@@ -93,8 +93,9 @@ def take(records: Records, features: Messages, name: str, feature: Feature, faul
     """One feature of each record."""
     entry = features.entry(_FEATURE_MAP, name)
     values, lists = entry.child(_LIST_FIELDS[feature.type])
-    # Two bytes are an empty list, whose type does not matter.
-    faults.add((lists == 0) & (entry.sizes > 2), f"its feature {name!r} is not {feature.type.name.lower()}")
+    if not lists.all():
+        is_other = (lists == 0) & (entry.sizes > 2)  # Two bytes are an empty list, which may have any type.
+        faults.add(is_other, f"its feature {name!r} is not {feature.type.name.lower()}")
     if feature.type is FeatureType.STRING:
         strings, counts = values.child(_VALUES, 0)
         batch, shape = records.bytes_of(strings), None
@@ -106,13 +107,14 @@ def take(records: Records, features: Messages, name: str, feature: Feature, faul
         faults.add(counts % size > 0, f"the length of its feature {name!r} is not a multiple of {size}")
         inner = np.tile(np.array(feature.shape, np.int64), (len(batch), 1))
         return Batch(batch.data, np.column_stack([counts // size, inner]))
-    absent = counts == 0
-    faults.add(~absent & (counts != size), f"its feature {name!r} does not hold exactly {size} value(s)")
-    if feature.default is None:
-        faults.add(absent, f"it has no feature {name!r}")
-    elif absent.any():
-        batch = _with_default(batch, absent, feature.default)
-    return batch if shape is None else Batch(batch.data, np.tile(np.array(shape, np.int64), (len(batch), 1)))
+    if (is_irregular := counts != size).any():
+        absent = counts == 0
+        faults.add(is_irregular & ~absent, f"its feature {name!r} does not hold exactly {size} value(s)")
+        if feature.default is None:
+            faults.add(absent, f"it has no feature {name!r}")
+        else:
+            batch = _with_default(batch, absent, feature.default)
+    return batch if shape is None else Batch(batch.data, np.full((len(batch), len(shape)), shape, np.int64))
 
 
 def _with_default(batch: Batch, absent: HostArray, default: HostArray) -> Batch:

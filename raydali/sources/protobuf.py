@@ -37,13 +37,13 @@ class Messages:
 
     def child(self, number: int, occurrence: int = -1) -> tuple[Messages, Ints]:
         """One occurrence of a length-delimited field, by default the last, and how many there are."""
-        starts, ends, counts = np.zeros((3, len(self.starts)), np.int64)
+        starts, ends, counts = np.empty((3, len(self.starts)), np.int64)
         _child(self.data, self.starts, self.ends, self.broken, number, occurrence, starts, ends, counts)
         return Messages(self.data, starts, ends, self.broken), counts
 
     def entry(self, number: int, key: str) -> Messages:
         """The value under `key` in a map field whose keys are strings and whose values are messages."""
-        starts, ends = np.zeros((2, len(self.starts)), np.int64)
+        starts, ends = np.empty((2, len(self.starts)), np.int64)
         wanted = np.frombuffer(bytearray(key.encode()), np.uint8)
         _entry(self.data, self.starts, self.ends, self.broken, number, wanted, starts, ends)
         return Messages(self.data, starts, ends, self.broken)
@@ -52,13 +52,17 @@ class Messages:
         """A repeated field, packed or not: varints for an integer `dtype`, else floats of its width."""
         kind: np.dtype[Any] = np.dtype(dtype)
         width = kind.itemsize if kind.kind == "f" else 0
-        counts, values = np.zeros(len(self.starts), np.int64), np.empty(4 * len(self.starts), np.int64)
+        counts, values = np.empty(len(self.starts), np.int64), np.empty(4 * len(self.starts), np.int64)
         while True:
             total = _numbers(self.data, self.starts, self.ends, self.broken, number, width, counts, values)
             if total <= len(values):
                 break
             values = np.empty(total, np.int64)
-        found = values[:total].astype(f"i{width}").view(kind) if width else values[:total].astype(kind)
+        found = (
+            values[:total].astype(f"i{width}").view(kind)
+            if width
+            else values[:total].astype(kind, copy=False)
+        )
         return Batch(found, counts[:, None])
 
     def integer(self, number: int, default: int) -> Ints:
@@ -147,6 +151,7 @@ def _entry(
     key_field, value_field, last_one = np.int64(1), np.int64(2), np.int64(-1)
     for row in range(len(starts)):
         at, end = starts[row], ends[row]
+        firsts[row] = lasts[row] = 0
         while at < end:
             found, wire, start, at = _field(data, at, end)
             if not found or at > end:

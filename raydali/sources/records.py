@@ -2,6 +2,9 @@
 
 A short read of each record's head tells where its bulk lies. The bulk then goes to the batch's buffer, and
 the rest to a scratch buffer, in which the record is parsed as if that field were empty.
+
+The steps between the reads are compiled. In NumPy, each small operation would hand over the GIL, which slows
+the thread that keeps the GPU busy.
 """
 
 from __future__ import annotations
@@ -23,6 +26,11 @@ from raydali.sources.store import Store
 _HEAD_BYTES = 1024
 _SMALL_RECORD_BYTES = 16384  # Up to here, a second copy is cheaper than two more system calls.
 _scratch = HostBuffers()
+
+_START, _HOLE, _END, _BULK_SIZE, _HEAD_SUM = range(5)
+"""The lines of the table of cuts. The first three are places in the scratch buffer."""
+_FILES, _STARTS, _SIZES, _ADDRESSES, _SUMS = range(5)
+"""The lines of the table of what is unread, in the order of `Store.fill_summing`'s arguments."""
 
 
 def path_of(*levels: Sequence[int]) -> Ints:
@@ -50,11 +58,11 @@ class Records:
 
     def bytes_of(self, values: Messages) -> Batch:
         """A bytes field of each record, as a batch that outlives the records."""
+        if len(self.bulk.data) and _are_holes(values.starts, values.ends, self.holes):
+            return self.bulk
         sizes, addresses = values.sizes, self.messages.data.ctypes.data + values.starts
         if len(self.bulk.data):
             is_bulk = (values.starts == self.holes) & (sizes == 0)
-            if is_bulk.all():
-                return self.bulk
             addresses = np.where(is_bulk, self.bulk.data.ctypes.data + self.bulk.offsets[:-1], addresses)
             sizes = np.where(is_bulk, self.bulk.shapes[:, 0], sizes)
         return gather(addresses, sizes, self.allocate)
@@ -72,75 +80,99 @@ def read_records(
 ) -> Records:
     """Reads these ranges, in each of which `framing` bytes come before and after the message."""
     if store.is_remote or sizes.sum() <= _SMALL_RECORD_BYTES * len(sizes):
-        messages, begins = _room_for(sizes, framing)
-        store.fill(files, starts, sizes, messages.data.ctypes.data + begins)
+        places = starts_of(sizes)
+        messages = _room_for(int(places[-1]), places[:-1] + framing[0], places[1:] - framing[1])
+        store.fill(files, starts, sizes, messages.data.ctypes.data + places[:-1])
         whole = messages.data.ctypes.data + messages.starts, messages.sizes
         checksums = crc32c.masked_checksums(*whole) if checksummed else None
         no_bulk = Batch(messages.data[:0], np.zeros((len(sizes), 1), np.int64))
         return Records(messages, messages.ends, no_bulk, allocate, checksums)
 
-    heads, head_sizes = np.empty((len(sizes), _HEAD_BYTES), np.uint8), np.minimum(sizes, _HEAD_BYTES)
-    head_addresses = heads.ctypes.data + np.arange(0, heads.size, _HEAD_BYTES)
-    store.fill(files, starts, head_sizes, head_addresses)
-    sums = crc32c.begin(len(sizes))
-    if checksummed:  # Before the lengths in the heads are rewritten.
-        summed = np.minimum(head_sizes, sizes - framing[1]) - framing[0]
-        crc32c.update(sums, head_addresses + framing[0], summed)
-    firsts, bulk_sizes = _cut(heads, sizes, *framing, path)
-    messages, begins = _room_for(sizes - bulk_sizes, framing)
-    bulk = Batch(allocate(int(bulk_sizes.sum())), bulk_sizes[:, None])
-    unread = _divide(heads, starts, sizes, firsts, bulk.offsets, bulk.data, begins, messages.data)
-    rest = files.repeat(2), unread[0], unread[1], unread[2]
+    heads = np.empty((len(sizes), _HEAD_BYTES), np.uint8)
+    store.fill(files, starts, *_head_ranges(heads, sizes))
+    cuts, scratch_bytes, bulk_bytes = _cut(heads, sizes, *framing, path, checksummed)
+    messages = _room_for(scratch_bytes, cuts[_START], cuts[_END])
+    bulk = Batch(allocate(bulk_bytes), cuts[_BULK_SIZE, :, None])
+    rest = _divide(heads, files, starts, sizes, cuts, bulk.data, messages.data)
     if not checksummed:
-        store.fill(*rest)
-        return Records(messages, begins + firsts, bulk, allocate)
-    sums = store.fill_summing(*rest, sums.repeat(2))[::2].copy()
-    crc32c.update(sums, unread[2, 1::2], np.maximum(unread[1, 1::2] - framing[1], 0))
-    return Records(messages, begins + firsts, bulk, allocate, crc32c.finish(sums))
+        store.fill(*rest[:_SUMS])
+        return Records(messages, cuts[_HOLE], bulk, allocate)
+    checksums = _finish_sums(store.fill_summing(*rest), rest, framing[1])
+    return Records(messages, cuts[_HOLE], bulk, allocate, checksums)
 
 
-def _room_for(sizes: Ints, framing: tuple[int, int]) -> tuple[Messages, Ints]:
-    """Messages over scratch memory for records of these sizes, and where each record begins."""
-    places = starts_of(sizes)
-    scratch, broken = _scratch.empty(int(places[-1]), np.dtype(np.uint8)), np.zeros(len(sizes), np.bool_)
-    return Messages(scratch, places[:-1] + framing[0], places[1:] - framing[1], broken), places[:-1]
+def _room_for(size: int, starts: Ints, ends: Ints) -> Messages:
+    """Messages over so many bytes of scratch memory."""
+    return Messages(_scratch.empty(size, np.dtype(np.uint8)), starts, ends, np.zeros(len(starts), np.bool_))
 
 
 @compiled
-def _cut(heads: HostArray, sizes: Ints, before: int, after: int, path: Ints) -> tuple[Ints, Ints]:
-    """Where in each record its bulk starts, and its size."""
-    firsts, bulk_sizes = np.empty_like(sizes), np.empty_like(sizes)
-    levels = np.empty((len(path), 3), np.int64)
+def _are_holes(starts: Ints, ends: Ints, holes: Ints) -> bool:
+    found = 0
+    for row, hole in enumerate(holes):
+        found += starts[row] == hole == ends[row]
+    return found == len(holes)
+
+
+@compiled
+def _head_ranges(heads: HostArray, sizes: Ints) -> tuple[Ints, Ints]:
+    """Each head's size and address."""
+    head_sizes, addresses = np.empty_like(sizes), np.empty_like(sizes)
     for row, size in enumerate(sizes):
-        firsts[row], last = cut_bulk(heads[row], before, min(size, _HEAD_BYTES), size - after, path, levels)
-        bulk_sizes[row] = last - firsts[row]
-    return firsts, bulk_sizes
+        head_sizes[row] = min(size, _HEAD_BYTES)
+        addresses[row] = np.int64(heads.ctypes.data) + row * _HEAD_BYTES
+    return head_sizes, addresses
+
+
+@compiled
+def _cut(
+    heads: HostArray, sizes: Ints, before: int, after: int, path: Ints, checksummed: bool
+) -> tuple[Ints, int, int]:
+    """Finds each record's bulk. Returns the table of cuts, and the bytes of scratch and of bulk in all."""
+    cuts, levels = np.empty((_HEAD_SUM + 1, len(sizes)), np.int64), np.empty((len(path), 3), np.int64)
+    scratch_bytes = bulk_bytes = 0
+    for row, size in enumerate(sizes):
+        head, known = heads[row], min(size, _HEAD_BYTES)
+        summed = min(known, size - after) - before if checksummed else 0  # Before its lengths are rewritten.
+        cuts[_HEAD_SUM, row] = crc32c.extended(crc32c.EMPTY, head[before:].ctypes.data, summed)
+        first, last = cut_bulk(head, before, known, size - after, path, levels)
+        cuts[_START, row], cuts[_HOLE, row] = scratch_bytes + before, scratch_bytes + first
+        scratch_bytes, bulk_bytes = scratch_bytes + size - (last - first), bulk_bytes + last - first
+        cuts[_END, row], cuts[_BULK_SIZE, row] = scratch_bytes - after, last - first
+    return cuts, scratch_bytes, bulk_bytes
 
 
 @compiled
 def _divide(
-    heads: HostArray,
-    starts: Ints,
-    sizes: Ints,
-    firsts: Ints,
-    bulk_places: Ints,
-    bulk: HostArray,
-    begins: Ints,
-    scratch: HostArray,
+    heads: HostArray, files: Ints, starts: Ints, sizes: Ints, cuts: Ints, bulk: HostArray, scratch: HostArray
 ) -> Ints:
-    """Moves the heads' bytes to their places, and returns the starts, sizes and addresses of what is unread.
+    """Moves the heads' bytes to their places, and returns the table of what is unread.
 
     The rest of each bulk is followed by the rest of its tail, so that a cold disk sees one forward pass.
     """
-    rest = np.empty((3, 2 * len(sizes)), np.int64)
+    rest = np.empty((_SUMS + 1, 2 * len(sizes)), np.int64)
+    kept, to_bulk = np.int64(scratch.ctypes.data), np.int64(bulk.ctypes.data)
     for row, size in enumerate(sizes):
-        first, known = firsts[row], min(size, _HEAD_BYTES)
-        last, head = first + bulk_places[row + 1] - bulk_places[row], np.int64(heads[row].ctypes.data)
-        kept = np.int64(scratch.ctypes.data) + begins[row]
+        hole, bulk_size = np.int64(scratch.ctypes.data) + cuts[_HOLE, row], cuts[_BULK_SIZE, row]
+        head, first = np.int64(heads.ctypes.data) + row * _HEAD_BYTES, hole - kept
         copy_bytes(kept, head, first)
-        parts = (first, last, np.int64(bulk.ctypes.data) + bulk_places[row]), (last, size, kept + first)
+        parts = (first, first + bulk_size, to_bulk), (first + bulk_size, size, hole)
         for part, (start, stop, target) in enumerate(parts):
-            seen = max(min(known, stop) - start, 0)
+            at, seen = 2 * row + part, max(min(_HEAD_BYTES, stop) - start, 0)
             copy_bytes(target, head + start, seen)
-            rest[:, 2 * row + part] = starts[row] + start + seen, stop - start - seen, target + seen
+            rest[_FILES, at], rest[_STARTS, at] = files[row], starts[row] + start + seen
+            rest[_SIZES, at], rest[_ADDRESSES, at] = stop - start - seen, target + seen
+            rest[_SUMS, at] = cuts[_HEAD_SUM, row]
+        kept, to_bulk = kept + size - bulk_size, to_bulk + bulk_size
     return rest
+
+
+@compiled
+def _finish_sums(sums: Ints, rest: Ints, after: int) -> Ints:
+    """Each message's checksum, from its running sum after its bulk, and from its tail."""
+    checksums = np.empty(len(sums) // 2, np.int64)
+    for row in range(len(checksums)):
+        tail = 2 * row + 1
+        crc = crc32c.extended(sums[2 * row], rest[_ADDRESSES, tail], rest[_SIZES, tail] - after)
+        checksums[row] = crc32c.finished(crc)
+    return checksums

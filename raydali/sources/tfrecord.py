@@ -10,6 +10,7 @@ import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import DatasetError
+from raydali.jit import compiled
 from raydali.sources import example
 from raydali.sources.containers import ContainerSource, digest_of, read_at
 from raydali.sources.crc32c import masked_checksums
@@ -26,7 +27,7 @@ from raydali.sources.transfers import MAX_RECORD_BYTES
 _log = logging.getLogger("raydali")
 
 _HEADER = np.dtype([("size", "<u8"), ("checksum", "<u4")])
-_BEFORE, _AFTER = _HEADER.itemsize, 4
+_LENGTH_BYTES, _BEFORE, _AFTER = _HEADER["size"].itemsize, _HEADER.itemsize, 4
 _HEADERS_A_CHECK = 1 << 14
 _PROBED_RECORDS = 64
 # Shards often have no suffix, so a folder gives all but what is known to lie beside them.
@@ -56,7 +57,7 @@ class TFRecordSource(ContainerSource):
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         records, faults = self._records(indices, allocate), Faults()
-        stored = _fields(records.messages.data, records.messages.ends, "<u4")
+        stored = _numbers_at(records.messages.data, records.messages.ends, _AFTER)
         faults.add(stored != records.checksums, "its checksum is wrong, so it is damaged")
         faults.raise_any()
         features = example.features_of(records.messages)
@@ -92,8 +93,7 @@ class TFRecordSource(ContainerSource):
             self._store, *ranges, example.BULK_PATH, allocate, (_BEFORE, _AFTER), checksummed=True
         )
         messages = records.messages
-        sizes = _fields(messages.data, messages.starts - _BEFORE, "<i8")
-        for row in np.flatnonzero(sizes != ranges[2] - _BEFORE - _AFTER)[:1]:
+        if (row := _first_resized(messages.data, messages.starts, ranges[2])) >= 0:
             index = int(indices[row])
             reason = "its length is not what it was when the file was indexed"
             if self._side_indexes is None:
@@ -118,8 +118,23 @@ class TFRecordSource(ContainerSource):
         return found
 
 
-def _fields(data: HostArray, places: Ints, dtype: str) -> HostArray:
-    return np.asarray(data[places[:, None] + np.arange(np.dtype(dtype).itemsize)].view(dtype)[:, 0])
+@compiled
+def _numbers_at(data: HostArray, places: Ints, width: int) -> Ints:
+    """The little-endian integers of `width` bytes at these places."""
+    numbers = np.zeros(len(places), np.int64)
+    for row, place in enumerate(places):
+        for byte in range(width):
+            numbers[row] |= np.int64(data[place + byte]) << 8 * byte
+    return numbers
+
+
+@compiled
+def _first_resized(data: HostArray, starts: Ints, sizes: Ints) -> int:
+    """The first record whose stored length contradicts its size in the index, or -1."""
+    for row, length in enumerate(_numbers_at(data, starts - _BEFORE, _LENGTH_BYTES)):
+        if length != sizes[row] - _BEFORE - _AFTER:
+            return row
+    return -1
 
 
 def _require_format(file: BinaryIO) -> None:
@@ -142,9 +157,8 @@ def _walk(file: BinaryIO, size: int) -> Index:
                 break
         table = np.frombuffer(headers, _HEADER)
         addresses = table.ctypes.data + _BEFORE * np.arange(len(table))
-        for row in np.flatnonzero(
-            masked_checksums(addresses, np.full_like(addresses, 8)) != table["checksum"]
-        ):
+        checksums = masked_checksums(addresses, np.full_like(addresses, _LENGTH_BYTES))
+        for row in np.flatnonzero(checksums != table["checksum"]):
             raise FormatError(f"the length of record {count + row} has a wrong checksum")
         parts.append(table["size"].astype(np.int64) + _BEFORE + _AFTER)
         count += len(table)

@@ -138,11 +138,11 @@ def test_checksums_of_any_length_and_alignment():
     cuts[:20] = 3 + np.arange(20)[:, None] * [0, 0, 0, 1]
     sums = [oracle.crc32c(data[first:last].tobytes()) for first, *_, last in cuts]
     expected = [((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF for crc in sums]
-    addresses, running = data.ctypes.data + cuts, crc32c.begin(len(cuts))
+    addresses, running = data.ctypes.data + cuts, np.full(len(cuts), crc32c.EMPTY)
     assert crc32c.masked_checksums(addresses[:, 0], cuts[:, 3] - cuts[:, 0]).tolist() == expected
     for piece in range(3):
         crc32c.update(running, addresses[:, piece], np.diff(cuts)[:, piece])
-    assert crc32c.finish(running).tolist() == expected
+    assert crc32c.finished(running).tolist() == expected
 
 
 def test_features(tmp_path, caplog):

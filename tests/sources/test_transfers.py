@@ -93,7 +93,7 @@ def test_ranges_keep_their_own_sums_and_errors(files):
     lengths = np.array([len(contents[file]) for file in chosen])
     starts = rng.integers(0, lengths)
     sizes, chosen[5] = lengths - starts, len(contents)
-    places, sums = starts_of(sizes), crc32c.begin(len(sizes))
+    places, sums = starts_of(sizes), np.full(len(sizes), crc32c.EMPTY)
     buffer = host_bytes(places[-1])
     errors = posix.read_ranges(paths, chosen, starts, sizes, buffer.ctypes.data + places[:-1], sums)
     assert {row: errors[row] for row in np.flatnonzero(errors)} == {5: errno.ENOENT}
