@@ -8,7 +8,7 @@ from PIL import Image, UnidentifiedImageError
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.counters import count
-from raydali.cpu import pillow
+from raydali.cpu import pillow, png
 from raydali.cpu.jpeg_header import parse_headers
 from raydali.cpu.threads import for_each_row
 from raydali.errors import BadRowsError
@@ -99,6 +99,8 @@ def _decode_with_pillow(
     head = file[:32].tobytes()
     _check_size(row, *pillow.canvas_of_webp(head))
     try:
+        if (plain := png.decode_plain(file, MAX_PIXELS)) is not None:
+            return np.ascontiguousarray(_pixels_of(plain, colour))
         with pillow.open_image(file) as image:
             _check_size(row, image.height, image.width)
             if colour is DALIImageType.GRAY:

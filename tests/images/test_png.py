@@ -1,0 +1,78 @@
+"""The short way for plain PNGs gives what Pillow's plugin does, or leaves the file to it."""
+
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from raydali.cpu.png import decode_plain
+from support.images import encode, picture
+
+PIXELS = picture(9, 11)
+FILE = encode(PIXELS, "PNG")
+OPENING, DATA, CLOSING = FILE[:33], FILE[41:-16], FILE[-12:]
+
+
+def chunk(name, content):
+    return struct.pack(">I", len(content)) + name + content + struct.pack(">I", zlib.crc32(name + content))
+
+
+def with_chunk(name, content):
+    return OPENING + chunk(name, content) + FILE[33:]
+
+
+def plain(file, most_pixels=10**6):
+    image = decode_plain(np.frombuffer(file, np.uint8), most_pixels)
+    return image and np.array(image).tolist()
+
+
+def plugins(file):
+    return np.array(Image.open(io.BytesIO(file))).tolist()
+
+
+PLAIN = {
+    "grey": encode(PIXELS[..., 0], "PNG"),
+    "alpha": encode(np.dstack([PIXELS, PIXELS[..., 0]]), "PNG"),
+    "pieces": OPENING + b"".join(chunk(b"IDAT", part) for part in (DATA[:1], b"", DATA[1:])) + CLOSING,
+    "text": with_chunk(b"tEXt", b"Comment\0no exif here"),
+    "junk after": FILE + b"junk",
+}
+UNUSUAL = {
+    "16 bits": encode(PIXELS[..., 0].astype(np.uint16), "PNG"),
+    "exif": with_chunk(b"eXIf", b"MM"),
+    "exif as text": with_chunk(b"tEXt", b"Raw profile type exif\0"),
+    "xmp as text": with_chunk(b"tEXt", b"XML:com.adobe.xmp\0"),
+    "animated": with_chunk(b"acTL", bytes(8)),
+    "two headers": OPENING + FILE[8:],
+    "two runs": FILE[:-12] + chunk(b"tIME", bytes(7)) + FILE[33:],
+    "no data": OPENING + CLOSING,
+    "short data": OPENING + chunk(b"IDAT", DATA[:50]) + CLOSING,
+}
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_plain_files_give_the_plugins_pixels(name):
+    assert plain(PLAIN[name]) == plugins(PLAIN[name])
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_files_are_left(name):
+    assert plain(UNUSUAL[name]) is None
+
+
+def test_too_many_pixels_are_left():
+    assert (plain(FILE, 98), plain(FILE, 99)) == (None, PIXELS.tolist())
+
+
+def test_no_cut_or_flipped_bit_gives_other_pixels_than_the_plugins():
+    rng, file = np.random.default_rng(0), PLAIN["text"]
+    assert all(plain(file[:size]) is None for size in range(len(file)))
+    flipped = [
+        file[:at] + bytes([file[at] ^ 1 << rng.integers(8)]) + file[at + 1 :] for at in range(len(file))
+    ]
+    taken = [file for file in flipped if plain(file) is not None]
+    assert 0 < len(taken) < len(flipped) // 4
+    assert all(plain(file) == plugins(file) for file in taken)
