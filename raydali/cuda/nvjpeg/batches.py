@@ -13,7 +13,8 @@ from raydali.cuda.nvjpeg.library import ALLOCATOR_FAILURE, SUCCESS, call, handle
 from raydali.errors import DeviceError
 from raydali.jit import c_function, compiled
 
-_PLANAR_YCBCR, _FULL_CHROMA = 1, 0  # NVJPEG_OUTPUT_YUV and NVJPEG_CSS_444
+PLANES, RGB = 1, 5  # NVJPEG_OUTPUT_YUV and NVJPEG_OUTPUT_RGBI
+_FULL_CHROMA = 0  # NVJPEG_CSS_444
 
 _set_region = c_function("nvjpegDecodeParamsSetROI", "int32(intp, int32, int32, int32, int32)")
 _parse_header = c_function("nvjpegJpegStreamParseHeader", "int32(intp, intp, intp, intp)")
@@ -33,10 +34,10 @@ class Inspector:
 
 
 class BatchDecoder:
-    """Decodes batches to planes of luma and chroma. One thread at a time uses it."""
+    """Decodes batches to `PLANES` of luma and chroma, or to `RGB`. One thread at a time uses it."""
 
-    def __init__(self, device: int) -> None:
-        self._handle, self._state = handle(device), ctypes.c_void_p()
+    def __init__(self, device: int, output: int) -> None:
+        self._handle, self._state, self._output = handle(device), ctypes.c_void_p(), output
         self._parameters: list[int] = []
         self._set_up_for = self._pooled_for = 0
         call("nvjpegJpegStateCreate", self._handle.pointer, ctypes.byref(self._state))
@@ -48,11 +49,11 @@ class BatchDecoder:
         pointer, tables = self._handle.pointer, [*_spans(files, rows), planes]
         if self._handle.is_hardware and self._pooled_for < len(rows):
             # Whatever size it is told, this makes the hardware path keep its memory from image to image.
-            hints = (1, 1, _FULL_CHROMA, _PLANAR_YCBCR)
+            hints = (1, 1, _FULL_CHROMA, self._output)
             call("nvjpegDecodeBatchedPreAllocate", pointer, self._state, len(rows), *hints)
             self._pooled_for = len(rows)
         if self._set_up_for != len(rows):
-            call("nvjpegDecodeBatchedInitialize", pointer, self._state, len(rows), 1, _PLANAR_YCBCR)
+            call("nvjpegDecodeBatchedInitialize", pointer, self._state, len(rows), 1, self._output)
             self._set_up_for = len(rows)
         function = library().nvjpegDecodeBatched
         if self._handle.takes_regions:
@@ -75,7 +76,7 @@ class BatchDecoder:
             pointer = ctypes.c_void_p()
             call("nvjpegDecodeParamsCreate", self._handle.pointer, ctypes.byref(pointer))
             self._parameters.append(pointer.value or 0)
-            call("nvjpegDecodeParamsSetOutputFormat", pointer, _PLANAR_YCBCR)
+            call("nvjpegDecodeParamsSetOutputFormat", pointer, self._output)
         return np.array(self._parameters[:images], np.int64)
 
 

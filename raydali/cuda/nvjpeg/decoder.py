@@ -1,6 +1,7 @@
-"""Has nvJPEG decode planes of samples, which our own kernels then turn into pixels.
+"""Has nvJPEG decode to RGB where that needs no upsampling, and else to planes that our kernels finish.
 
-nvJPEG's own pixels either repeat chroma, up to 54 levels from libjpeg-turbo's, or take four times as long.
+nvJPEG's own upsampling either repeats chroma, up to 54 levels from libjpeg-turbo's pixels, or takes four
+times as long. Its planes in turn come more slowly than its RGB.
 """
 
 import weakref
@@ -13,9 +14,11 @@ from raydali.cuda.drawing import Canvas
 from raydali.cuda.jpeg import layout
 from raydali.cuda.jpeg.decoder import assemble_planes, records_of
 from raydali.cuda.lane import Lane, current_lane
-from raydali.cuda.nvjpeg.batches import BatchDecoder, Inspector
+from raydali.cuda.nvjpeg.batches import PLANES, RGB, BatchDecoder, Inspector
 from raydali.cuda.nvjpeg.library import handle
+from raydali.cuda.surfaces import surfaces_at
 from raydali.cuda.workspace import Arena
+from raydali.graph.enums import DALIImageType
 from raydali.plan import EncodedImages
 
 _HARDWARE_MAX_SIDE = 16384
@@ -23,7 +26,7 @@ _ALIGNMENT = 256
 
 _inspectors: weakref.WeakKeyDictionary[Lane, Inspector] = weakref.WeakKeyDictionary()
 # A decoder has large buffers of its own, so lanes share them as they share arenas.
-_decoders: weakref.WeakKeyDictionary[Arena, BatchDecoder] = weakref.WeakKeyDictionary()
+_decoders: weakref.WeakKeyDictionary[Arena, dict[int, BatchDecoder]] = weakref.WeakKeyDictionary()
 
 
 def draw_with_nvjpeg(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
@@ -32,9 +35,11 @@ def draw_with_nvjpeg(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
     if lane not in _inspectors:
         _inspectors[lane] = Inspector(lane.device)
     suits[suits] = _inspectors[lane].supports(images.files, rows[suits])
-    left_over, waiting = [rows[~suits]], [rows[suits]]
+    is_rgb = _needs_no_finish(images, rows)
+    left_over, waiting = [rows[~suits]], [(PLANES, rows[suits & ~is_rgb]), (RGB, rows[suits & is_rgb])]
     while waiting:
-        if not len(part := waiting.pop()):
+        output, part = waiting.pop()
+        if not len(part):
             continue
         records = records_of(canvas, images, part)
         if not handle(lane.device).takes_regions:
@@ -42,21 +47,20 @@ def draw_with_nvjpeg(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
             records["mcu_columns"] = records["mcus_across"]
             records["mcu_rows"] = records["mcus"] // records["mcus_across"]
         with lane.arena() as arena:
-            if arena not in _decoders:
-                _decoders[arena] = BatchDecoder(lane.device)
+            if output not in (decoders := _decoders.setdefault(arena, {})):
+                decoders[output] = BatchDecoder(lane.device, output)
             fitting, size = _place(records, arena.budget)
-            waiting.append(part[fitting:])
+            waiting.append((output, part[fitting:]))
             part, records, base = part[:fitting], records[:fitting], arena.reserve(size)
             records["planes"] += base
             records["pixels"] += base
-            regions, planes = _regions(records), _planes(records)
+            regions, planes = _regions(records), _planes(records, output)
             lane.wait()  # The hardware decoder ignores the stream's order, and this memory may still be read.
-            if _decoders[arena].decode(images.files, part, regions, planes):
-                assemble_planes(records)
-                canvas.prepare(part, layout.surfaces(records)).launch()
+            if decoders[output].decode(images.files, part, regions, planes):
+                canvas.prepare(part, _finish(records, output)).launch()
                 count("images.nvjpeg", len(part))
             elif len(part) > 1:  # One image fails its whole batch, so halve the batch to find it.
-                waiting.extend(np.array_split(part, 2))
+                waiting.extend((output, half) for half in np.array_split(part, 2))
             else:
                 left_over.append(part)
     return np.sort(np.concatenate(left_over))  # The next decoder uploads their files as one span.
@@ -68,6 +72,23 @@ def _suits(images: EncodedImages, rows: Ints) -> HostArray:
     suits &= (headers["luma_across"] <= 2) & (headers["luma_down"] <= 2)
     suits &= (data[ends - 2] == 0xFF) & (data[ends - 1] == 0xD9)  # nvJPEG does not report truncation.
     return np.asarray(suits)
+
+
+def _needs_no_finish(images: EncodedImages, rows: Ints) -> HostArray:
+    """Which images are wanted as RGB, and are stored upright and with all their chroma."""
+    headers = images.headers[rows]
+    is_whole = (headers["components"] == 3) & (headers["luma_across"] * headers["luma_down"] == 1)
+    return np.asarray(is_whole & (headers["orientation"] == 1) & (images.colour is DALIImageType.RGB))
+
+
+def _finish(records: HostArray, output: int) -> Ints:
+    """Queues what is left to do, and returns the pixels' surfaces."""
+    if output == PLANES:
+        assemble_planes(records)
+        return layout.surfaces(records)
+    columns = 8 * records["mcu_columns"].astype(np.int64)
+    corners = (records["top"] - 8 * records["mcu_top"]) * columns + records["left"] - 8 * records["mcu_left"]
+    return surfaces_at(records["planes"] + 3 * corners, columns, np.full_like(columns, 3))
 
 
 def _place(records: HostArray, budget: int) -> tuple[int, int]:
@@ -94,10 +115,13 @@ def _regions(records: HostArray) -> Ints:
     return np.column_stack([top, left, height, width]).astype(np.int64)
 
 
-def _planes(records: HostArray) -> Ints:
+def _planes(records: HostArray, output: int) -> Ints:
     """Each image's `nvjpegImage_t`: four planes' addresses, then their pitches. See `Plane` in pixels.cu."""
     planes, chroma = np.zeros((len(records), 8), np.int64), _chroma_bytes(records)
     planes[:, 0] = records["planes"]
+    if output == RGB:  # It fills the room of the three planes.
+        planes[:, 4] = 3 * 8 * records["mcu_columns"]
+        return planes
     planes[:, 1] = planes[:, 0] + records["luma_across"] * records["luma_down"] * chroma
     planes[:, 2] = planes[:, 1] + chroma
     planes[:, 5] = planes[:, 6] = 8 * records["mcu_columns"]
