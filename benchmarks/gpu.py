@@ -27,7 +27,7 @@ import psutil
 import ray
 import torch
 import workloads
-from measure import endless, rate
+from measure import WARM_UP_SECONDS, endless, rate
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 from PIL import Image
 
@@ -39,7 +39,6 @@ from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
 
 DALI_SETTINGS = [(14, 0.9), (16, 0.65), (8, 1.0), (16, 0.8), (8, 0.9), (14, 0.0)]  # Threads, hw_decoder_load.
-WARM_UP_SECONDS = 1.5  # For each loader's buffers to reach their sizes.
 ALL_CORES = sorted(os.sched_getaffinity(0))
 
 

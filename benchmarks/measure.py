@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+WARM_UP_SECONDS = 1.5  # For each loader's buffers to reach their sizes.
+
 
 def endless(epochs: Iterable[Any]) -> Iterator[Any]:
     """The batches of one epoch after another."""

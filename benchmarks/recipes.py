@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measure import endless, rate
+from measure import WARM_UP_SECONDS, endless, rate
 from PIL import Image
 
 from raydali.integrations.torch import DistributedIterator
@@ -79,7 +79,7 @@ def raydali_rates(names, paths, batch_size, timing):
         with ThreadPoolExecutor(len(streams)) as pool:
             list(pool.map(next, streams))
         for stream in streams:
-            rate(stream, seconds=0.01, runs=1)  # Every lane has compiled and allocated before any timing.
+            rate(stream, seconds=WARM_UP_SECONDS, runs=1)  # None compiles while another is timed.
         return {name: rate(stream, **timing) for name, stream in zip(names, streams, strict=True)}
 
 
@@ -89,7 +89,9 @@ def dali_rate(name, paths, batch_size, timing, threads, hardware_share):
     tuned = f'device="mixed", hw_decoder_load={hardware_share}'
     with recipe_named(name, [("from raydali", "from nvidia.dali"), ('device="mixed"', tuned)]) as recipe:
         pipeline = recipe.train(*paths, batch_size=batch_size, num_threads=threads, device_id=0)
-    return rate((batch[0]["labels"] for batch in DALIGenericIterator(pipeline, recipe.OUTPUTS)), **timing)
+    labels = (batch[0]["labels"] for batch in DALIGenericIterator(pipeline, recipe.OUTPUTS))
+    rate(labels, seconds=WARM_UP_SECONDS, runs=1)
+    return rate(labels, warm_up=0, **timing)
 
 
 def main():
