@@ -1,14 +1,14 @@
 """A short way through Pillow for the commonest PNG files.
 
 Pillow's plugin spends a tenth of a photograph's time in Python, so at most ten threads decode at once.
-Here its decoder gets all the data in one call. Whatever is unusual or damaged is left to the plugin.
+Here its decoder gets all the data in one call. Unusual files and damaged pixels are left to the plugin.
 """
 
 import re
 import struct
 import zlib
 
-from PIL import Image
+from PIL import Image, ImageColor
 
 from raydali.batch import HostArray
 
@@ -16,6 +16,7 @@ _OPENING = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR"
 _FIRST_CHUNK, _FRAME_BYTES = 8, 12
 _MODES = {bytes([8, colour, 0, 0, 0]): mode for colour, mode in {0: "L", 2: "RGB", 6: "RGBA"}.items()}
 """By the header's bit depth, colour type, compression, filtering and interlacing."""
+_UNWRITTEN = "#b5fe07"  # Any colour will do that images seldom end in.
 _WITHOUT_EFFECT = (b"bKGD", b"cHRM", b"gAMA", b"pHYs", b"sBIT", b"sRGB", b"tEXt", b"tIME")
 _MAY_ORIENT = re.compile(rb"tEXt[^\0]*(exif|xmp)", re.IGNORECASE)
 
@@ -28,16 +29,20 @@ def decode_plain(data: HostArray, most_pixels: int) -> Image.Image | None:
     width, height, kind = struct.unpack_from(">II5s", file, len(_OPENING))
     if kind not in _MODES or not 0 < width * height <= most_pixels:
         return None
+    image, last = Image.new(_MODES[kind], (width, height)), (width - 1, height - 1)
+    image.putpixel(last, unwritten := ImageColor.getcolor(_UNWRITTEN, image.mode))
     try:
-        image = Image.frombytes(_MODES[kind], (width, height), compressed, "zip", _MODES[kind])
+        image.frombytes(compressed, "zip", image.mode)
     except ValueError:
+        return None
+    if image.getpixel(last) == unwritten:  # The decoder accepts a stream that ends early.
         return None
     image.format = "PNG"
     return image
 
 
 def _image_data(file: memoryview) -> bytes | None:
-    """The contents of the one run of IDAT chunks, if every other chunk is sound and changes no pixel."""
+    """What the one run of IDAT chunks holds, if every other chunk is intact and changes no pixel."""
     parts: list[memoryview] = []
     at, previous = _FIRST_CHUNK, b""
     while at + _FRAME_BYTES <= len(file):

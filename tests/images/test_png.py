@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from raydali import types
 from raydali.cpu.png import decode_plain
-from support.images import encode, picture
+from support.decoding import decode
+from support.images import encode, picture, write_files
 
 PIXELS = picture(9, 11)
 FILE = encode(PIXELS, "PNG")
@@ -48,6 +50,7 @@ UNUSUAL = {
     "animated": with_chunk(b"acTL", bytes(8)),
     "two headers": OPENING + FILE[8:],
     "two runs": FILE[:-12] + chunk(b"tIME", bytes(7)) + FILE[33:],
+    "too few rows": OPENING + chunk(b"IDAT", zlib.compress(zlib.decompress(DATA)[: 4 * 34])) + CLOSING,
     "no data": OPENING + CLOSING,
     "short data": OPENING + chunk(b"IDAT", DATA[:50]) + CLOSING,
 }
@@ -56,6 +59,15 @@ UNUSUAL = {
 @pytest.mark.parametrize("name", PLAIN)
 def test_plain_files_give_the_plugins_pixels(name):
     assert plain(PLAIN[name]) == plugins(PLAIN[name])
+
+
+@pytest.mark.parametrize("colour", list(types.DALIImageType))
+def test_both_ways_give_the_same_pixels_in_every_colour_space(colour, tmp_path):
+    files = [encode(picture(40, 50), "PNG"), PLAIN["grey"], PLAIN["alpha"]]
+    private = [file[:33] + chunk(b"prVt", b"") + file[33:] for file in files]
+    assert all(map(plain, files)) and not any(map(plain, private))
+    images, _ = decode(write_files(tmp_path, files + private), None, output_type=colour)
+    assert [image.tolist() for image in images[:3]] == [image.tolist() for image in images[3:]]
 
 
 @pytest.mark.parametrize("name", UNUSUAL)
