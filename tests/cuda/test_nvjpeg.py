@@ -42,6 +42,16 @@ def test_regions_of_photographs_are_close_to_libjpeg_turbos(decode_with_nvjpeg, 
     assert errors(images, decode(paths, None, **arguments)[0]).max() <= 5
 
 
+def decode_and_resize(files, **arguments):
+    return fn.resize(fn.decoders.image_random_crop(files, **arguments), size=(40, 56))
+
+
+def test_resized_regions_are_as_close(decode_with_nvjpeg, photos):
+    paths = sorted(map(str, photos.glob("*/*")))[64:96]
+    images, _ = decode_with_nvjpeg(paths, operator=decode_and_resize)
+    assert errors(images, decode(paths, None, operator=decode_and_resize)[0]).max() <= 5
+
+
 def test_what_nvjpeg_refuses_is_decoded_by_the_others(decode_with_nvjpeg, tmp_path):
     files = [
         *jpegs.every_kind()[-70:],

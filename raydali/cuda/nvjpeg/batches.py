@@ -43,10 +43,10 @@ class BatchDecoder:
         call("nvjpegJpegStateCreate", self._handle.pointer, ctypes.byref(self._state))
         weakref.finalize(self, _destroy, self._state, self._parameters).atexit = False
 
-    def decode(self, files: Batch, rows: Ints, regions: Ints, planes: Ints) -> bool:
-        """Queues the decoding of these regions to these planes, unless nvJPEG refuses one of them."""
+    def decode(self, files: Batch, rows: Ints, regions: Ints, targets: Ints) -> bool:
+        """Queues the decoding of these regions to these targets, unless nvJPEG refuses one of them."""
         cupy.cuda.runtime.free(0)  # Makes the context current in this thread, which nvJPEG does not.
-        pointer, tables = self._handle.pointer, [*_spans(files, rows), planes]
+        pointer, tables = self._handle.pointer, [*_spans(files, rows), targets]
         if self._handle.is_hardware and self._pooled_for < len(rows):
             # Whatever size it is told, this makes the hardware path keep its memory from image to image.
             hints = (1, 1, _FULL_CHROMA, self._output)

@@ -35,8 +35,8 @@ def draw_with_nvjpeg(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
     if lane not in _inspectors:
         _inspectors[lane] = Inspector(lane.device)
     suits[suits] = _inspectors[lane].supports(images.files, rows[suits])
-    is_rgb = _needs_no_finish(images, rows)
-    left_over, waiting = [rows[~suits]], [(PLANES, rows[suits & ~is_rgb]), (RGB, rows[suits & is_rgb])]
+    as_rgb = _can_come_as_rgb(images, rows)
+    left_over, waiting = [rows[~suits]], [(PLANES, rows[suits & ~as_rgb]), (RGB, rows[suits & as_rgb])]
     while waiting:
         output, part = waiting.pop()
         if not len(part):
@@ -49,14 +49,14 @@ def draw_with_nvjpeg(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
         with lane.arena() as arena:
             if output not in (decoders := _decoders.setdefault(arena, {})):
                 decoders[output] = BatchDecoder(lane.device, output)
-            fitting, size = _place(records, arena.budget)
+            fitting, size = _place(records, output, arena.budget)
             waiting.append((output, part[fitting:]))
             part, records, base = part[:fitting], records[:fitting], arena.reserve(size)
             records["planes"] += base
             records["pixels"] += base
-            regions, planes = _regions(records), _planes(records, output)
+            regions, targets = _regions(records), _targets(records, output)
             lane.wait()  # The hardware decoder ignores the stream's order, and this memory may still be read.
-            if decoders[output].decode(images.files, part, regions, planes):
+            if decoders[output].decode(images.files, part, regions, targets):
                 canvas.prepare(part, _finish(records, output)).launch()
                 count("images.nvjpeg", len(part))
             elif len(part) > 1:  # One image fails its whole batch, so halve the batch to find it.
@@ -74,7 +74,7 @@ def _suits(images: EncodedImages, rows: Ints) -> HostArray:
     return np.asarray(suits)
 
 
-def _needs_no_finish(images: EncodedImages, rows: Ints) -> HostArray:
+def _can_come_as_rgb(images: EncodedImages, rows: Ints) -> HostArray:
     """Which images are wanted as RGB, and are stored upright and with all their chroma."""
     headers = images.headers[rows]
     is_whole = (headers["components"] == 3) & (headers["luma_across"] * headers["luma_down"] == 1)
@@ -91,10 +91,10 @@ def _finish(records: HostArray, output: int) -> Ints:
     return surfaces_at(records["planes"] + 3 * corners, columns, np.full_like(columns, 3))
 
 
-def _place(records: HostArray, budget: int) -> tuple[int, int]:
+def _place(records: HostArray, output: int, budget: int) -> tuple[int, int]:
     """Gives each image's planes and pixels an offset. Returns how many fit, at least one, and their bytes."""
     planes = (records["luma_across"] * records["luma_down"] + 2) * _chroma_bytes(records)
-    pixels = 4 * records["rows"].astype(np.int64) * records["columns"]
+    pixels = (4 if output == PLANES else 0) * records["rows"].astype(np.int64) * records["columns"]
     sizes = -(-np.column_stack([planes, pixels]) // _ALIGNMENT) * _ALIGNMENT
     ends = sizes.cumsum().reshape(-1, 2)
     records["planes"], records["pixels"] = (ends - sizes).T
@@ -115,7 +115,7 @@ def _regions(records: HostArray) -> Ints:
     return np.column_stack([top, left, height, width]).astype(np.int64)
 
 
-def _planes(records: HostArray, output: int) -> Ints:
+def _targets(records: HostArray, output: int) -> Ints:
     """Each image's `nvjpegImage_t`: four planes' addresses, then their pitches. See `Plane` in pixels.cu."""
     planes, chroma = np.zeros((len(records), 8), np.int64), _chroma_bytes(records)
     planes[:, 0] = records["planes"]
