@@ -5,7 +5,8 @@ import numpy as np
 from raydali.batch import Ints
 from raydali.errors import OperatorError
 
-MOST_CLASSES = MOST_CONSTANT_ELEMENTS = 2**31 - 1
+MOST_CLASSES = 2**31 - 1
+MOST_CONSTANT_ELEMENTS = 2**31 - 1
 MOST_TRANSFORM_AXES = 1024
 _MOST_ELEMENTS = 1 << 48
 """More than any machine holds, and few enough that offsets in bytes fit int64."""

@@ -10,7 +10,8 @@ from raydali.batch import HostArray, Ints
 from raydali.jit import compiled, intrinsic
 
 _POLYNOMIAL = 0x82F63B78
-EMPTY = _ONES = 0xFFFFFFFF
+_ONES = 0xFFFFFFFF
+EMPTY = _ONES
 """The running sum of nothing."""
 _LANE_BYTES = 4096
 """The instruction takes three cycles but can start on every one, so three lanes are summed side by side."""
@@ -34,8 +35,13 @@ def masked_checksum(data: bytes) -> int:
     for byte in data:
         crc ^= byte
         for _ in range(8):
-            crc = crc >> 1 ^ _POLYNOMIAL & -(crc & 1)
+            crc = _times_x(crc)
     return int(_finish(crc))
+
+
+def _times_x(crc: Any) -> Any:
+    """What a running sum, or an array of them, becomes after one zero bit."""
+    return crc >> 1 ^ _POLYNOMIAL & -(crc & 1)
 
 
 def _finish(crc: Any) -> Any:
@@ -47,17 +53,17 @@ def _finish(crc: Any) -> Any:
 def _skip_table() -> HostArray:
     """For each byte of a sum and each value of it, what it becomes after a lane of zeros."""
     table = np.arange(256, dtype=np.int64) << 8 * np.arange(4)[:, None]
-    table = table >> 1 ^ _POLYNOMIAL & -(table & 1)  # After one bit. Applying it to itself doubles that.
+    table = _times_x(table)  # After one bit. Applying it to itself doubles that.
     for _ in range((8 * _LANE_BYTES).bit_length() - 1):
         table = np.bitwise_xor.reduce([table[byte, table >> 8 * byte & 0xFF] for byte in range(4)])
-    return table
+    return np.asarray(table)
 
 
 def _power(exponent: int) -> int:
     """x to that power, modulo the polynomial."""
     remainder = 1 << 31
     for _ in range(exponent):
-        remainder = remainder >> 1 ^ _POLYNOMIAL & -(remainder & 1)
+        remainder = _times_x(remainder)
     return remainder
 
 
@@ -148,6 +154,7 @@ def _take_blocks(typing_context: Any, crc: Any, address: Any, blocks: Any) -> An
 _take_word, _take_byte = _step(64), _step(8)
 _SKIPS = _skip_table()
 finished = compiled(_finish)
+"""`_finish`, for compiled code."""
 
 
 @compiled
