@@ -38,7 +38,7 @@ for command in sys.stdin:
         batches.close()
         batches = None
         print("closed", flush=True)
-    else:
+    elif command == "step\\n":
         if batches is None:
             batches = raydali.DistributedIterator(pipeline(), ["data"], size=1000)
             loop = iter(batches)
@@ -98,6 +98,12 @@ def ask(trainer, command="step"):
     return trainer.stdout.readline().split()
 
 
+def terminate(trainer):
+    """If a signal comes just before a read, Python handles it only afterwards, so this ends the read."""
+    trainer.terminate()
+    return ask(trainer, "wake")
+
+
 def test_ranks_share_a_cluster_that_outlives_any_of_them_and_ends_with_ctrl_c(job):
     first, second, third = job.start(), job.start(), job.start()
     _, address, _ = ask(first)
@@ -122,8 +128,7 @@ def test_ranks_share_a_cluster_that_outlives_any_of_them_and_ends_with_ctrl_c(jo
 def test_close_ends_the_cluster_and_signal_handlers_are_given_back(job):
     trainer = job.start()
     _, address, _ = ask(trainer)
-    trainer.terminate()
-    assert trainer.stdout.readline() == "own handler\n"
+    assert terminate(trainer) == ["own", "handler"]
     print("close", file=trainer.stdin)
     assert ask(trainer) == ["closed"]
     assert trainer.stdout.readline().split()[:2] == ["0", address], (
@@ -134,8 +139,7 @@ def test_close_ends_the_cluster_and_signal_handlers_are_given_back(job):
     assert ask(trainer, "close") == ["closed"]
     assert not still_running(processes, after=15)
     assert not job.files()
-    trainer.terminate()
-    assert trainer.stdout.readline() == "own handler\n"
+    assert terminate(trainer) == ["own", "handler"]
 
 
 def test_a_killed_keeper_is_succeeded_and_a_killed_trainer_leaves_nothing(job):
