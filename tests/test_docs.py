@@ -2,7 +2,6 @@
 
 import re
 import runpy
-from unittest.mock import patch
 
 import pytest
 
@@ -46,8 +45,12 @@ def test_a_page_runs(page, tmp_path, monkeypatch):
     script = tmp_path / f"{page.stem}.py"  # A file, since conditionals need their function's source.
     script.write_text(python_of(page.read_text()))
     monkeypatch.chdir(tmp_path)
-    with patch.dict(OPERATORS):  # The operators that a page declares are not raydali's.
+    try:
         runpy.run_path(str(script), run_name="__main__")
+    finally:
+        # The operators that a page declares are not raydali's. Those of the plugins that it imports are.
+        for name in [name for name, kind in OPERATORS.items() if kind.__module__ == "__main__"]:
+            del OPERATORS[name]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
