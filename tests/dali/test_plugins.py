@@ -95,13 +95,19 @@ def test_threads_end_with_the_iterator_though_its_pipeline_lives_on():
 
 def test_feed_ndarray(device):
     numbers, noise = numbered(4, False, device == "gpu", batch_size=3).run()
-    target = torch.empty(3, dtype=pytorch.to_torch_type[numbers.dtype], device=device.replace("gpu", "cuda"))
+    target = torch.empty(3, dtype=torch.int32, device=device.replace("gpu", "cuda"))
     stream = torch.cuda.Stream() if device == "gpu" else None
     assert pytorch.feed_ndarray(numbers, target, stream) is target
     assert target.tolist() == [0, 1, 2]
     assert pytorch.feed_ndarray(noise[1], torch.empty(2)).tolist() == noise.as_cpu().at(1).tolist()
     with pytest.raises(ArgumentError, match="must match"):
         pytorch.feed_ndarray(noise.as_tensor(), target)
+
+
+def test_to_torch_type():
+    numbers, noise = numbered(4, False, batch_size=3).run()
+    assert pytorch.to_torch_type[numbers.dtype] is torch.int32
+    assert pytorch.to_torch_type[noise.dtype] is torch.float32
 
 
 def test_a_failed_step_moves_no_pipeline(tmp_path):

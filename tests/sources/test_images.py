@@ -36,7 +36,7 @@ def public_images(real_data):
 def test_every_public_image_equals_pillows(public_images, device):
     for path, found in zip(public_images, decoded(public_images, device)[0], strict=True):
         with Image.open(path) as image:
-            if image.mode.startswith("I"):  # Pillow clips these, where DALI scales them.
+            if image.mode in ("I;16", "I"):  # Pillow clips these, where DALI scales them.
                 expected = np.rint(np.asarray(image)[..., None].repeat(3, 2) / 257)
             else:
                 image.info.pop("transparency", None)
