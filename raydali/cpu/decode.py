@@ -106,6 +106,8 @@ def _decode_with_pillow(
             if colour is DALIImageType.GRAY:
                 image.draft("L", None)  # A JPEG's grey is its stored luma.
             stored = pillow.load(image)
+            if image.format == "PNG":
+                png.require_all_rows(file, image)
             pixels = _pixels_of(image, colour)
     except (BadRowsError, MemoryError):
         raise

@@ -1,4 +1,4 @@
-"""The short way for plain PNGs gives what Pillow's plugin does, or leaves the file to it."""
+"""The short way for plain PNGs gives what Pillow's plugin does, and neither way makes up rows."""
 
 import io
 import struct
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from raydali import types
+from raydali import SampleError, types
 from raydali.cpu.png import decode_plain
 from support.decoding import decode
 from support.images import encode, picture, write_files
@@ -88,3 +88,32 @@ def test_no_cut_or_flipped_bit_gives_other_pixels_than_the_plugins():
     taken = [file for file in flipped if plain(file) is not None]
     assert 0 < len(taken) < len(flipped) // 4
     assert all(plain(file) == plugins(file) for file in taken)
+
+
+def black_lines(width, height, bits, interlaced):
+    """The stored lines of a black image, with the passes drawn as the standard draws them."""
+    tile = ["16462646", "77777777", "56565656", "77777777", "36463646", "77777777", "56565656", "77777777"]
+    rows = [(tile[y % 8] * width)[:width] if interlaced else "1" * width for y in range(height)]
+    counts = [row.count(number) for number in "1234567" for row in rows]
+    return [bytes(1 + -(-count * bits // 8)) for count in counts if count]
+
+
+@pytest.mark.parametrize("interlaced", [0, 1])
+@pytest.mark.parametrize(
+    ("depth", "colour", "channels"), [(1, 0, 1), (4, 3, 1), (8, 2, 3), (16, 4, 2), (8, 6, 4)]
+)
+def test_missing_rows_are_told_from_black_ones(depth, colour, channels, interlaced, tmp_path):
+    for width, height in [(1, 2), (9, 2), (3, 5), (13, 10)]:
+        lines = black_lines(width, height, depth * channels, interlaced)
+        header = struct.pack(">IIBBxxB", width, height, depth, colour, interlaced)
+        opening = FILE[:8] + chunk(b"IHDR", header) + (chunk(b"PLTE", bytes(3)) if colour == 3 else b"")
+        files = [opening + chunk(b"IDAT", zlib.compress(b"".join(n))) + CLOSING for n in (lines, lines[:-1])]
+        whole, short = write_files(tmp_path, files)
+        assert decode([whole], None)[0][0].tolist() == np.zeros((height, width, 3)).tolist()
+        with pytest.raises(SampleError, match="last rows are missing"):
+            decode([short], None)
+
+
+def test_a_picture_with_missing_rows_is_a_bad_sample(tmp_path):
+    with pytest.raises(SampleError, match="last rows are missing"):
+        decode(write_files(tmp_path, [UNUSUAL["too few rows"]]), None)
