@@ -38,6 +38,13 @@ def count_all(totals: Mapping[str, float]) -> None:
         count(name, amount)
 
 
+def forget(prefix: str) -> None:
+    """Drops what this thread has counted under names that start so."""
+    totals = getattr(_local, "totals", None) or {}
+    for name in [name for name in totals if name.startswith(prefix)]:
+        del totals[name]
+
+
 @contextmanager
 def timed(stage: str) -> Iterator[None]:
     """Counts the block's duration under `seconds.<stage>`."""

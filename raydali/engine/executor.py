@@ -170,6 +170,7 @@ class Executor:
                 return self._evaluation.run(context, work.deliver), replaced
             except BadRowsError as bad:
                 reasons = bad.reasons
+            counters.forget("images.")  # The next attempt decodes them all again.
             indices = request.indices.copy()
             for row, reason in sorted(reasons.items()):
                 error = SampleError(sample_name(context, row), int(indices[row]), reason)

@@ -57,6 +57,7 @@ def test_a_bad_sample_raises_at_its_own_step_and_loses_nothing(load, files):
 def test_replacements_are_whole_good_samples_and_are_marked_and_logged(load, files, caplog):
     with load(on_error="replace") as batches:
         epoch = joined(batches)
+        assert sum(batches.stats()["images"].values()) == 16
     assert epoch["index"].tolist() == list(range(16))
     assert np.flatnonzero(~epoch["valid"]).tolist() == BAD
     labels = epoch["label"].ravel()
