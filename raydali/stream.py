@@ -185,11 +185,14 @@ class Stream:
         """Leaves the loader to close itself, which unlike `close` is safe during garbage collection."""
         self._loader = None
 
-    def checkpoint(self) -> bytes:
-        step = Step(self.step.seed, self.step.epoch + 1) if self.ended else self.step
+    def checkpoint(self, place: Place | None = None) -> bytes:
+        """What resumes at `place`, by default where the stream stands."""
+        step, taken, ended = place or self.place
+        if ended:
+            step, taken = Step(step.seed, step.epoch + 1), 0
         # The offset is kept apart because, padding included, it may pass the dataset's length.
         state = save_state(step._replace(delivered=0), self._fingerprint())
-        own = {"shard_id": self._shard_id, "offset": step.delivered, "taken": 0 if self.ended else self.taken}
+        own = {"shard_id": self._shard_id, "offset": step.delivered, "taken": taken}
         return json.dumps({**state, **own}).encode()
 
     def restore(self, checkpoint: bytes | str) -> None:

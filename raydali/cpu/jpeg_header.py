@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydali.batch import Batch, HostArray
+from raydali.cpu.integers import integer_at
 from raydali.jit import compiled
 
 HEADER = np.dtype(
@@ -60,7 +61,7 @@ def _parse(file: Bytes, header: Any, quantisation: HostArray, huffman: HostArray
         if marker == 0xFF:  # A fill byte.
             at += 1
             continue
-        start, at = at + 4, at + 2 + _number(file, at + 2, 2, False)
+        start, at = at + 4, at + 2 + integer_at(file, at + 2, 2, False)
         if at < start or at > len(file):
             return False
         body = file[start:at]
@@ -69,12 +70,12 @@ def _parse(file: Bytes, header: Any, quantisation: HostArray, huffman: HostArray
         elif marker == _DQT:
             is_plain &= _note_quantisation_tables(body, start, quantisation)
         elif marker == _DRI and len(body) == 2:
-            header["restart_interval"] = _number(body, 0, 2, False)
+            header["restart_interval"] = integer_at(body, 0, 2, False)
         elif _SOF0 <= marker <= _SOF15 and marker != _JPG and marker != _DAC:
             if len(frame) or len(body) < 9 or len(body) != 6 + 3 * body[5]:
                 return False
             frame = body
-            header["height"], header["width"] = _number(body, 1, 2, False), _number(body, 3, 2, False)
+            header["height"], header["width"] = integer_at(body, 1, 2, False), integer_at(body, 3, 2, False)
             header["components"] = body[5]
             is_plain &= marker in (_SOF0, _SOF1) and body[0] == 8
         elif marker == _SOS:
@@ -100,14 +101,6 @@ def _parse(file: Bytes, header: Any, quantisation: HostArray, huffman: HostArray
 
 
 @compiled
-def _number(data: Bytes, at: int, size: int, little_endian: bool) -> int:
-    value = 0
-    for k in range(size):
-        value = value * 256 + data[at + (size - 1 - k if little_endian else k)]
-    return value
-
-
-@compiled
 def _starts_with(data: Bytes, prefix: bytes) -> bool:
     matched = 0
     while matched < min(len(data), len(prefix)) and data[matched] == prefix[matched]:
@@ -120,14 +113,14 @@ def _exif_orientation(tiff: Bytes) -> int:
     if len(tiff) < 8 or tiff[0] != tiff[1] or tiff[0] not in (0x49, 0x4D):
         return 1
     little = tiff[0] == 0x49
-    directory = _number(tiff, 4, 4, little)
+    directory = integer_at(tiff, 4, 4, little)
     if directory + 2 > len(tiff):
         return 1
-    entries = min(_number(tiff, directory, 2, little), (len(tiff) - directory - 2) // 12)
+    entries = min(integer_at(tiff, directory, 2, little), (len(tiff) - directory - 2) // 12)
     for at in range(directory + 2, directory + 2 + 12 * entries, 12):
-        if _number(tiff, at, 2, little) == 0x0112:
-            is_long = _number(tiff, at + 2, 2, little) == 4
-            orientation = _number(tiff, at + 8, 4 if is_long else 2, little)
+        if integer_at(tiff, at, 2, little) == 0x0112:
+            is_long = integer_at(tiff, at + 2, 2, little) == 4
+            orientation = integer_at(tiff, at + 8, 4 if is_long else 2, little)
             return orientation if 1 <= orientation <= 8 else 1
     return 1
 

@@ -149,7 +149,7 @@ class _DaliBaseIterator:
 
     def checkpoints(self) -> list[bytes]:
         """For each pipeline, the `checkpoint` argument that resumes after the last batch delivered."""
-        return [stream.checkpoint() for stream in self._streams]
+        return [stream.checkpoint(place) for stream, place in zip(self._streams, self._places(), strict=True)]
 
     def close(self) -> None:
         """Ends the actors and threads, which otherwise last as long as the iterator."""

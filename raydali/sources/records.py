@@ -58,11 +58,11 @@ class Records:
 
     def bytes_of(self, values: Messages) -> Batch:
         """A bytes field of each record, as a batch that outlives the records."""
-        if len(self.bulk.data) and _are_holes(values.starts, values.ends, self.holes):
+        is_bulk, all_are = _at_holes(values.starts, values.ends, self.holes)
+        if all_are and len(self.bulk.data):
             return self.bulk
         sizes, addresses = values.sizes, self.messages.data.ctypes.data + values.starts
         if len(self.bulk.data):
-            is_bulk = (values.starts == self.holes) & (sizes == 0)
             addresses = np.where(is_bulk, self.bulk.data.ctypes.data + self.bulk.offsets[:-1], addresses)
             sizes = np.where(is_bulk, self.bulk.shapes[:, 0], sizes)
         return gather(addresses, sizes, self.allocate)
@@ -89,8 +89,9 @@ def read_records(
         return Records(messages, messages.ends, no_bulk, allocate, checksums)
 
     heads = np.empty((len(sizes), _HEAD_BYTES), np.uint8)
-    store.fill(files, starts, *_head_ranges(heads, sizes))
-    cuts, scratch_bytes, bulk_bytes = _cut(heads, sizes, *framing, path, checksummed)
+    head_sizes, addresses = _head_ranges(heads, sizes)
+    store.fill(files, starts, head_sizes, addresses)
+    cuts, scratch_bytes, bulk_bytes = _cut(heads, addresses, sizes, *framing, path, checksummed)
     messages = _room_for(scratch_bytes, cuts[_START], cuts[_END])
     bulk = Batch(allocate(bulk_bytes), cuts[_BULK_SIZE, :, None])
     rest = _divide(heads, files, starts, sizes, cuts, bulk.data, messages.data)
@@ -107,11 +108,10 @@ def _room_for(size: int, starts: Ints, ends: Ints) -> Messages:
 
 
 @compiled
-def _are_holes(starts: Ints, ends: Ints, holes: Ints) -> bool:
-    found = 0
-    for row, hole in enumerate(holes):
-        found += starts[row] == hole == ends[row]
-    return found == len(holes)
+def _at_holes(starts: Ints, ends: Ints, holes: Ints) -> tuple[HostArray, bool]:
+    """Which values are the ones that were cut out, and whether all are."""
+    found = (starts == holes) & (ends == holes)
+    return found, found.all()
 
 
 @compiled
@@ -126,7 +126,7 @@ def _head_ranges(heads: HostArray, sizes: Ints) -> tuple[Ints, Ints]:
 
 @compiled
 def _cut(
-    heads: HostArray, sizes: Ints, before: int, after: int, path: Ints, checksummed: bool
+    heads: HostArray, addresses: Ints, sizes: Ints, before: int, after: int, path: Ints, checksummed: bool
 ) -> tuple[Ints, int, int]:
     """Finds each record's bulk. Returns the table of cuts, and the bytes of scratch and of bulk in all."""
     cuts, levels = np.empty((_HEAD_SUM + 1, len(sizes)), np.int64), np.empty((len(path), 3), np.int64)
@@ -134,7 +134,7 @@ def _cut(
     for row, size in enumerate(sizes):
         head, known = heads[row], min(size, _HEAD_BYTES)
         summed = min(known, size - after) - before if checksummed else 0  # Before its lengths are rewritten.
-        cuts[_HEAD_SUM, row] = crc32c.extended(crc32c.EMPTY, head[before:].ctypes.data, summed)
+        cuts[_HEAD_SUM, row] = crc32c.extended(crc32c.EMPTY, addresses[row] + before, summed)
         first, last = cut_bulk(head, before, known, size - after, path, levels)
         cuts[_START, row], cuts[_HOLE, row] = scratch_bytes + before, scratch_bytes + first
         scratch_bytes, bulk_bytes = scratch_bytes + size - (last - first), bulk_bytes + last - first

@@ -9,6 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
+from raydali.cpu.integers import integer_at
 from raydali.errors import DatasetError
 from raydali.jit import compiled
 from raydali.sources import example
@@ -57,7 +58,7 @@ class TFRecordSource(ContainerSource):
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         records, faults = self._records(indices, allocate), Faults()
-        stored = _numbers_at(records.messages.data, records.messages.ends, _AFTER)
+        stored = _stored_checksums(records.messages.data, records.messages.ends)
         faults.add(stored != records.checksums, "its checksum is wrong, so it is damaged")
         faults.raise_any()
         features = example.features_of(records.messages)
@@ -119,20 +120,15 @@ class TFRecordSource(ContainerSource):
 
 
 @compiled
-def _numbers_at(data: HostArray, places: Ints, width: int) -> Ints:
-    """The little-endian integers of `width` bytes at these places."""
-    numbers = np.zeros(len(places), np.int64)
-    for row, place in enumerate(places):
-        for byte in range(width):
-            numbers[row] |= np.int64(data[place + byte]) << 8 * byte
-    return numbers
+def _stored_checksums(data: HostArray, ends: Ints) -> Ints:
+    return np.array([integer_at(data, end, _AFTER, True) for end in ends])
 
 
 @compiled
 def _first_resized(data: HostArray, starts: Ints, sizes: Ints) -> int:
     """The first record whose stored length contradicts its size in the index, or -1."""
-    for row, length in enumerate(_numbers_at(data, starts - _BEFORE, _LENGTH_BYTES)):
-        if length != sizes[row] - _BEFORE - _AFTER:
+    for row, start in enumerate(starts):
+        if integer_at(data, start - _BEFORE, _LENGTH_BYTES, True) != sizes[row] - _BEFORE - _AFTER:
             return row
     return -1
 

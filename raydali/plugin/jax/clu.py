@@ -22,7 +22,6 @@ class _Peeked(NamedTuple):
     """A batch that is still to come, and where the pipelines stood before it."""
 
     arrays: dict[str, jax.Array]
-    checkpoints: list[bytes]
     places: list[Place]
 
 
@@ -50,8 +49,8 @@ class DALIGenericPeekableIterator(DALIGenericIterator):
         """The batch that `next` will return."""
         with self._lock:
             if self._peeked is None:
-                before = super().checkpoints(), super()._places()
-                self._peeked = _Peeked(self._load(), *before)
+                before = super()._places()
+                self._peeked = _Peeked(self._load(), before)
             return self._peeked.arrays
 
     def peek_async(self) -> Future[dict[str, jax.Array]]:
@@ -64,10 +63,6 @@ class DALIGenericPeekableIterator(DALIGenericIterator):
                 return self  # Only peeked at, the epoch is untouched.
             self._peeked = None
             return super().reset()
-
-    def checkpoints(self) -> list[bytes]:
-        with self._lock:
-            return self._peeked.checkpoints if self._peeked else super().checkpoints()
 
     @property
     def element_spec(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from raydali.pipeline import Pipeline
 from raydali.plugin.base_iterator import LastBatchPolicy, _DaliBaseIterator
 
 to_torch_type: dict[DALIDataType, torch.dtype] = {
-    dtype: getattr(torch, dtype.numpy.name) for dtype in DALIDataType if hasattr(torch, dtype.numpy.name)
+    dtype: getattr(torch, dtype.numpy.name) for dtype in DALIDataType
 }
 
 
