@@ -144,6 +144,7 @@ class Stream:
 
     def start(self) -> Loader | _FedLoader:
         if self._loader is None:
+            self._warn_of_lost_places()
             if any(op.source is None for op in self._externals):
                 self._loader = _FedLoader(self.setup, self._schedule, self.gpu, self._options)
             else:
@@ -210,9 +211,16 @@ class Stream:
         # Trainers often keep only rank 0's checkpoint, and its seed is not the other ranks'.
         seed = step.seed if shard_id == self._shard_id else self.step.seed
         self.step, self.taken, self.ended = Step(seed, step.epoch, offset), taken, False
-        for source in self._externals:
+
+    def _warn_of_lost_places(self) -> None:
+        """A new loader after a checkpoint, a `close` or a takeover cannot know what the last one had read."""
+        for source in self._externals if self.step.epoch or self.step.delivered else ():
             if source.needs_one_process and source.source is not None:
-                _log.warning("%s cannot be replayed: the step count resumes, but its data does not.", source)
+                _log.warning(
+                    "%s cannot be replayed: the step count resumes, but its data may skip or repeat. "
+                    "A function of one argument resumes exactly.",
+                    source,
+                )
 
     @property
     def _shard_id(self) -> int:
