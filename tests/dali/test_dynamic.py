@@ -36,6 +36,15 @@ def test_every_operator_is_there():
         ndd.optical_flow  # noqa: B018
 
 
+@pytest.mark.parametrize("operator", [ndd.copy, ndd.flip])
+def test_a_result_does_not_follow_later_writes_to_its_input(operator, device):
+    image = ndd.Tensor(np.ones((2, 2, 3), np.uint8), layout="HWC")
+    result = operator(image, device=device)
+    image.torch().zero_()
+    assert not np.asarray(image).any()
+    assert np.asarray(result.cpu()).all()
+
+
 def test_a_recipe_gives_a_pipelines_bytes(image_folder, device):
     def recipe(fn, files, labels):
         images = fn.decoders.image(files, device="mixed" if device == "gpu" else "cpu")

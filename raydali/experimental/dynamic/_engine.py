@@ -23,7 +23,8 @@ from raydali.operators.base import Op
 from raydali.operators.context import Context
 from raydali.operators.values import Value, realise
 from raydali.order.schedule import Request
-from raydali.plan import ImagePlan
+from raydali.plan import EncodedImages, ImagePlan
+from raydali.sources.ragged import host_bytes
 
 if TYPE_CHECKING:
     from raydali.cuda.lane import Lane
@@ -108,9 +109,7 @@ def evaluate(
     seed = (rng or get_default_rng())() if is_random else 0
     positions = np.arange(rows, dtype=np.int64)
     request = Request(seed, 0, positions, positions, np.ones(rows, np.bool_))
-    context = Context(
-        request, seed, graph.ordinals(), {}, gpu is not None, lambda size: np.empty(size, np.uint8)
-    )
+    context = Context(request, seed, graph.ordinals(), {}, gpu is not None, host_bytes)
     origin = next((cell.origin for cell in cells if cell.origin), None)
     with _working(gpu, origin):
         values = Evaluation(graph).run(context, _keeping_plans)
@@ -118,7 +117,10 @@ def evaluate(
 
 
 def _keeping_plans(number: int, value: Value) -> Value:
-    return value if isinstance(value, ImagePlan) else realise(value)
+    """Puts off work on images, but not on pixels in host memory, which the user may write to meanwhile."""
+    if isinstance(value, ImagePlan) and (isinstance(value.source, EncodedImages) or value.source.on_gpu):
+        return value
+    return realise(value)
 
 
 @contextmanager

@@ -24,6 +24,7 @@ def publish_operators(root: str) -> None:
             members[class_path(path)] = class_of(path, function, root, Reader)
         elif path != "external_source" and path not in _aliases.ALIASES:
             members[path] = _immediate(function, f"{root}.{path}")
+    members["copy"] = _unshared(members["copy"])
     package = sys.modules[root]
     publish(package, members)
     refuse = vars(package)["__getattr__"]
@@ -39,4 +40,15 @@ def _immediate(function: Callable[..., Any], full_name: str) -> Callable[..., An
         return call(function, *inputs, **arguments)
 
     operator.__module__ = full_name.rpartition(".")[0]
+    return operator
+
+
+def _unshared(copy: Callable[..., Any]) -> Callable[..., Any]:
+    """In a graph, a copy to the same device does nothing. Here users can write to what is on the host."""
+
+    @functools.wraps(copy)
+    def operator(*inputs: Any, **arguments: Any) -> Any:
+        value = copy(*inputs, **arguments)
+        return value.to_device("cpu", force_copy=True) if value.device.device_type == "cpu" else value
+
     return operator

@@ -225,8 +225,7 @@ class Batch(_Value):
         return (call(fn.pad, self) if pad else self)._cell.batch().dense()
 
     def _tensor(self, row: int) -> Tensor:
-        batch, origin = self._cell.batch(), self._cell.origin
-        one = flat.Batch(batch.sample(row).reshape(-1), batch.shapes[row : row + 1], batch.layout)
+        one, origin = self._cell.batch().part(range(row, row + 1)), self._cell.origin
         return Tensor._of(Cell(one, self._cell.gpu, None if origin is None else lambda _: origin(row)))
 
 
