@@ -67,7 +67,7 @@ ROWS = {
     "digits": Row("digits", workloads.digits, batch_size=64),
     "object-store": Row("folder", options={"transport": "object_store"}),
     "nvjpeg": Row("folder", decoder="nvjpeg", options={"actors": 0}),
-    "two-actors": Row("folder", options={"actors": 2}),
+    "two-actors": Row("folder", options={"actors": 2}, against_dali=False),
     "resnet18": Row("folder", model="resnet18", patience=1.5),
     "resnet50": Row("folder", model="resnet50", patience=2),
 }
@@ -167,7 +167,7 @@ def time_dali(row, data, timer, settings):
     return {"dali": run(*best), "dali_setting": best}
 
 
-def time_dataloader(data):
+def time_dataloader(data, runs):
     from torchvision.transforms import v2
 
     augment = v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.PILToTensor()])
@@ -177,13 +177,13 @@ def time_dataloader(data):
 
     workers = len(ALL_CORES)
     loader = torch.utils.data.DataLoader(
-        data.photos * 500, 256, shuffle=True, num_workers=workers, collate_fn=load, pin_memory=True
+        data.photos * 5000, 256, shuffle=True, num_workers=workers, collate_fn=load, pin_memory=True
     )
     mean, std = (
         torch.tensor(v, device="cuda").half()[:, None, None] for v in (workloads.MEAN, workloads.STD)
     )
     batches = ((batch.cuda(non_blocking=True).half() - mean) / std for batch in loader)
-    return rate(batches, seconds=3, runs=1, warm_up=workers)
+    return rate(batches, seconds=2, runs=runs, warm_up=2 * workers)
 
 
 def training_step(name):
@@ -237,7 +237,7 @@ def main():
         for name in options.rows:
             try:
                 figures = (
-                    {name: time_dataloader(data)}
+                    {name: time_dataloader(data, options.runs)}
                     if name == "dataloader"
                     else measure(ROWS[name], data, options)
                 )
