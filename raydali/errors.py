@@ -42,7 +42,7 @@ class SampleError(RaydaliError):
         name: str,
         index: int,
         reason: str,
-        advice: str = 'Mend or remove it, or pass on_error="replace" to train past bad samples.',
+        advice: str = 'Mend or remove it, or pass on_error="replace" to a DistributedIterator.',
     ) -> None:
         super().__init__(f"Cannot load {name} (sample {index}): {reason}. {advice}")
         self.name, self.index, self.reason, self._advice = name, index, reason, advice

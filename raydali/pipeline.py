@@ -23,7 +23,7 @@ from raydali.operators.declared import DeclaredOutput
 from raydali.operators.external import ExternalSource
 from raydali.operators.readers.reader import Reader
 from raydali.order.schedule import Schedule
-from raydali.tensors import Describe, layout_of, tensor_list
+from raydali.tensors import Describe, tensor_list
 
 if TYPE_CHECKING:
     from raydali.stream import Stream
@@ -190,12 +190,12 @@ class Pipeline:
     def feed_input(self, data_node: DataNode | str, data: Any, layout: str | None = None) -> None:
         """Queues a copy of one batch for an external source, given by its node or its name.
 
-        What another pipeline's `run` returned keeps its layout, unless this call or the source names one.
+        Its layout is this call's, else the source's, else its own, if another pipeline's `run` returned it.
         """
         sources = [op for op in graph_of(self).operators if isinstance(op, ExternalSource)]
         for source in sources:
             if source is getattr(data_node, "source", None) or source.name == data_node:
-                return source.feed(data, layout or (None if source.layout else layout_of(data)))
+                return source.feed(data, layout)
         names = ", ".join(repr(source.name) for source in sources if source.name) or "none"
         raise ArgumentError(
             f"No output depends on an external source {data_node!r}. The named ones: {names}."

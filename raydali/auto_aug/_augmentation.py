@@ -12,6 +12,7 @@ import numpy as np
 from raydali.batch import HostArray
 from raydali.errors import ArgumentError
 from raydali.graph.arguments import require_integer
+from raydali.graph.constants import with_default_type
 from raydali.graph.node import DataNode
 from raydali.operators.augment import Augment, Effect, TableRows
 from raydali.operators.random import CoinFlip
@@ -131,7 +132,7 @@ class Augmentation:
         param_device: Any = _UNCHANGED,
         name: Any = _UNCHANGED,
     ) -> Augmentation:
-        """A copy in which the settings that are given replace this one's. None restores a default."""
+        """A copy with the settings that are given. None restores a default, but keeps the `name`."""
         changes = {
             "mag_range": mag_range,
             "randomly_negate": randomly_negate or False,
@@ -163,9 +164,7 @@ class Augmentation:
         ]
         if len({value.shape for value in values}) > 1 or values[0].dtype.kind not in "biuf":
             raise ArgumentError(f"{self.name}: `mag_to_param` must return numbers, always in one shape.")
-        table = np.array(values).reshape(len(magnitudes), 2, *values[0].shape)
-        # Parameters are 32-bit, as constants are.
-        return table.astype(f"{table.dtype.kind}4") if table.itemsize == 8 else table
+        return with_default_type(np.array(values).reshape(len(magnitudes), 2, *values[0].shape))
 
     def options(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Those of `kwargs` that the function takes."""

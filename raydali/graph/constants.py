@@ -114,7 +114,7 @@ def _scalar_of(number: Any) -> np.generic:
     elif isinstance(number, np.generic) and not isinstance(number, float):
         scalar = number
     else:
-        scalar = _with_default_type(np.asarray(number)).flat[0]
+        scalar = with_default_type(np.asarray(number)).flat[0]
     return scalar
 
 
@@ -133,7 +133,7 @@ def array_of(value: Any, dtype: DALIDataType | None = None) -> NDArray[Any] | No
     if array.dtype.kind not in "biuf":
         return None
     if dtype is None:
-        return _with_default_type(array)
+        return with_default_type(array)
     return saturate(array.ravel(), DALIDataType(dtype).numpy).reshape(array.shape)
 
 
@@ -143,7 +143,7 @@ def _holds_numbers(value: Any) -> bool:
     return isinstance(value, numbers.Real) or hasattr(type(value), "__array__")
 
 
-def _with_default_type(array: NDArray[Any]) -> NDArray[Any]:
+def with_default_type(array: NDArray[Any]) -> NDArray[Any]:
     """Narrows 64-bit types to 32 bits, as DALI does, except for integers that would change."""
     if array.dtype.kind not in "biuf":
         raise ArgumentError(f"The constant {array} does not fit any type.")

@@ -62,11 +62,7 @@ class Choice(Shaped, name="random.choice"):
 
     def _cumulative_chances(self, context: Context, counts: Ints) -> HostArray:
         """One row a sample, which reaches exactly 1 at its last element and stays there."""
-        given = (
-            context.host(self.p)
-            if isinstance(self.p, DataNode)
-            else Batch.from_dense(context.per_sample("p"))
-        )
+        given = context.ragged("p")
         if (wrong := (sizes := np.diff(given.offsets)) != counts).any():
             raise OperatorError(f"`p` has {sizes[wrong][0]} chances for {counts[wrong][0]} elements.")
         chances = np.zeros((len(counts), counts.max()))

@@ -105,6 +105,13 @@ class Context:
         rows: HostArray = batch.data.reshape(len(batch), batch.data.size // len(batch))
         return rows.astype(dtype, copy=False)
 
+    def ragged(self, name: str) -> Batch:
+        """Like `per_sample`, for an argument whose length may differ from sample to sample."""
+        argument = getattr(self.operator, name)
+        if isinstance(argument, DataNode):
+            return self.host(argument)
+        return Batch.from_dense(self.per_sample(name))
+
     def scalars(self, name: str, dtype: DTypeLike = np.float32, default: Any = None) -> HostArray:
         """Like `per_sample`, for an argument that is one number a sample."""
         rows = self.per_sample(name, dtype, default)

@@ -12,6 +12,7 @@ from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.operators.base import IntsArgument, Op
 from raydali.operators.context import Context
+from raydali.operators.tensors.axes import require_layout
 from raydali.operators.tensors.expression import pointwise
 from raydali.operators.values import Value
 from raydali.plan import Finish, ImagePlan
@@ -125,8 +126,7 @@ class Reshape(Op, name="reshape"):
         layout = self.layout
         if layout is None:
             layout = batch.layout if shapes.shape[1] == batch.ndim else ""
-        if layout and len(layout) != shapes.shape[1]:
-            raise OperatorError(f"The layout {layout!r} does not suit samples with {shapes.shape[1]} axes.")
+        require_layout(layout, shapes.shape[1])
         return Batch(batch.data, shapes, layout)
 
     def _requested(self, context: Context, shapes: Ints) -> Ints:

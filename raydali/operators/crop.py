@@ -65,7 +65,8 @@ class CropWindow(Op):
         if policy == "error" and row >= 0:
             raise OperatorError(
                 f"A crop of {tuple(rectangles[row, 2:].tolist())} does not fit an image of "
-                f"{tuple(plan.sizes[row].tolist())}. Resize first, or set `out_of_bounds_policy`."
+                f"{tuple(plan.sizes[row].tolist())}. Resize first, or set `out_of_bounds_policy` "
+                "on fn.crop or fn.crop_mirror_normalize."
             )
         return extend(context, plan, lambda plan: plan.cropped(rectangles))
 

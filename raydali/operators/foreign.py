@@ -7,10 +7,11 @@ import numpy as np
 
 from raydali.batch import Array, Batch
 from raydali.errors import OperatorError
+from raydali.graph.constants import with_default_type
+from raydali.operators.tensors.axes import require_layout
 from raydali.tensors import layout_of, tensor_list
 
 _DLPACK_CUDA = 2
-_PYTHON_NUMBERS = {"i": np.int32, "f": np.float32}
 
 
 def array_of(value: Any) -> Array:
@@ -27,14 +28,14 @@ def array_of(value: Any) -> Array:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
         raise OperatorError(f"Cannot make an array of a {type(value).__name__}: {error}") from None
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" or array.itemsize > 8:
         raise OperatorError(
-            f"Expected numbers or bytes, but got a {type(value).__name__} that reads as {array.dtype}."
+            f"Expected numbers or bytes, but got a {type(value).__name__} that reads as {array.dtype}. "
+            "Convert it to booleans, integers or floats of up to 64 bits."
         )
-    if _is_plain_python(value) and (narrow := _PYTHON_NUMBERS.get(array.dtype.kind)):
-        converted = array.astype(narrow)
-        return converted if array.dtype.kind == "f" or (converted == array).all() else array
-    return array
+    if _is_plain_python(value):
+        return with_default_type(array)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def copy_of(sample: Any) -> Any:
@@ -61,8 +62,7 @@ def batch_of(data: Any, layout: str = "") -> Batch:
         batch = _joined([array_of(sample) for sample in data], layout)
     else:
         raise OperatorError(f"Expected an array or a list of samples, but got a {type(data).__name__}.")
-    if layout and len(layout) != batch.ndim:
-        raise OperatorError(f"The layout {layout!r} does not fit samples of {batch.ndim} dimension(s).")
+    require_layout(layout, batch.ndim)
     if batch.on_gpu:
         import cupy
 

@@ -75,8 +75,7 @@ class StridedSchedule:
             )
 
     def steps_left(self, delivered: int) -> int:
-        whole, rest = divmod(self.ordering.length - delivered, self.global_batch)
-        return whole + (rest > 0 and self.last_batch != "drop")
+        return steps_in(self.ordering.length - delivered, self.global_batch, self.last_batch == "drop")
 
     def request(self, step: Step) -> Request:
         positions = step.delivered + self.rows
@@ -99,3 +98,8 @@ def rank_schedule(
     """The schedule in which row j of rank r is row r + j * world_size of the global batch."""
     rows = rank + world_size * np.arange(batch_size, dtype=np.int64)
     return StridedSchedule(ordering, rows, world_size * batch_size, last_batch)
+
+
+def steps_in(rows: int, batch_size: int, drop: bool) -> int:
+    """The steps that deliver this many rows."""
+    return max(rows // batch_size if drop else -(-rows // batch_size), 0)

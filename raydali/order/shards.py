@@ -10,7 +10,7 @@ from raydali.errors import ArgumentError
 from raydali.order.draws import derive_key
 from raydali.order.ordering import Ordering
 from raydali.order.permutation import permute
-from raydali.order.schedule import Request, Step
+from raydali.order.schedule import Request, Step, steps_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,8 +150,3 @@ class CountingSchedule:
 
     def after(self, step: Step) -> Step:
         return step._replace(delivered=step.delivered + self.batch_size)
-
-
-def steps_in(rows: int, batch_size: int, drop: bool) -> int:
-    """The steps that deliver this many rows."""
-    return max(rows // batch_size if drop else -(-rows // batch_size), 0)

@@ -14,8 +14,8 @@ from typing_extensions import Self
 from raydali.batch import Batch
 from raydali.errors import ArgumentError, StateError
 from raydali.graph.arguments import conform, require_integer
-from raydali.order.schedule import Request
-from raydali.order.shards import EpochSchedule, Shards, steps_in
+from raydali.order.schedule import Request, steps_in
+from raydali.order.shards import EpochSchedule, Shards
 from raydali.pipeline import Pipeline, open_stream, program_of
 from raydali.stream import Place, Stream, shards_of
 
@@ -58,7 +58,8 @@ class _DaliBaseIterator:
         auto_reset: Whether `next` begins the next epoch once it has raised StopIteration. A new `for` loop
             does so in any case.
         fill_last_batch: The old way to choose between `FILL` and `PARTIAL`.
-        last_batch_padded: Fills a last batch as the reader's `pad_last_batch` does.
+        last_batch_padded: Fills a last batch as the reader's `pad_last_batch` does, where an epoch is one
+            pass over the shard.
         last_batch_policy: What becomes of a last batch that the samples do not fill.
         prepare_first_batch: Has no effect. Loading begins at the first `next`.
         actors: The Ray actors for each pipeline, or 0 to work in this process. By default one if Ray is

@@ -135,6 +135,23 @@ def test_resuming_an_iterable_says_that_its_data_starts_again(caplog):
     assert again.as_array().tolist() == [0, 1, 2]
 
 
+def test_an_iterable_says_that_it_loses_its_place_in_a_takeover_or_a_close(caplog):
+    old = DALIGenericIterator(sourced(generate, cycle=True), ["x"], actors=0)
+    next(old)
+    assert "cannot be replayed" not in caplog.text
+    new = DALIGenericIterator(old, ["x"], actors=0)
+    next(new)
+    assert caplog.text.count("may skip or repeat") == 1
+    new.close()
+    next(new)
+    assert caplog.text.count("may skip or repeat") == 2
+
+
+def test_big_endian_arrays_arrive_in_this_machines_order(device):
+    pipeline = sourced(lambda _: np.array([1, 2, 258], ">u2"), dtype=types.UINT16, device=device)
+    assert next(DALIGenericIterator(pipeline, ["x"], actors=0))[0]["x"].tolist() == [1, 2, 258]
+
+
 def test_a_reused_buffer_is_copied():
     def overwrite(buffer):
         for number in itertools.count():
@@ -188,10 +205,11 @@ def test_iter_setup_feeds_an_iterator():
         (BATCHES, {"cuda_stream": 0}, "`cuda_stream` is not supported"),
         (BATCHES, {"dtype": types.FLOAT}, "`dtype` is FLOAT, but output 0 is int32"),
         (BATCHES, {"ndim": 2}, "`ndim` is 2"),
-        (BATCHES, {"layout": "HWC"}, "does not fit"),
+        (BATCHES, {"layout": "HWC"}, "does not suit"),
         (BATCHES, {"num_outputs": 2}, "tuple of 2"),
         ([np.zeros(4)], {}, "gave 4 samples, but this step has 3"),
         ([["a", "b", "c"]], {}, "Expected numbers or bytes"),
+        ([np.ones(3, np.longdouble)], {}, "up to 64 bits"),
         ([[np.zeros(1), np.zeros((1, 1)), np.zeros(1)]], {}, "one dtype and rank"),
     ],
 )

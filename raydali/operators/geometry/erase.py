@@ -4,13 +4,14 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
-from raydali.batch import Batch, HostArray, Ints, saturate
+from raydali.batch import Batch, HostArray, Ints
 from raydali.cpu.geometry.erase import erase
 from raydali.errors import OperatorError
 from raydali.graph.node import DataNode
 from raydali.operators.base import FloatsArgument
 from raydali.operators.context import Context
 from raydali.operators.tensors.axes import Axes
+from raydali.operators.tensors.slicing import fill_in_type
 
 
 class Erase(Axes, name="erase"):
@@ -58,7 +59,7 @@ class Erase(Axes, name="erase"):
             raise OperatorError(
                 f"`fill_value` has {fills.shape[1]} values, so the samples need an axis C of that extent."
             )
-        fills = saturate(np.trunc(fills) if batch.dtype.kind in "iu" else fills, batch.dtype)
+        fills = fill_in_type(fills, batch.dtype)
         boxes = self._boxes(context, batch.shapes, axes)
         return batch.with_data(context.kernel(erase)(batch, *boxes, fills, max(channel_axis, 0)))
 
@@ -90,10 +91,5 @@ class Erase(Axes, name="erase"):
 
     def _numbers(self, context: Context, name: str) -> tuple[HostArray, Ints]:
         """An argument's values laid end to end, and how many each sample has."""
-        argument = getattr(self, name)
-        batch = (
-            context.host(argument)
-            if isinstance(argument, DataNode)
-            else Batch.from_dense(context.per_sample(name))
-        )
+        batch = context.ragged(name)
         return batch.data.astype(np.float32), np.diff(batch.offsets)

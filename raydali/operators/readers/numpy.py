@@ -13,6 +13,7 @@ from raydali.errors import ArgumentError, OperatorError
 from raydali.operators.base import FloatsArgument, IntsArgument
 from raydali.operators.context import Context
 from raydali.operators.readers.file import FilesReader
+from raydali.operators.tensors.axes import distinct_axes
 from raydali.sources.file_list import read_file_list
 from raydali.sources.folders import Tree
 from raydali.sources.names import Names
@@ -106,9 +107,7 @@ class Numpy(FilesReader, name="readers.numpy"):
 
     def _regions(self, context: Context, shapes: Ints) -> tuple[Ints, Ints]:
         rank = shapes.shape[1]
-        axes = list(self.constant("roi_axes") or range(rank))
-        if not all(-rank <= axis < rank for axis in axes) or len({axis % rank for axis in axes}) < len(axes):
-            raise OperatorError(f"`roi_axes` is {axes}, but must name different axes of {rank}-D arrays.")
+        axes = distinct_axes(self.constant("roi_axes") or range(rank), rank)
         whole = shapes[:, axes]
 
         def coordinates(name: str) -> HostArray:

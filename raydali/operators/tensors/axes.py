@@ -64,6 +64,11 @@ def layout_of(layout: str, axes: Iterable[int]) -> str:
     return "".join(layout[axis] for axis in axes) if layout else ""
 
 
+def require_layout(layout: str, rank: int) -> None:
+    if layout and len(layout) != rank:
+        raise OperatorError(f"The layout {layout!r} does not suit samples with {rank} axes.")
+
+
 def require_letter(axis_name: str | None) -> None:
     if axis_name is not None and len(axis_name) != 1:
         raise ArgumentError(f"`axis_name` must be one letter, but is {axis_name!r}.")

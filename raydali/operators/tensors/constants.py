@@ -15,6 +15,7 @@ from raydali.operators.base import Floats, IntsArgument, Op
 from raydali.operators.context import Context
 from raydali.operators.selection import Selection
 from raydali.operators.sizes import MOST_CONSTANT_ELEMENTS, require_countable
+from raydali.operators.tensors.axes import require_layout
 from raydali.operators.tensors.expression import Expression, Operand, broadcast_shapes, expression
 from raydali.terms import saturated
 
@@ -195,6 +196,5 @@ def _filled(
     shapes = value.shapes if shapes is None else shapes
     if not np.array_equal(broadcast_shapes([shapes, value.shapes]), shapes):
         raise OperatorError("`fill_value` is larger than the samples that it should fill.")
-    if layout and len(layout) != shapes.shape[1]:
-        raise OperatorError(f"The layout {layout!r} does not suit samples with {shapes.shape[1]} axes.")
+    require_layout(layout, shapes.shape[1])
     return replace(value, shapes=shapes, layout=layout)

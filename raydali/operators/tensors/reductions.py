@@ -162,7 +162,7 @@ class Normalize(Axes, name="normalize"):
     """Computes `scale * (data - mean) / sqrt(stddev ** 2 + epsilon) + shift`.
 
     A mean or a deviation that is not given is measured along `axes`. Where that finds no deviation at all,
-    the result is `shift`.
+    the result is `shift`. With both given, nothing is measured, so `axes`, `batch` and `ddof` play no part.
 
     Args:
         data: Any batch.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, replace
-from typing import ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 
@@ -89,7 +89,7 @@ class Slice(SliceWindow, name="slice"):
         samples = samples_of(context, self.data)
         if dtype != value.dtype:
             samples = Selection.of(realise(cast(context, samples, dtype)))
-        fill = _in_type(self._fill(extents, value.layout), samples)
+        fill = fill_in_type(self._fill(extents, value.layout), samples.dtype)
         return _padded(context, samples, corners, extents, Selection.repeating(fill, len(samples), False))
 
     def _fill(self, extents: Ints, layout: str) -> HostArray:
@@ -151,7 +151,7 @@ class Pad(Axes, name="pad"):
         if np.array_equal(shapes, value.shapes):
             return value if value.on_gpu == context.on_gpu else context.input(self.data)
         samples = samples_of(context, self.data)
-        fill = Batch.from_dense(_in_type(context.scalars("fill_value"), samples))
+        fill = Batch.from_dense(fill_in_type(context.scalars("fill_value"), samples.dtype))
         return _padded(context, samples, np.zeros_like(shapes), shapes, fill)
 
 
@@ -160,10 +160,10 @@ def _trimmed(corners: Ints, extents: Ints, shapes: Ints) -> tuple[Ints, Ints]:
     return inside, (corners + extents).clip(0, shapes) - inside
 
 
-def _in_type(fill: HostArray, samples: Selection) -> HostArray:
+def fill_in_type(fill: HostArray, dtype: np.dtype[Any]) -> HostArray:
     """Fill values in the samples' type. DALI drops their fractions."""
-    whole = fill if samples.dtype.kind in "fb" else np.trunc(fill)
-    return saturate(whole.ravel(), samples.dtype).reshape(fill.shape)
+    whole = fill if dtype.kind in "fb" else np.trunc(fill)
+    return saturate(whole.ravel(), dtype).reshape(fill.shape)
 
 
 def _padded(
