@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 _ROUTES = ("gpu", "nvjpeg", "cpu")
+_CPU_DECODING = ("parse", "cpu_decode", "render")
 _STARVED = 0.05
 _PUBLISH_SECONDS = 1.0
 
@@ -67,18 +68,22 @@ def bottleneck(report: Mapping[str, Any], on_gpu: bool) -> str:
         return f"The trainer is the bottleneck: it waits for data {share:.0%} of the time, so change nothing."
     stage = max(stages, key=stages.get)
     more_cores = 'raise num_threads if cores are idle, or add actors with placement="cluster"'
+    cpu_images = images["cpu"] / max(sum(images.values()), 1)
+    cpu_seconds = sum(stages.get(name, 0) for name in _CPU_DECODING)
     if stage == "read":
         cause = "reading samples; put the data on faster storage, or raise actors to read more at once"
     elif stage == "receive":
         cause = "copying out of the object store; deliver a smaller dtype, or use a colocated GPU actor"
-    elif on_gpu and images["cpu"] > 0.05 * sum(images.values()):
+    elif stage == "search":
+        cause = "random_bbox_crop's search for windows; lower its num_attempts, or raise actors"
+    elif on_gpu and cpu_images > 0.05 and cpu_seconds > 0.2 * sum(stages.values()):
         cause = (
-            f"the {images['cpu'] / sum(images.values()):.0%} of images that the CPU decodes; use "
-            'device="mixed" and baseline JPEGs, or raise num_threads'
+            f'the {cpu_images:.0%} of images that the CPU decodes; use device="mixed" and baseline JPEGs, '
+            "or raise num_threads"
         )
     elif stage == "gpu":
         cause = 'the GPU\'s work on images; store smaller ones, or use other GPUs with placement="cluster"'
-    elif stage == "other" or on_gpu:
+    elif stage == "other" or (on_gpu and stage == "parse"):
         cause = "operators' Python code, which runs on one core an actor; raise actors or the batch size"
     else:
         cause = f"decoding and resizing on the CPU; {more_cores}"

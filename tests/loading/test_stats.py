@@ -29,7 +29,10 @@ def test_stats_count_what_was_delivered(image_folder, device):
         (10, "render", False, 100, "raise num_threads"),
         (10, "cpu_decode", True, 25, "the 25% of images that the CPU decodes"),
         (10, "gpu", True, 0, "the GPU's work"),
-        (10, "other", True, 0, "raise actors"),
+        (10, "gpu", True, 6, "the GPU's work"),
+        (10, "other", True, 6, "raise actors"),
+        (10, "render", True, 0, "resizing on the CPU"),
+        (10, "search", False, 100, "num_attempts"),
     ],
 )
 def test_the_bottleneck_is_named(waiting, slowest, on_gpu, cpu_images, advice):
