@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import logging
 import os
 import queue
 import sys
@@ -20,12 +19,12 @@ from typing import Any, TypeAlias
 
 from raydali.actors.ranks import train_context
 from raydali.errors import ArgumentError
+from raydali.printable import log
 
 Board: TypeAlias = Callable[[str, str], str]
 """Stores a value under a key unless one is there already, and returns what is then stored."""
 
 _PATIENCE_SECONDS = 10.0
-_log = logging.getLogger("raydali")
 _made_at: Counter[str] = Counter()
 
 
@@ -84,7 +83,7 @@ def _ask(board: Board, key: str, value: str) -> str | None:
         answer = TimeoutError(f"no answer in {_PATIENCE_SECONDS:g} s")
     if isinstance(answer, str):
         return answer
-    _log.warning("Could not check that the ranks agree, because the job's store failed: %s", answer)
+    log.warning("Could not check that the ranks agree, because the job's store failed: %s", answer)
     return None
 
 

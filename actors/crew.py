@@ -1,7 +1,6 @@
 """Keeps a number of actors alive: starts them, and replaces those that die, hang or never start."""
 
 import contextlib
-import logging
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -13,8 +12,8 @@ from raydali.actors import cluster
 from raydali.actors.faults import ActorError, Failure
 from raydali.actors.member import Member
 from raydali.actors.placement import Launcher, cluster_is_growing
+from raydali.printable import log
 
-_log = logging.getLogger("raydali")
 _MOST_FAULTS = 3
 _POLL_SECONDS, _WATCH_SECONDS, _EXIT_SECONDS = 0.05, 0.5, 10
 _QUEUED_SECONDS, _LEAST_START_SECONDS, _COMPILE_SECONDS = 20, 60, 30
@@ -146,7 +145,7 @@ class Crew:
             )
         if not self._warned_of_queue:
             self._warned_of_queue = True
-            _log.warning("Some actors are waiting for room. %s", self._launcher.shortage())
+            log.warning("Some actors are waiting for room. %s", self._launcher.shortage())
 
     def _replace(self, member: Member, cause: str) -> None:
         actors = len(self.members)
@@ -161,7 +160,7 @@ class Crew:
             )
         self.scale(actors)
         self.replacements += 1
-        _log.warning("An actor is replaced, and its batches are asked for again. %s", cause)
+        log.warning("An actor is replaced, and its batches are asked for again. %s", cause)
         for ticket in member.tickets():
             ticket.faults += 1
             if ticket.faults >= _MOST_FAULTS and ticket.arrival is None:

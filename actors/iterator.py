@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,8 +23,7 @@ from raydali.order.cursor import Cursor
 from raydali.order.schedule import LastBatch, Step, StridedSchedule, rank_schedule
 from raydali.order.state import load_state, save_state
 from raydali.pipeline import Pipeline, program_of
-
-_log = logging.getLogger("raydali")
+from raydali.printable import log
 
 
 class DistributedIterator:
@@ -163,7 +161,7 @@ class DistributedIterator:
             loader.scale(actors)
 
     def stats(self) -> dict[str, Any]:
-        """What loading has done so far, and where its time went."""
+        """What loading has done so far, and where its time went. It starts the actors, if no loop has."""
         return (self._feed or self._started()).stats()
 
     def close(self) -> None:
@@ -284,11 +282,11 @@ def _check_readers(program: Program, seed: int, last_batch: LastBatch) -> None:
                     f"which is {seed}. Remove the reader's, and pass one seed to the iterator on all ranks."
                 )
         if reader.stick_to_shard:
-            _log.warning(
+            log.warning(
                 "%s: stick_to_shard has no effect, as DistributedIterator deals each epoch afresh.", reader
             )
         if reader.pad_last_batch and last_batch != "pad":
-            _log.warning("%s: pad_last_batch gives way to the iterator's last_batch=%r.", reader, last_batch)
+            log.warning("%s: pad_last_batch gives way to the iterator's last_batch=%r.", reader, last_batch)
 
 
 def _check_shards(program: Program, ranks: Ranks) -> None:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from raydali.errors import RaydaliError, SampleError
 from raydali.order.schedule import Step
+from raydali.printable import log, plain
 
 if TYPE_CHECKING:
     from raydali.actors.iterator import DistributedIterator
-
-_log = logging.getLogger("raydali")
 
 
 class Loop:
@@ -60,7 +58,7 @@ class Loop:
                 )
                 raise SampleError(error.name, error.index, error.reason, advice)
         for error in replaced:
-            _log.warning(
-                "Replaced %s (sample %d) in epoch %d: %s", error.name, error.index, epoch, error.reason
+            log.warning(
+                "Replaced %s (sample %d) in epoch %d: %s", plain(error.name), error.index, epoch, error.reason
             )
         self._replaced += len(replaced)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -22,6 +21,7 @@ from raydali.errors import DeviceError
 from raydali.graph.graph import Graph
 from raydali.operators.values import move, realise
 from raydali.plan import ImagePlan
+from raydali.printable import log
 
 if TYPE_CHECKING:
     from raydali.cuda.ring import Lease, Slot
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 Arrival: TypeAlias = Callable[[], Result]
 """Hands a batch over, or raises its error. It is called at the batch's own step."""
 
-_log = logging.getLogger("raydali")
 _THREADS = 4
 _INLINE_BYTES = 1 << 20
 _MOST_KEPT = 4
@@ -134,7 +133,7 @@ class Receiver:
                 'Use transport="auto", or actors=0.'
             )
         self.uses_ring = False
-        _log.warning(
+        log.warning(
             "CUDA refuses to share memory here (%s), so batches go through Ray's object store, which is "
             "slower. actors=0 avoids both.",
             reason,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,10 +18,9 @@ from raydali.integrations.jax_arrays import to_jax
 from raydali.integrations.jax_layout import Layout, named_shardings
 from raydali.order.schedule import StridedSchedule
 from raydali.pipeline import Pipeline
+from raydali.printable import log
 
 __all__ = ["DistributedIterator"]
-
-_log = logging.getLogger("raydali")
 
 
 class DistributedIterator(iterator.DistributedIterator):
@@ -96,7 +94,7 @@ class DistributedIterator(iterator.DistributedIterator):
             return [choose_gpu(device.local_hardware_id) for device in devices]
         if self._device != "cpu":
             if gpu_count():
-                _log.warning(
+                log.warning(
                     "JAX's arrays go to %s, so the pipeline's GPU operators run on the CPU.", devices[0]
                 )
             else:
@@ -126,7 +124,7 @@ class DistributedIterator(iterator.DistributedIterator):
             number = self._device if isinstance(self._device, int) else 0
             by_number = {device.local_hardware_id: device for device in devices}
             if number not in by_number and devices[0].platform == "gpu":
-                _log.warning("JAX has no GPU %d here, so it uses %s.", number, devices[number % len(devices)])
+                log.warning("JAX has no GPU %d here, so it uses %s.", number, devices[number % len(devices)])
             self._jax_device = by_number.get(number, devices[number % len(devices)])
         return self._jax_device
 

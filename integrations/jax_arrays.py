@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, cast
@@ -15,8 +14,8 @@ import numpy as np
 
 from raydali.batch import Array
 from raydali.errors import OperatorError
+from raydali.printable import log
 
-_log = logging.getLogger("raydali")
 _keeper = ThreadPoolExecutor(1, thread_name_prefix="raydali-jax")
 
 
@@ -53,7 +52,7 @@ def _reaches_gpu() -> bool:
     with suppress(RuntimeError):
         if jax.local_devices(backend="gpu"):
             return True
-    _log.warning(
+    log.warning(
         "JAX has no GPU here, so each batch is copied from the pipeline's GPU to the host. Install "
         "JAX's CUDA plugin to keep it there."
     )

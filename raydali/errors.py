@@ -3,9 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from raydali.printable import plain, plain_lines
+
 
 class RaydaliError(RuntimeError):
     """Base of raydali's errors."""
+
+    def __str__(self) -> str:
+        return plain_lines(super().__str__())
 
 
 class ArgumentError(RaydaliError, TypeError, ValueError):
@@ -44,7 +49,7 @@ class SampleError(RaydaliError):
         reason: str,
         advice: str = 'Mend or remove it, or pass on_error="replace" to a DistributedIterator.',
     ) -> None:
-        super().__init__(f"Cannot load {name} (sample {index}): {reason}. {advice}")
+        super().__init__(f"Cannot load {plain(name)} (sample {index}): {reason}. {advice}")
         self.name, self.index, self.reason, self._advice = name, index, reason, advice
 
     def __reduce__(self) -> tuple[Any, ...]:

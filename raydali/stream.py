@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import json
-import logging
 import sys
 import weakref
 from collections.abc import Callable
@@ -23,8 +22,8 @@ from raydali.operators.external import EndOfDataError, ExternalSource
 from raydali.order.schedule import Request, Schedule, Step
 from raydali.order.shards import CountingSchedule, RunningSchedule, Shards
 from raydali.order.state import load_state, save_state
+from raydali.printable import log
 
-_log = logging.getLogger("raydali")
 SHARDS_VERSION = 1
 """Names the order that `raydali.order.shards` computes, which checkpoints rely on."""
 _SHARD_ARGUMENTS = ("shard_id", "num_shards", "stick_to_shard", "pad_last_batch", "shuffle_after_epoch_seed")
@@ -216,7 +215,7 @@ class Stream:
         """A new loader after a checkpoint, a `close` or a takeover cannot know what the last one had read."""
         for source in self._externals if self.step.epoch or self.step.delivered else ():
             if source.needs_one_process and source.source is not None:
-                _log.warning(
+                log.warning(
                     "%s cannot be replayed: the step count resumes, but its data may skip or repeat. "
                     "A function of one argument resumes exactly.",
                     source,

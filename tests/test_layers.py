@@ -9,7 +9,7 @@ from support.programs import run_python
 
 # From the bottom up. Each may import only from those before it.
 LAYERS = [
-    *("errors", "counters", "jit", "batch"),
+    *("printable", "errors", "counters", "jit", "batch"),
     *("graph", "order", "tensors", "terms", "plan"),
     *("cpu", "cuda", "sources"),
     "operators",

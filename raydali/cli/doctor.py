@@ -12,7 +12,8 @@ from typing import Any
 import raydali
 from raydali.cli import cluster
 from raydali.cli.checks import MACHINE_CHECKS, RAY_CHECK, Finding
-from raydali.cli.text import plain, print_rows, progress
+from raydali.cli.text import print_rows, progress
+from raydali.printable import plain
 
 _NODE_SECONDS = 300
 

@@ -16,8 +16,9 @@ from typing import NoReturn
 
 import raydali
 from raydali.cli import bench, doctor, preview, scan
-from raydali.cli.text import PlainLog, paragraph, plain
+from raydali.cli.text import PlainLog, paragraph
 from raydali.errors import RaydaliError, SampleError
+from raydali.printable import log, plain
 
 _COMMANDS = {"doctor": doctor, "scan": scan, "preview": preview, "bench": bench}
 _FAILED, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
@@ -34,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     options = _parser().parse_args(arguments)
-    log, handler = logging.getLogger("raydali"), PlainLog(logging.WARNING)
+    handler = PlainLog(logging.WARNING)
     log.addHandler(handler)
     propagates, log.propagate = log.propagate, False
     try:

@@ -17,12 +17,13 @@ import numpy as np
 
 from raydali.cli import cluster
 from raydali.cli.survey import GPU_KIND, Outputs, Survey, survey
-from raydali.cli.text import byte_size, counted, plain, print_rows, progress
+from raydali.cli.text import byte_size, counted, print_rows, progress
 from raydali.cpu.threads import usable_cores
 from raydali.engine.program import Program
 from raydali.errors import RaydaliError
 from raydali.graph.graph import Graph
 from raydali.operators.readers.detect import detect
+from raydali.printable import plain
 from raydali.sources.source import Source
 
 _SAMPLES_A_CALL, _SAMPLES_A_TASK = 32, 256

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from raydali.batch import HostArray
-from raydali.cli.text import plain
+from raydali.printable import plain
 
 _GAP, _LINE, _FONT_SIZE = 8, 16, 12
 _PAPER, _INK, _FAINT_INK = (24, 24, 27), (244, 244, 245), (161, 161, 170)

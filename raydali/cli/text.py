@@ -1,4 +1,4 @@
-"""What the command prints. Names and labels come from data, so nothing in them may reach a terminal raw."""
+"""What the command prints."""
 
 import logging
 import sys
@@ -7,15 +7,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-
-def plain(text: object) -> str:
-    """One line, in which control, format and undecodable characters are written as Python escapes."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+from raydali.printable import plain, plain_lines
 
 
 def paragraph(text: object) -> str:
     """A message. Its later lines are indented, so that a name inside it cannot pass for another message."""
-    return "\n  ".join(map(plain, str(text).split("\n")))
+    return plain_lines(text).replace("\n", "\n  ")
 
 
 def print_rows(rows: Iterable[Sequence[object]]) -> None:

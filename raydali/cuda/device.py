@@ -3,12 +3,11 @@
 import ctypes
 import functools
 import importlib.util
-import logging
 import uuid
 
 from raydali.errors import DeviceError
+from raydali.printable import log
 
-_log = logging.getLogger("raydali")
 _SUCCESS, _STUB_LIBRARY, _NO_DEVICE = 0, 34, 100
 
 
@@ -74,4 +73,4 @@ def choose_gpu(device_id: int) -> int | None:
 
 @functools.cache
 def _notice(message: str) -> None:
-    _log.warning(message)
+    log.warning(message)

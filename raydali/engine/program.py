@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,12 +12,11 @@ from raydali.graph.graph import Graph
 from raydali.graph.operator import Operator
 from raydali.operators.readers.reader import Reader
 from raydali.order.ordering import Ordering
+from raydali.printable import log
 from raydali.sources.cache import Cache
 from raydali.sources.sharing import share_arrays
 from raydali.sources.source import Source
 from raydali.sources.unpacked import THRASHING_ADVICE
-
-_log = logging.getLogger("raydali")
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +98,7 @@ class Program:
             needed = needed * ordering.windows.blocks_each // (len(ordering.windows.blocks) - 1)
         if needed > (limit := Cache("blocks").limit()):
             message = "The disk cache will thrash: this shuffle needs %s bytes at once, and it holds %s. %s"
-            _log.warning(message, f"{needed:,}", f"{limit:,}", THRASHING_ADVICE)
+            log.warning(message, f"{needed:,}", f"{limit:,}", THRASHING_ADVICE)
 
     def fingerprint(self, ordering: Ordering) -> dict[str, Any]:
         """What a saved state must agree on. It survives moving the data."""

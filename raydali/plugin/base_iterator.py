@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import logging
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,11 +16,10 @@ from raydali.graph.arguments import conform, require_integer
 from raydali.order.schedule import Request, steps_in
 from raydali.order.shards import EpochSchedule, Shards
 from raydali.pipeline import Pipeline, open_stream, program_of
+from raydali.printable import log
 from raydali.stream import Place, Stream, shards_of
 
 __all__ = ["LastBatchPolicy"]
-
-_log = logging.getLogger("raydali")
 
 
 class LastBatchPolicy(enum.Enum):
@@ -251,7 +249,7 @@ class _DaliBaseIterator:
         self._size = rows if self._drops or shards.pad else steps * self.batch_size
         ends_empty = self._trims and steps_in(shards.smallest, self.batch_size, False) < steps
         if ends_empty and self._delivers_empty_batches:
-            _log.warning(
+            log.warning(
                 "Under LastBatchPolicy.PARTIAL, shards of %d samples end with a batch of no rows, to take "
                 "as many steps as those of %d. Skip the loss there, or choose another batch size.",
                 shards.smallest,

@@ -3,7 +3,6 @@
 import copy
 import os
 import threading
-import time
 import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,6 +16,7 @@ from raydali.sources import posix
 from raydali.sources.files import WholeFiles
 from raydali.sources.names import Names
 from raydali.sources.ragged import host_bytes
+from raydali.sources.retries import attempts, given_up
 from raydali.sources.source import Allocate, Source
 
 _PROBED_ITEMS = 8
@@ -96,7 +96,7 @@ class DatasetSource(Source):
             return [self._item(index) for index in indices]
 
     def _item(self, index: int) -> Any:
-        for delay in (*posix.RETRY_DELAYS, None):
+        for _ in attempts():
             try:
                 return self._dataset[index]
             except StopIteration as error:  # It would pass for the end of the epoch.
@@ -108,13 +108,8 @@ class DatasetSource(Source):
                     return failure
                 if not _may_pass(error):
                     raise  # A bug in the dataset's code, which replacing samples would hide.
-                if delay is None:
-                    tries = len(posix.RETRY_DELAYS) + 1
-                    raise DatasetError(
-                        f"Cannot read {self.describe(index)}: {error}. Tried {tries} times."
-                    ) from error
-                time.sleep(delay)
-        raise AssertionError
+                passing = error
+        raise given_up(self.describe(index), passing) from passing
 
     def _pick(self, item: Any) -> list[Any]:
         if item is None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import array
 import itertools
-import logging
 import os
 import re
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ import numpy as np
 
 from raydali.batch import HostArray
 from raydali.errors import DatasetError
+from raydali.printable import log
 from raydali.sources.folders import Listing
 from raydali.sources.labels import narrowed
 from raydali.sources.list_dialect import (
@@ -28,8 +28,6 @@ from raydali.sources.list_dialect import (
 from raydali.sources.list_text import pieces_of
 from raydali.sources.locations import locate_one
 from raydali.sources.names import Names
-
-_log = logging.getLogger("raydali")
 
 _LEARNING_LINES = 100
 _EXACT_INTEGERS = 2**53
@@ -122,7 +120,7 @@ class _Reader:
         ordered = sorted(self._classes, key=os.fsencode)
         alike = [list(same) for _, same in itertools.groupby(sorted(ordered, key=str.casefold), str.casefold)]
         if twins := next((same for same in alike if len(same) > 1), None):
-            _log.warning(
+            log.warning(
                 "In %s, the labels %s differ only in case, and are separate classes.", self._path, twins
             )
         numbers = np.argsort([self._classes[name] for name in ordered]).astype(np.int32)

@@ -1,7 +1,6 @@
 """Lists a folder of files, or of class folders."""
 
 import fnmatch
-import logging
 import os
 import re
 from collections import defaultdict
@@ -12,11 +11,10 @@ import numpy as np
 
 from raydali.batch import HostArray
 from raydali.errors import DatasetError
+from raydali.printable import log
 from raydali.sources.locations import SPLITS, look_up
 from raydali.sources.names import Names
 from raydali.sources.remote import Remote, is_remote
-
-_log = logging.getLogger("raydali")
 
 _SUFFIXES = "jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp flac ogg wav"
 DEFAULT_FILTERS = tuple(f"*.{suffix}" for suffix in _SUFFIXES.split())
@@ -115,15 +113,15 @@ def list_classes(tree: Tree, is_class: Callable[[bytes], object] | None) -> List
         message = (
             "In %s, these hidden or empty folders take a label, as in DALI: %s. `dir_filters` can omit them."
         )
-        _log.warning(message, tree.root, ", ".join(f"{name} ({shown.index(name)})" for name in odd[:20]))
+        log.warning(message, tree.root, ", ".join(f"{name} ({shown.index(name)})" for name in odd[:20]))
     if loose:
         message = "%d file(s) such as %s lie beside the class folders of %s, and are not read."
-        _log.warning(message, len(loose), os.fsdecode(loose[0]), tree.root)
+        log.warning(message, len(loose), os.fsdecode(loose[0]), tree.root)
     if len(splits := [name for name in shown if name.lower() in SPLITS]) > 1 and len(shown) <= len(SPLITS):
         message = (
             "The folders %s in %s are read as classes. If they are splits, make one of them `file_root`."
         )
-        _log.warning(message, " and ".join(splits), tree.root)
+        log.warning(message, " and ".join(splits), tree.root)
     labels = np.arange(len(classes), dtype=np.int32).repeat([len(files) for files in classes])
     return Listing(Names.joined(classes), labels, shown)
 

@@ -1,6 +1,5 @@
 """Builds the index of each container once, and keeps it in the cache under the file's identity."""
 
-import logging
 import zipfile
 from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO, TypeAlias
@@ -9,6 +8,7 @@ import numpy as np
 
 from raydali.batch import HostArray
 from raydali.errors import DatasetError
+from raydali.printable import log
 from raydali.sources.cache import Cache, CacheError
 from raydali.sources.faults import FormatError
 from raydali.sources.locations import Location
@@ -16,7 +16,6 @@ from raydali.sources.remote import overlapped
 
 Index: TypeAlias = dict[str, HostArray]
 
-_log = logging.getLogger("raydali")
 
 _VERSION = 1
 """Part of every key. Raise it when an index's arrays change their meaning."""
@@ -53,7 +52,7 @@ def index_each(locations: Sequence[Location], kind: str | None, build: Callable[
     threads = _REMOTE_THREADS if any(location.remote for location in locations) else _LOCAL_THREADS
     indexes = overlapped(index, range(len(locations)), threads)
     if refusals:
-        _log.warning("%s Until then, the dataset is indexed at every start.", refusals[0])
+        log.warning("%s Until then, the dataset is indexed at every start.", refusals[0])
     return indexes
 
 

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -14,10 +13,10 @@ from raydali.jit import compiled
 from raydali.sources import transfers
 from raydali.sources.names import Names
 from raydali.sources.ragged import starts_of
+from raydali.sources.retries import attempts, given_up
 from raydali.sources.source import Allocate
 from raydali.sources.transfers import ADDRESS, ERROR, PATH, SIZE, START, SUM, Transfers
 
-RETRY_DELAYS = (0.1, 0.5, 2.0)
 SAMPLE_FAULTS = (
     *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG),
     *(errno.ESPIPE, errno.EFBIG, transfers.NOT_REGULAR),
@@ -93,7 +92,7 @@ def _threads_for(calls: int, total_bytes: int) -> int:
 
 def _retrying(read: Callable[[], tuple[Batch, Ints]], path_of: Callable[[int], str]) -> Batch:
     """Sorts failures into the samples' own faults and I/O errors, which may pass."""
-    for delay in (*RETRY_DELAYS, None):
+    for _ in attempts():
         batch, errors = read()
         if not errors.any():
             return batch
@@ -101,10 +100,7 @@ def _retrying(read: Callable[[], tuple[Batch, Ints]], path_of: Callable[[int], s
         passing = [row for row, code in failed.items() if code not in SAMPLE_FAULTS]
         if not passing:
             raise BadRowsError({row: reason_for(code) for row, code in failed.items()})
-        if delay is not None:
-            time.sleep(delay)
-    reason = reason_for(failed[passing[0]])
-    raise DatasetError(f"Cannot read {path_of(passing[0])}: {reason}. Tried {len(RETRY_DELAYS) + 1} times.")
+    raise given_up(path_of(passing[0]), reason_for(failed[passing[0]]))
 
 
 @compiled

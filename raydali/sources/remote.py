@@ -8,7 +8,6 @@ import functools
 import io
 import os
 import re
-import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -18,7 +17,7 @@ import numpy as np
 
 from raydali.batch import Ints
 from raydali.errors import DatasetError
-from raydali.sources import posix
+from raydali.sources.retries import attempts, given_up
 from raydali.sources.store import Store
 
 T = TypeVar("T")
@@ -65,7 +64,7 @@ class Remote:
     def call(self, url: str, request: Callable[[Any, str], T]) -> T:
         """Runs `request(filesystem, path)`, retrying what may pass. FileNotFoundError is the caller's."""
         scheme, _, path = url.partition("://")
-        for delay in (*posix.RETRY_DELAYS, None):
+        for _ in attempts():
             try:
                 return request(_filesystem(self, scheme, path.partition("/")[0]), path)
             except FileNotFoundError:
@@ -77,9 +76,7 @@ class Remote:
                         "RAYDALI_ANONYMOUS=1."
                     ) from None
                 failure = error
-            if delay is not None:
-                time.sleep(delay)
-        raise DatasetError(f"Cannot read {url}: {failure}. Tried {len(posix.RETRY_DELAYS) + 1} times.")
+        raise given_up(url, failure)
 
     def info(self, url: str) -> Any:
         """pyarrow's `FileInfo`."""

@@ -1,16 +1,14 @@
 """Keeps one copy a node of each large index, however many ranks and actors hold it."""
 
 import hashlib
-import logging
 import mmap
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from raydali.batch import HostArray
+from raydali.printable import log
 from raydali.sources.cache import Cache, CacheError, require_room
-
-_log = logging.getLogger("raydali")
 
 _LEAST_BYTES, _LIMIT = 4 << 20, 8 << 30
 
@@ -51,6 +49,6 @@ def _shared(array: HostArray) -> HostArray:
             # Copy-on-write pages are shared too, and Numba need not compile again for read-only arrays.
             mapping = _Mapping(file.fileno(), array.nbytes, access=mmap.ACCESS_COPY)
     except (CacheError, OSError, ValueError) as error:
-        _log.warning("This process keeps a copy of its own of the dataset's index. %s", error)
+        log.warning("This process keeps a copy of its own of the dataset's index. %s", error)
         return array if array.flags.writeable else array.copy()
     return np.ndarray(array.shape, array.dtype, mapping)

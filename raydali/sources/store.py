@@ -2,7 +2,6 @@
 
 import errno
 import os
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
@@ -13,6 +12,7 @@ from raydali.errors import DatasetError
 from raydali.sources import crc32c, posix
 from raydali.sources.names import Names
 from raydali.sources.ragged import host_bytes, starts_of
+from raydali.sources.retries import attempts, given_up
 from raydali.sources.source import Allocate
 
 
@@ -51,17 +51,15 @@ class LocalStore(Store):
         self._paths = Names.of(map(os.fsencode, paths))
 
     def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
-        for delay in (*posix.RETRY_DELAYS, None):
+        for _ in attempts():
             errors = posix.read_ranges(self._paths, files, starts, sizes, addresses)
             if not errors.any():
                 return
             row = errors.argmax()
-            failure = f"Cannot read {self._paths[files[row]]}: {posix.reason_for(int(errors[row]))}."
+            path, reason = self._paths[files[row]], posix.reason_for(int(errors[row]))
             if errors[row] == errno.ENOENT:
-                raise DatasetError(f"{failure} Every node needs the data at this path.")
-            if delay is not None:
-                time.sleep(delay)
-        raise DatasetError(f"{failure} Tried {len(posix.RETRY_DELAYS) + 1} times.")
+                raise DatasetError(f"Cannot read {path}: {reason}. Every node needs the data at this path.")
+        raise given_up(path, reason)
 
     def fill_summing(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints, sums: Ints) -> Ints:
         if not posix.read_ranges(self._paths, files, starts, sizes, addresses, updated := sums.copy()).any():

@@ -1,6 +1,5 @@
 """TFRecord files: each record is a length, its checksum, an `Example` and that one's checksum."""
 
-import logging
 import re
 import struct
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ from raydali.batch import Batch, HostArray, Ints
 from raydali.cpu.integers import integer_at
 from raydali.errors import DatasetError
 from raydali.jit import compiled
+from raydali.printable import log
 from raydali.sources import example
 from raydali.sources.containers import ContainerSource, digest_of, read_at
 from raydali.sources.crc32c import masked_checksums
@@ -24,8 +24,6 @@ from raydali.sources.row_faults import Faults
 from raydali.sources.side_index import locate_indexes, number_pairs
 from raydali.sources.source import Allocate
 from raydali.sources.transfers import MAX_RECORD_BYTES
-
-_log = logging.getLogger("raydali")
 
 _HEADER = np.dtype([("size", "<u8"), ("checksum", "<u4")])
 _LENGTH_BYTES, _BEFORE, _AFTER = _HEADER["size"].itemsize, _HEADER.itemsize, 4
@@ -86,7 +84,7 @@ class TFRecordSource(ContainerSource):
             )
             if feature.is_fixed:
                 raise DatasetError(message)
-            _log.warning("%s", message)  # Boxes and the like may well be rare.
+            log.warning("%s", message)  # Boxes and the like may well be rare.
 
     def _records(self, indices: Ints, allocate: Allocate) -> Records:
         ranges = self._files_of(indices), self._starts[indices], self._sizes[indices]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import os
 import time
 from collections.abc import Sequence
@@ -13,15 +12,13 @@ from typing import Any, BinaryIO, Protocol
 import numpy as np
 
 from raydali.batch import HostArray, Ints
-from raydali.counters import count
 from raydali.errors import DatasetError
+from raydali.printable import log
 from raydali.sources import posix, transfers
 from raydali.sources.cache import Cache
 from raydali.sources.names import Names
 from raydali.sources.remote import overlapped
 from raydali.sources.store import Store
-
-_log = logging.getLogger("raydali")
 
 _THREADS = 4
 _TOUCH_SECONDS = 5.0
@@ -73,9 +70,7 @@ class UnpackedStore(Store):
                 self._cache.discard(self._blocks[block].key)
             raise DatasetError(f"Cannot read the cache's {self._paths[block]}: {posix.reason_for(code)}.")
 
-        missing = np.unique(files[errors > 0]).tolist()
-        count("cache.misses", len(missing))
-        overlapped(fetch, missing, _THREADS)
+        overlapped(fetch, np.unique(files[errors > 0]).tolist(), _THREADS)
 
     @cached_property
     def _paths(self) -> Names:
@@ -112,4 +107,4 @@ class _Usage:
         if is_wasteful and not self._has_warned:
             self._has_warned = True
             message = "The disk cache is thrashing: %d bytes were unpacked again in order to read %d. %s"
-            _log.warning(message, self._repeated_bytes, self._read_bytes, THRASHING_ADVICE)
+            log.warning(message, self._repeated_bytes, self._read_bytes, THRASHING_ADVICE)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 
 from raydali.batch import Batch, Ints
 from raydali.errors import DatasetError
+from raydali.printable import log
 from raydali.sources import tar
 from raydali.sources.containers import ContainerSource
 from raydali.sources.faults import FormatError, stale_index
@@ -24,8 +24,6 @@ from raydali.sources.row_faults import Faults
 from raydali.sources.side_index import bad_line, locate_indexes
 from raydali.sources.source import Allocate
 from raydali.sources.transfers import MAX_RECORD_BYTES
-
-_log = logging.getLogger("raydali")
 
 ARCHIVE_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.IGNORECASE)
 _LISTED_EXTENSIONS = 20
@@ -70,7 +68,7 @@ class WebdatasetSource(ContainerSource):
         self.found_extensions: list[str] = np.unique(column(indexes, "extensions")).tolist()
         for location, index in zip(locations, indexes, strict=True):
             if len(index["passed_over"]):
-                _log.warning(
+                log.warning(
                     "%s: members such as %s are not read, as a member's extension is all that follows its "
                     "first dot. Name that in `ext`, or rename them if they are samples of their own.",
                     location.path,

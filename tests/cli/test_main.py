@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raydali.cli.text import plain
+from raydali.printable import plain
 from support.images import encode, picture
 
 AWKWARD = "é \x1b[31m\x07\n[bold]{0}%s\u202e"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from raydali import DistributedIterator, SampleError, fn, pipeline_def
+from raydali import DistributedIterator, RaydaliError, SampleError, fn, pipeline_def
 from support.images import encode, picture, write_files
 
 BAD = [5, 6, 9, 14]
@@ -81,3 +81,21 @@ def test_max_errors_counts_within_an_epoch(load):
             list(batches)
         assert batches.state_dict()["delivered"] == 12
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_errors_and_warnings_escape_what_a_terminal_would_obey(load, files, caplog, tmp_path):
+    files[0] = str(tmp_path / "e\x1b[31m\nvil.jpg")
+    with load() as batches, pytest.raises(SampleError) as caught:
+        list(batches)
+    with load(on_error="replace") as batches:
+        list(batches)
+    assert caught.value.name == files[0]
+    assert all(r"e\x1b[31m\nvil.jpg" in text for text in (str(caught.value), caplog.text))
+
+    (tmp_path / "root/\x07empty").mkdir(parents=True)
+    listed = pipeline_def(lambda: fn.readers.file(file_root=tmp_path / "root", name="r"), batch_size=1)
+    write_files(tmp_path / "root/full", [b"x"])
+    listed().build()
+    assert r"\x07empty" in caplog.text
+    with pytest.raises(RaydaliError, match=r"no folder .*\\x07gone"):
+        pipeline_def(lambda: fn.readers.file(file_root=tmp_path / "\x07gone"), batch_size=1)().build()

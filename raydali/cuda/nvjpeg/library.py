@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import importlib.util
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +12,7 @@ import llvmlite.binding
 
 from raydali.cuda.device import cuda_extra
 from raydali.errors import DeviceError
+from raydali.printable import log
 
 SUCCESS, ALLOCATOR_FAILURE = 0, 5
 _GPU_HUFFMAN, _HARDWARE = 2, 3
@@ -22,8 +22,6 @@ _CALLED_FROM_NUMBA = (
     "nvjpegJpegStreamParseHeader",
     "nvjpegDecodeBatchedSupported",
 )
-
-_log = logging.getLogger("raydali")
 
 
 class Handle(NamedTuple):
@@ -74,7 +72,7 @@ def handle(device: int) -> Handle:
             break
     _check("nvjpegCreateEx", status)
     if back_end != _HARDWARE:
-        _log.warning("nvJPEG finds no hardware decoder on GPU %d, so it uses the multiprocessors.", device)
+        log.warning("nvJPEG finds no hardware decoder on GPU %d, so it uses the multiprocessors.", device)
     return Handle(pointer, back_end == _HARDWARE)
 
 

@@ -1,6 +1,5 @@
 """`fn.random_bbox_crop`."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Literal
@@ -15,11 +14,11 @@ from raydali.graph.node import DataNode
 from raydali.operators.base import Floats, IntsArgument, RandomOp
 from raydali.operators.context import Context
 from raydali.operators.detection.boxes import count_boxes, require_label_counts
+from raydali.printable import log
 
 _BOX_LAYOUTS = ("xyXY", "xyWH", "xyzXYZ", "xyzWHD")
 _MOST_ATTEMPTS = 1_000_000
 _ROUNDING = 1e-5  # Boxes that were computed in float32 pass the image's edge by about this much.
-_log = logging.getLogger("raydali")
 
 
 class RandomBboxCrop(RandomOp, name="random_bbox_crop"):
@@ -185,7 +184,7 @@ class RandomBboxCrop(RandomOp, name="random_bbox_crop"):
                 "`allow_no_crop`, or set `total_num_attempts` to settle for the best."
             )
         if not self.quiet:
-            _log.warning(
+            log.warning(
                 "%s: no window suited %d sample(s), which got the best one tried. quiet=True hides this.",
                 self,
                 np.count_nonzero(~found),

@@ -1,0 +1,23 @@
+"""Names and labels come from data, so nothing in them may reach a terminal raw."""
+
+import logging
+
+
+def plain(text: object) -> str:
+    """One line, in which control, format and undecodable characters are written as Python escapes."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+
+
+def plain_lines(text: object) -> str:
+    """Like `plain`, for a message that keeps its line breaks."""
+    return "\n".join(map(plain, str(text).split("\n")))
+
+
+def _make_plain(record: logging.LogRecord) -> bool:
+    record.msg, record.args = plain_lines(record.getMessage()), None
+    return True
+
+
+log = logging.getLogger("raydali")
+"""Where every module logs."""
+log.addFilter(_make_plain)
