@@ -82,7 +82,7 @@ def _duration(text: str) -> float:
 
 
 def _endless(batches: target.Batches) -> Iterator[dict[str, Batch]]:
-    return itertools.chain.from_iterable(itertools.repeat(batches))
+    return itertools.chain.from_iterable(batches.epoch_of_batches() for _ in itertools.count())
 
 
 def _since(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:

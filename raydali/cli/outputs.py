@@ -41,6 +41,13 @@ def cells_of(
     return cells
 
 
+def is_planar(images: Batch) -> bool:
+    """Whether the channels come first. Without a layout, they do unless the last axis could hold them."""
+    if images.layout:
+        return images.layout == "CHW"
+    return images.ndim == 3 and not np.isin(images.shapes[:, 2], _CHANNELS).all()
+
+
 def text_of(sample: HostArray) -> str:
     """A label that is stored as text, as those of a tar archive are."""
     return sample.tobytes().decode(errors="surrogateescape").strip()
@@ -80,11 +87,9 @@ def _holds_images(batch: Batch) -> bool:
 
 def _as_rgb(batch: Batch) -> list[HostArray]:
     """Each sample as uint8 RGB. Normalised values and masks are stretched over the range that they span."""
-    is_planar = batch.layout == "CHW" or (
-        not batch.layout and batch.ndim == 3 and not np.isin(batch.shapes[:, 2], _CHANNELS).all()
-    )
     images = [np.atleast_3d(batch.sample(row)) for row in range(len(batch))]
-    images = [image.transpose(1, 2, 0) if is_planar else image for image in images]
+    if is_planar(batch):
+        images = [image.transpose(1, 2, 0) for image in images]
     is_colour = all(image.shape[2] >= 3 for image in images)
     images = [image[..., [0, 1, 2] if image.shape[2] >= 3 else [0, 0, 0]] for image in images]
     if (batch.dtype == np.uint8 and (is_colour or batch.data.max(initial=0) > 127)) or not batch.data.size:

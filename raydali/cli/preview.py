@@ -16,9 +16,10 @@ from raydali.cli import target
 from raydali.cli.outputs import cells_of
 from raydali.cli.recipes import for_preview
 from raydali.cli.sheet import draw_sheet
-from raydali.cli.text import counted, plain, progress
+from raydali.cli.text import counted, progress
 from raydali.errors import ArgumentError
 from raydali.pipeline import program_of
+from raydali.printable import plain
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -27,10 +28,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, default=Path("sheet.png"), help="the picture to write (sheet.png)")
     add("-n", "--count", type=target.at_least(1), default=24, help="the samples to show (24)")
     add("--cell", type=target.at_least(32), default=224, help="each picture's side, in pixels (224)")
-    add("--seed", type=target.at_least(0), help="another seed shows other samples")
+    add("--seed", type=target.at_least(0), help="keys the shuffle and the augmentation (0)")
     add("--no-augment", action="store_true", help="show a dataset's images as they are stored")
     add(
-        "--boxes", choices=["ltrb", "xywh"], help="the boxes' format; by default it is told from their values"
+        "--boxes", choices=["ltrb", "xywh"], help="the format of a pipeline's boxes; by default it is guessed"
     )
 
 
@@ -39,6 +40,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         raise ArgumentError(f"Cannot tell what to write from the name {options.output}. End it in .png.")
     if options.no_augment and target.names_a_pipeline(options.target):
         raise ArgumentError("--no-augment applies to a dataset. A pipeline is shown as it is.")
+    if options.boxes and not target.names_a_pipeline(options.target):
+        raise ArgumentError("--boxes applies to a pipeline. A dataset's format says what its boxes are.")
     pipeline = target.pipeline_for(
         options, lambda path: for_preview(path, not options.no_augment), options.count
     )
@@ -50,7 +53,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         target.Batches(pipeline, options.count, **settings) as batches,
         progress(options.count, "samples") as bar,
     ):
-        for batch in batches:
+        for batch in batches.epoch_of_batches():
             indices += batch.pop("index").data.tolist()
             bar.update(len(batch.pop("valid")))
             steps.append([output.with_data(_on_host(output.data)) for output in batch.values()])

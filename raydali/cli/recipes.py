@@ -1,10 +1,12 @@
 """The pipelines that the command runs when it is given only a dataset's path."""
 
 from raydali import fn, types
+from raydali.batch import Batch
+from raydali.cli.outputs import is_planar
 from raydali.graph.node import DataNode
 from raydali.operators.context import Context
 from raydali.operators.decoders import Image
-from raydali.operators.images import plan_of
+from raydali.operators.images import plan_over
 from raydali.operators.readers.detect import Detected, detect
 from raydali.plan import ImagePlan
 
@@ -15,8 +17,10 @@ class _Pixels(Image, name="_pixels"):
     """Decodes images, unless they are stored as pixels."""
 
     def run(self, context: Context) -> ImagePlan:
-        is_encoded = context.peek(self.encoded).shapes.shape[1] == 1
-        return super().run(context) if is_encoded else plan_of(context, self.encoded)
+        if context.peek(self.encoded).shapes.shape[1] == 1:
+            return super().run(context)
+        images = context.input(self.encoded)
+        return plan_over(context, Batch(images.data, images.shapes, "CHW") if is_planar(images) else images)
 
 
 def for_training(path: str) -> list[DataNode]:

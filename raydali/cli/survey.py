@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
-from raydali.cli.outputs import text_of
+from raydali.cli.outputs import is_planar, text_of
 from raydali.cpu.decode import decode, open_images
 from raydali.errors import BadRowsError
 from raydali.graph.enums import DALIImageType
@@ -70,11 +70,11 @@ def survey(source: Source, wanted: Outputs, samples: range) -> Survey:
         return found
     if wanted.label is not None:
         found.labels.update(_classes_in(outputs[wanted.label]))
-    sizes = []
+    sizes, planar = [], is_planar(outputs[wanted.image])
     for row, index in enumerate(indices.tolist()):
         file = outputs[wanted.image].sample(row)
         try:
-            kind, (height, width) = _examine(file)
+            kind, (height, width) = _examine(file.transpose(1, 2, 0) if planar else file)
         except BadRowsError as error:
             found.bad[index] = error.reasons[0]
         else:

@@ -2,17 +2,19 @@
 
 import argparse
 import ast
+import functools
 import inspect
 import os
 import runpy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from raydali.actors.iterator import DistributedIterator
 from raydali.batch import Batch
 from raydali.errors import ArgumentError
-from raydali.pipeline import Pipeline, pipeline_def, program_of
+from raydali.operators.external import EndOfDataError
+from raydali.pipeline import SETTINGS, Pipeline, pipeline_def, program_of
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +60,10 @@ def pipeline_for(
         batch_size: Serves where the pipeline has none of its own.
         settings: Arguments of `Pipeline` that the user chose, where they are not None.
     """
-    arguments = {name: value for name, value in settings.items() if value is not None} | dict(options.arg)
+    arguments = {name: value for name, value in settings.items() if value is not None}
+    for name, value in options.arg:
+        if arguments.setdefault(name, value) != value:
+            raise ArgumentError(f"{name} is given as both {arguments[name]!r} and {value!r}. Drop one.")
     if not names_a_pipeline(options.target):
         if options.arg:
             raise ArgumentError("--arg passes an argument to FILE.py:PIPELINE, but this is a dataset's path.")
@@ -84,7 +89,12 @@ class Batches(DistributedIterator):
         rank, world_size = 0, 1
         for reader in program.readers[:1]:
             rank, world_size = reader.shard_id or 0, reader.num_shards or 1
-            seed = max(reader.seed or reader.shuffle_after_epoch_seed or 0, 0) if seed is None else seed
+            own = next(
+                (n for n in (reader.seed, reader.shuffle_after_epoch_seed) if n not in (None, -1)), seed
+            )
+            if seed not in (None, own):
+                raise ArgumentError(f"{reader} has its own seed, {own}. Change that, or leave out --seed.")
+            seed = own
         super().__init__(
             pipeline,
             [str(number) for number in range(len(program.graph.outputs))],
@@ -94,6 +104,17 @@ class Batches(DistributedIterator):
             size=size if program.length is None else None,
             **settings,
         )
+
+    def epoch_of_batches(self) -> Iterator[dict[str, Batch]]:
+        """One loop, which an external source may end early."""
+        is_empty = True
+        try:
+            for batch in self:
+                is_empty = False
+                yield batch
+        except EndOfDataError:
+            if is_empty:
+                raise ArgumentError("The external source has no more data. Give it cycle=True.") from None
 
     def _convert(self, batch: Batch) -> Batch:
         return batch
@@ -128,15 +149,31 @@ def _find(target: str) -> Any:
 
 
 def _is_pipeline_def(function: Any) -> bool:
-    return bool(
-        function.__code__.co_filename == inspect.getfile(pipeline_def) and hasattr(function, "__wrapped__")
-    )
+    """Also where a method, a `partial` or another decorator stands before it."""
+    while function is not None:
+        code = getattr(function, "__code__", None)
+        inner = (
+            function.func
+            if isinstance(function, functools.partial)
+            else getattr(function, "__wrapped__", None)
+        )
+        if inner is not None and code is not None and code.co_filename == inspect.getfile(pipeline_def):
+            return True
+        function = inner
+    return False
 
 
 def _call(make: Callable[..., Any], arguments: dict[str, Any], batch_size: int) -> Any:
+    parameters = inspect.signature(make).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        settings = SETTINGS if _is_pipeline_def(make) else ()
+        for name in sorted(arguments.keys() - {*parameters, *settings}):
+            raise ArgumentError(
+                f"The pipeline takes no {name}. It takes: {', '.join(parameters) or 'nothing'}."
+            )
     missing = [
         name
-        for name, parameter in inspect.signature(make).parameters.items()
+        for name, parameter in parameters.items()
         if parameter.default is parameter.empty
         and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         and name not in arguments

@@ -22,14 +22,14 @@ def plan_of(context: Context, node: DataNode) -> ImagePlan:
     value = context.peek(node)
     if isinstance(value, ImagePlan) and value.on_gpu == context.on_gpu:
         return value
-    return _plan_over(context, context.input(node))
+    return plan_over(context, context.input(node))
 
 
 def extend(context: Context, plan: ImagePlan, step: Callable[[ImagePlan], ImagePlan | None]) -> ImagePlan:
     """Adds a step to the plan, or where it cannot be fused, to a new plan over the rendered images."""
     extended = step(plan)
     if extended is None:
-        extended = step(_plan_over(context, realise(plan)))
+        extended = step(plan_over(context, realise(plan)))
     assert extended is not None, "A new plan takes any step."
     return extended
 
@@ -59,7 +59,8 @@ def _constant_pairs(count: int, *arguments: float | tuple[float, ...] | None) ->
     return np.full((count, 2), np.ravel([argument or 0 for argument in arguments]), np.float32)
 
 
-def _plan_over(context: Context, images: Batch) -> ImagePlan:
+def plan_over(context: Context, images: Batch) -> ImagePlan:
+    """A new plan for pixels that are on the running operator's device."""
     layout = images.layout or {2: "HW", 3: ""}.get(images.ndim)
     if layout is None or layout not in ("HWC", "CHW", "HW", ""):
         found = f"layout {images.layout!r}" if images.layout else f"{images.ndim} axes"

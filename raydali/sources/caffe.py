@@ -17,7 +17,7 @@ from raydali.sources.records import Records, path_of, read_records
 from raydali.sources.row_faults import Faults
 from raydali.sources.source import Allocate
 
-_DATUM_BYTES, _DATUM_LABEL, _DATUM_FLOATS = 4, 5, 6
+_DATUM_EXTENTS, _DATUM_BYTES, _DATUM_LABEL, _DATUM_FLOATS = (1, 2, 3), 4, 5, 6
 _PROTOS = 1
 _DIMS, _DATA_TYPE, _BYTE_DATA, _STRING_DATA = 1, 2, 5, 6
 _FLOAT, _BYTE, _STRING = 1, 3, 4
@@ -63,32 +63,54 @@ class _MessageSource(LmdbSource):
 
 
 class CaffeSource(_MessageSource):
-    """Each `Datum`'s data, flat, and its label."""
+    """Each `Datum`'s data, and its label. The data is flat, but with `shapes_pixels`, raw pixels are CHW."""
 
     message_name = "Caffe Datum"
     bulk_path = path_of([_DATUM_BYTES])
 
-    def __init__(self, paths: Sequence[str], has_image: bool, has_label: bool) -> None:
+    def __init__(
+        self, paths: Sequence[str], has_image: bool, has_label: bool, shapes_pixels: bool = False
+    ) -> None:
         super().__init__(paths)
-        self._has_image, self._has_label, self._holds_floats = has_image, has_label, False
+        self._has_image, self._has_label, self._shapes_pixels = has_image, has_label, shapes_pixels
+        self._holds_floats = self._holds_pixels = False
         self._probe()
 
     def _learn(self, records: Records) -> bool:
         record = records.messages
-        has_bytes = len(records.bytes_of(record.child(_DATUM_BYTES)[0]).data) > 0
-        self._holds_floats = not has_bytes and len(record.numbers(_DATUM_FLOATS, np.float32).data) > 0
+        byte_count = len(records.bytes_of(record.child(_DATUM_BYTES)[0]).data)
+        count = byte_count or len(record.numbers(_DATUM_FLOATS, np.float32).data)
+        self._holds_floats = count > byte_count
+        self._holds_pixels = 0 < count == _extents_of(record).prod(dtype=np.float64)
         has_label = len(record.numbers(_DATUM_LABEL, np.int32).data) > 0
-        return not record.child(_PROTOS)[1][0] and (has_bytes or self._holds_floats or has_label)
+        return not record.child(_PROTOS)[1][0] and (count > 0 or has_label)
 
     def _parse(self, records: Records, faults: Faults) -> list[Batch]:
         datums, outputs = records.messages, []
-        if self._has_image and self._holds_floats:
-            outputs.append(datums.numbers(_DATUM_FLOATS, np.float32))
-        elif self._has_image:
-            outputs.append(records.bytes_of(datums.child(_DATUM_BYTES)[0]))
+        if self._has_image:
+            outputs.append(self._image(records, faults))
         if self._has_label:
             outputs.append(datums.numbers(_DATUM_LABEL, np.int32))
         return outputs
+
+    def _image(self, records: Records, faults: Faults) -> Batch:
+        datums = records.messages
+        if self._holds_floats:
+            flat = datums.numbers(_DATUM_FLOATS, np.float32)
+        else:
+            flat = records.bytes_of(datums.child(_DATUM_BYTES)[0])
+        if not (self._shapes_pixels and self._holds_pixels):
+            return flat
+        shapes = _extents_of(datums)
+        faults.add(
+            shapes.prod(axis=1, dtype=np.float64) != flat.shapes[:, 0], "its pixels do not fill its shape"
+        )
+        return Batch(flat.data, shapes, "CHW")
+
+
+def _extents_of(datums: Messages) -> Ints:
+    """The channels, height and width that each record states."""
+    return np.column_stack([datums.integer(field, 0) for field in _DATUM_EXTENTS]).clip(0)
 
 
 class LabelType(enum.IntEnum):

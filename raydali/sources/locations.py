@@ -5,7 +5,6 @@ from __future__ import annotations
 import fnmatch
 import glob
 import io
-import logging
 import os
 import re
 import stat
@@ -14,9 +13,8 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from raydali.errors import DatasetError
+from raydali.printable import log
 from raydali.sources.remote import Remote, absolute, forget_sizes, is_remote, overlapped
-
-_log = logging.getLogger("raydali")
 
 SPLITS = ("train", "val", "valid", "validation", "test")
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
@@ -116,6 +114,11 @@ def children(folder: str) -> dict[str, Location | bool]:
     return {path: found[path] for path in sorted(found, key=os.fsencode) if not _is_hidden(path)}
 
 
+def is_partition(folder: str) -> bool:
+    """Whether it is named as Hive names the parts of a table: `key=value`."""
+    return "=" in os.path.basename(folder)
+
+
 def _is_hidden(path: str) -> bool:
     name = os.path.basename(path)
     return name.startswith(".") or name in ("__MACOSX", "_SUCCESS", "_metadata", "_common_metadata")
@@ -153,10 +156,15 @@ def _locate(path: str, wanted: Callable[[str], object], what: str) -> list[Locat
         matches = _glob(path)
         if not matches:
             raise DatasetError(f"No {what} match {path}.")
-    locations = []
+    # A `**` matches folders as well as what they hold.
+    parents = {os.path.dirname(match.rstrip("/")) for match in matches}
+    locations: dict[str, Location] = {}
     for match, found in matches.items():
-        locations += _in_folder(match, wanted, what) if found is True else [_require(match, found)]
-    return locations
+        files = _in_folder(match, wanted) if found is True else [_require(match, found)]
+        if not files and match.rstrip("/") not in parents:
+            raise _nothing_in(match, what)
+        locations.update((file.path, file) for file in files)
+    return list(locations.values())
 
 
 def _require(path: str, found: Location | bool) -> Location:
@@ -187,24 +195,25 @@ def _matches(names: list[str], parts: list[str]) -> bool:
     return fnmatch.fnmatchcase(names[0], parts[0]) and _matches(names[1:], parts[1:])
 
 
-def _in_folder(folder: str, wanted: Callable[[str], object], what: str) -> list[Location]:
-    """Other folders than Hive's `key=value` are not entered, as they tend to be different splits."""
-    locations, entries = [], children(folder)
-    for path, found in entries.items():
-        if found is True and "=" in os.path.basename(path):
-            locations += _in_folder(path, wanted, what)
+def _in_folder(folder: str, wanted: Callable[[str], object]) -> list[Location]:
+    """Other folders than partitions are not entered, as they tend to be different splits."""
+    locations = []
+    for path, found in children(folder).items():
+        if found is True and is_partition(path):
+            locations += _in_folder(path, wanted)
         elif found is not True and wanted(os.path.basename(path)):
             locations.append(_require(path, found))
-    if not locations:
-        held = ", ".join(
-            os.path.basename(path) + "/" * (found is True) for path, found in [*entries.items()][:8]
-        )
-        raise DatasetError(
-            f"The folder {folder} holds no {what}. It holds: {held or 'nothing'}. Name the files, their "
-            "folder, or a glob."
-        )
     stems = {re.split(r"[-_.\d]", os.path.basename(location.path))[0] for location in locations}
     if len(splits := [split for split in SPLITS if split in stems]) > 1:
         message = "Reading the files of %s in %s as one dataset. A glob such as %s/%s* reads one split."
-        _log.warning(message, " and ".join(splits), folder, folder, splits[0])
+        log.warning(message, " and ".join(splits), folder, folder, splits[0])
     return locations
+
+
+def _nothing_in(folder: str, what: str) -> DatasetError:
+    entries = [*children(folder).items()][:8]
+    held = ", ".join(os.path.basename(path) + "/" * (found is True) for path, found in entries)
+    return DatasetError(
+        f"The folder {folder} holds no {what}. It holds: {held or 'nothing'}. Name the files, their folder, "
+        "or a glob."
+    )

@@ -29,6 +29,13 @@ def two_views():
 def undecoded(root):
     return fn.readers.file(file_root=root)
 
+@pipeline_def(batch_size=2)
+def finite(cycle=False):
+    return fn.external_source([np.zeros((2, 8, 8, 3), np.uint8)] * 3, cycle=cycle)
+
+def plain():
+    return finite()
+
 def broken():
     return 1 / 0
 
@@ -116,11 +123,16 @@ def test_boxes_surround_their_objects(command, tmp_path, sheet):
 @pytest.mark.parametrize(
     ("target", "options", "message"),
     [
-        ("{file}", [], "It has: normalised, two_views, undecoded, made"),
+        ("{file}", [], "It has: normalised, two_views, undecoded, finite, made"),
         ("{file}:absent", [], "no pipeline called absent"),
         ("{file}.py:made", [], "There is no file"),
         ("{file}:normalised", [], "Add: --arg root=..."),
         ("{file}:made", ["-a", "x=1"], "already made"),
+        ("{file}:undecoded", ["-a", "rooot=x"], "takes no rooot. It takes: root"),
+        ("{file}:plain", ["-a", "num_threads=1"], "takes no num_threads"),
+        ("{file}:undecoded", ["-a", "root=a", "-a", "root=b"], "both 'a' and 'b'"),
+        ("{file}:normalised", ["-a", "root={data}", "-a", "seed=7", "--seed", "1"], "its own seed, 7"),
+        ("{data}", ["--boxes", "xywh"], "applies to a pipeline"),
         ("{file}:made", ["--no-augment"], "applies to a dataset"),
         ("{file}:made", ["-o", "sheet"], "End it in .png"),
         ("{file}:made", ["-o", "sheet.psd"], "End it in .png"),
@@ -152,3 +164,10 @@ def test_bench_measures_a_pipeline_without_a_reader(command, pipelines):
     report = command("bench", f"{pipelines}:two_views", "--seconds", 0.05, "--actors", 0, "--json").json
     assert (report["batch_size"], report["dataset_samples"]) == (256, None)
     assert report["samples"] >= 256
+
+
+def test_a_source_that_runs_out(command, pipelines, sheet):
+    assert len(command("preview", f"{pipelines}:plain", "-o", sheet, "--json").json["samples"]) == 6
+    arguments = ["bench", f"{pipelines}:finite", "--seconds", 0.05, "--actors", 0]
+    assert "Give it cycle=True" in command(*arguments).err
+    assert command(*arguments, "-a", "cycle=raise", "--json").json["batches"] > 3

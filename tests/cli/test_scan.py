@@ -4,9 +4,11 @@ import io
 import tarfile
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from support.containers import datum, write_lmdb
+from support.containers import datum, field, tar_bytes, write, write_lmdb
 from support.images import encode, picture, write_files
 
 GOOD = encode(picture(30, 40))
@@ -77,12 +79,57 @@ def test_text_labels_are_counted_and_shown(command, tmp_path):
     assert sorted(sample["label"] for sample in shown["samples"]) == ["12", "cat", "cat"]
 
 
-def test_images_stored_as_pixels(command, tmp_path):
-    for number in range(3):
-        np.save(tmp_path / f"{number}.npy", picture(12, 17, number))
-    report = command("scan", tmp_path, "--json").json
+@pytest.mark.parametrize("stored", ["HWC", "CHW", "Datum"])
+def test_images_stored_as_pixels(command, tmp_path, stored):
+    images = [picture(12, 17, number) for number in range(3)]
+    planes = [np.ascontiguousarray(image.transpose(2, 0, 1)) for image in images]
+    if stored == "Datum":
+        extents = field(1, 3) + field(2, 12) + field(3, 17)
+        write_lmdb(tmp_path / "data", [extents + field(4, image.tobytes()) + field(5, 1) for image in planes])
+    else:
+        (tmp_path / "data").mkdir()
+        for number, image in enumerate(images if stored == "HWC" else planes):
+            np.save(tmp_path / f"data/{number}.npy", image)
+    report = command("scan", tmp_path / "data", "--json").json
     assert (report["kinds"], report["sizes"]["width"]["max"]) == ({"raw pixels": 3}, 17)
-    assert len(command("preview", tmp_path, "-o", tmp_path / "sheet.png", "--json").json["samples"]) == 3
+    assert (
+        len(command("preview", tmp_path / "data", "-o", tmp_path / "sheet.png", "--json").json["samples"])
+        == 3
+    )
+
+
+@pytest.mark.parametrize(
+    ("classes", "form"), [(["previews"], "WebDataset"), (["cat", "dog"], "image folder")]
+)
+def test_an_archive_beside_folders_of_images(command, tmp_path, classes, form):
+    write(tmp_path / "original.tar", tar_bytes([("0.jpg", GOOD)]))
+    for name in classes:
+        write_files(tmp_path / name, [GOOD])
+    outcome = command("scan", tmp_path, "--json")
+    assert (outcome.json["format"], "holds both" in outcome.err) == (form, True)
+
+
+def test_shards_may_hold_different_kinds_of_image(command, tmp_path):
+    write(tmp_path / "0.tar", tar_bytes([("0.jpg", GOOD)]))
+    write(tmp_path / "1.tar", tar_bytes([("1.png", encode(picture(30, 40), "PNG"))]))
+    assert command("scan", tmp_path, "--json").json["kinds"] == {"baseline JPEG": 1, "PNG": 1}
+
+
+@pytest.mark.parametrize("path", ["", "**/*", "**"])
+def test_each_partition_of_a_table_is_read_once(command, tmp_path, path):
+    for name in ("cat", "dog"):
+        (folder := tmp_path / f"year=1/kind={name}").mkdir(parents=True)
+        pq.write_table(pa.table({"image": [GOOD] * 2, "label": [name] * 2}), folder / "part.parquet")
+    if not path:
+        (tmp_path / "year=0").mkdir()
+    report = command("scan", tmp_path / path, "--json").json
+    assert [(entry["label"], entry["count"]) for entry in report["classes"]] == [("cat", 2), ("dog", 2)]
+
+
+def test_a_glob_of_images_in_any_format(command, tmp_path):
+    for name in "ab":
+        write(tmp_path / f"{name}.bmp", encode(picture(30, 40), "BMP"))
+    assert command("scan", tmp_path / "*.bmp", "--json").json["kinds"] == {"BMP": 2}
 
 
 @pytest.mark.parametrize(
@@ -90,6 +137,7 @@ def test_images_stored_as_pixels(command, tmp_path):
     [
         ("caffe2_lmdb/mivisionx_encoded", "Caffe2 LMDB", 5),
         ("coco/mivisionx_val2017", "COCO", 4),
+        ("coco/datumaro", "COCO", 1),
         ("hf_arrow/lerobot_pusht_image", "Arrow", 161),
         ("recordio/mivisionx", "RecordIO", 10),
         ("tfrecord/tfx_cifar10", "TFRecord", 128),
@@ -100,4 +148,4 @@ def test_public_datasets_scan_and_preview(command, real_data, tmp_path, path, fo
     report = command("scan", real_data(f"formats/{path}"), "--json").json
     assert (report["format"], report["good"], report["ok"]) == (form, samples, True)
     shown = command("preview", real_data(f"formats/{path}"), "-n", 4, "-o", tmp_path / "sheet.png", "--json")
-    assert len(shown.json["samples"]) == 4
+    assert len(shown.json["samples"]) == min(samples, 4)

@@ -15,19 +15,22 @@ from raydali.operators.readers.lmdb import Caffe, Caffe2, Lmdb
 from raydali.operators.readers.numpy import Numpy
 from raydali.operators.readers.reader import Reader
 from raydali.operators.readers.tables import Arrow, Parquet
+from raydali.printable import log
 from raydali.sources import table_files
+from raydali.sources.caffe import CaffeSource
 from raydali.sources.columns import is_bytes, is_file
 from raydali.sources.compression import compression_of, decompressed
 from raydali.sources.example import Feature, FeatureType
 from raydali.sources.faults import identify
 from raydali.sources.folders import DEFAULT_FILTERS, Tree, matcher
-from raydali.sources.locations import Location, children, locate, look_up
+from raydali.sources.locations import Location, children, is_partition, locate, look_up
 from raydali.sources.remote import absolute
 from raydali.sources.tfrecord import TFRecordSource
 from raydali.sources.webdataset import Components, WebdatasetSource
 
 _IMAGE_NAMES = ("image/encoded", "image", "img", "image_raw", "jpg", "jpeg", "png", "webp", "data")
 _LABEL_NAMES = ("image/class/label", "label", "labels", "fine_label", "class", "cls", "target")
+_COCO_NAME = re.compile(r"(instances|coco)[^/]*\.json$")
 _SNIFFED_FILES = 8
 _is_image = matcher(DEFAULT_FILTERS, case_sensitive=False)
 
@@ -51,22 +54,24 @@ class Detected:
     boxes: DataNode | None = None
 
 
+class _ShapedCaffe(Caffe, name="_shaped_caffe"):
+    """Gives raw pixels the shape that their records state, so that they are not taken for files."""
+
+    def open(self) -> CaffeSource:
+        return CaffeSource(self.constant("path") or (), has_image=True, has_label=True, shapes_pixels=True)
+
+
 def detect(path: str | os.PathLike[str], **arguments: Any) -> Detected:
     """Tells the format at `path` from its content. Further `arguments` go to the reader."""
     path = absolute(os.fspath(path))
     if look_up(path) is True:
-        files = [found for found in children(path).values() if isinstance(found, Location)]
-        files.sort(key=lambda file: -file.size)
-    else:
-        files = locate([path], bool, "data files")[:1]
-    for file in files[:_SNIFFED_FILES]:
-        if found := _container(path, file, arguments):
-            return found
-    if look_up(path) is True:
-        return _folder(path, files, arguments)
+        return _folder(path, arguments)
+    file = locate([path], bool, "data files")[0]
+    if found := _container(path, file, arguments):
+        return found
     if path.lower().endswith(".json"):
         return _coco(path, arguments)
-    if identify(files[0].head()) == "an image":
+    if identify(file.head()) == "an image" or _is_image(os.fsencode(file.path)):
         return _found(
             "image file",
             File.create(files=[file.path for file in locate([path], bool, "images")], **arguments),
@@ -84,7 +89,7 @@ def _container(path: str, file: Location, arguments: dict[str, Any]) -> Detected
     head = file.head()
     kind = identify(next(decompressed(file), b"")[:512] if compression_of(head) else head)
     if kind == "an LMDB":
-        for form, declaration in (("Caffe LMDB", Caffe), ("Caffe2 LMDB", Caffe2)):
+        for form, declaration in (("Caffe LMDB", _ShapedCaffe), ("Caffe2 LMDB", Caffe2)):
             try:
                 (reader := declaration.create(path=path, **arguments)).open()
             except DatasetError:
@@ -94,7 +99,7 @@ def _container(path: str, file: Location, arguments: dict[str, Any]) -> Detected
     if kind == "a RecordIO file":
         return _found("RecordIO", MXNet.create(path=path, **arguments))
     if kind == "a tar archive":
-        names = WebdatasetSource([file.path], None, Components(()), ()).found_extensions
+        names = WebdatasetSource([path], None, Components(()), ()).found_extensions
         images = [name for name in names if "." not in name and _is_image(os.fsencode(f".{name}"))]
         ext = _choose(file, [";".join(images)] if images else [], names, names)
         return _found("WebDataset", Webdataset.create(paths=path, ext=ext, **arguments))
@@ -112,7 +117,8 @@ def _container(path: str, file: Location, arguments: dict[str, Any]) -> Detected
     if kind in ("a Parquet file", "an Arrow file"):
         schema = table_files.schema_of(file)
         images = [f.name for f in schema if is_file(f.type)] or [f.name for f in schema if is_bytes(f.type)]
-        columns = _choose(file, images, [f.name for f in schema if "int" in str(f.type)], schema.names)
+        labels = [f.name for f in schema if re.search("int|string", str(f.type))]
+        columns = _choose(file, images, labels, schema.names)
         form, table = ("Parquet", Parquet) if kind == "a Parquet file" else ("Arrow", Arrow)
         return _found(form, table.create(path=path, columns=columns, **arguments))
     return None
@@ -128,14 +134,44 @@ def _choose(file: Location, images: Sequence[str], labels: Sequence[str], held: 
     return [(named or images)[0], *[name for name in _LABEL_NAMES if name in labels][:1]]
 
 
-def _folder(path: str, files: Sequence[Location], arguments: dict[str, Any]) -> Detected:
-    if annotations := [file.path for file in files if re.search(r"(instances|coco)[^/]*\.json$", file.path)]:
-        return _coco(min(annotations), arguments)
-    if not any(map(len, Tree(path, DEFAULT_FILTERS, False).walk())) and any(
-        map(len, Tree(path, ["*.npy"], False).walk())
-    ):
+def _folder(path: str, arguments: dict[str, Any]) -> Detected:
+    files = _files_in(path)
+    for file in sorted(files, key=lambda file: -file.size)[:_SNIFFED_FILES]:
+        if found := _container(path, file, arguments):
+            classes = _count_image_folders(path)
+            if classes:
+                ignored = f"{file.path}. To read that, name it" if classes > 1 else "the images in its folder"
+                log.warning("%s holds both images and a %s. Passing over %s.", path, found.format, ignored)
+            if classes < 2:
+                return found
+            break
+    if look_up(below := os.path.join(path, "annotations")) is True:
+        files += _files_in(below)
+    if annotations := sorted(file.path for file in files if _COCO_NAME.search(file.path)):
+        if annotations[1:]:
+            log.warning("Reading %s. For another, such as %s, name that file.", *annotations[:2])
+        return _coco(annotations[0], arguments)
+    if not _holds(Tree(path, DEFAULT_FILTERS, False)) and _holds(Tree(path, ["*.npy"], False)):
         return _found("NumPy files", Numpy.create(file_root=path, **arguments))
     return _found("image folder", File.create(file_root=path, **arguments))
+
+
+def _files_in(folder: str) -> list[Location]:
+    """Its own files, and those of its first partition that has any."""
+    entries = children(folder)
+    partitions = (_files_in(path) for path, found in entries.items() if found is True and is_partition(path))
+    return [found for found in entries.values() if isinstance(found, Location)] + next(
+        filter(None, partitions), []
+    )
+
+
+def _count_image_folders(path: str) -> int:
+    tree = Tree(path, DEFAULT_FILTERS, False)
+    return sum(_holds(tree, name + b"/") for name in tree.entries(b"")[1] if not name.startswith(b"."))
+
+
+def _holds(tree: Tree, folder: bytes = b"") -> bool:
+    return any(map(len, tree.walk(folder)))
 
 
 def _coco(path: str, arguments: dict[str, Any]) -> Detected:
