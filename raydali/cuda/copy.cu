@@ -1,5 +1,5 @@
 // Kernels that move elements without arithmetic. One thread an element.
-#include "common.cuh"
+#include "rows.cuh"
 
 #ifndef IN
 #define IN float
@@ -14,11 +14,5 @@ extern "C" __global__ void gather(const IN* in, const int64_t* table, int sample
   const int64_t to = global_thread();
   if (to >= offsets[samples]) return;
   const int row = owner_of(to, offsets, samples);
-  int64_t from = starts[row], rest = to - offsets[row];
-  for (int axis = rank - 1; axis >= 0; axis--) {
-    const int64_t extent = shapes[row * rank + axis];
-    from += rest % extent * strides[row * rank + axis];
-    rest /= extent;
-  }
-  out[to] = in[from];
+  out[to] = in[starts[row] + strided(to - offsets[row], shapes + row * rank, strides + row * rank, rank)];
 }

@@ -1,6 +1,6 @@
-// The table of jobs that `cpu/jobs.py` describes, and how `cuda/jobs.py` spreads blocks over it.
+// The table of jobs that `cpu/jobs.py` describes. Each job is the row of a `RowShare`.
 #pragma once
-#include "common.cuh"
+#include "rows.cuh"
 
 struct Place {
   int64_t start, height, width, channels;
@@ -9,18 +9,6 @@ struct Place {
 
 struct Job {
   Place source, target;
-};
-
-// Each job has `blocks` consecutive blocks, whose threads stride over its items.
-struct Share {
-  int job, block;
-  int64_t first, stride;
-
-  __device__ explicit Share(int blocks)
-      : job(blockIdx.x / blocks),
-        block(blockIdx.x % blocks),
-        first(int64_t(block) * blockDim.x + threadIdx.x),
-        stride(int64_t(blocks) * blockDim.x) {}
 };
 
 // A product that is never fused with the next sum, so that the result equals the CPU's bit for bit.

@@ -4,11 +4,14 @@
 
 // This thread's part of the work: elements first, first + step, ... of one sample.
 struct RowShare {
-  int64_t row, first, step;
+  int64_t row;
+  int block;  // Among the row's own.
+  int64_t first, step;
 
   __device__ explicit RowShare(int blocks_per_row)
       : row(blockIdx.x / blocks_per_row),
-        first(int64_t(blockIdx.x % blocks_per_row) * blockDim.x + threadIdx.x),
+        block(blockIdx.x % blocks_per_row),
+        first(int64_t(block) * blockDim.x + threadIdx.x),
         step(int64_t(blocks_per_row) * blockDim.x) {}
 };
 

@@ -37,12 +37,12 @@ __device__ __forceinline__ void apply_step(const Step step, float (&pixel)[3]) {
 extern "C" __global__ void apply_chain(int blocks, const IN* __restrict__ in, OUT* __restrict__ out,
                                        const Job* __restrict__ jobs, const Step* __restrict__ steps,
                                        int length) {
-  const Share share(blocks);
-  const Job job = jobs[share.job];
+  const RowShare share(blocks);
+  const Job job = jobs[share.row];
   in += job.source.start;
   out += job.target.start;
-  steps += int64_t(share.job) * length;
-  for (int64_t at = share.first; at < job.target.pixels(); at += share.stride) {
+  steps += share.row * length;
+  for (int64_t at = share.first; at < job.target.pixels(); at += share.step) {
     float pixel[3] = {};
 #pragma unroll
     for (int c = 0; c < IN_CHANNELS; c++) pixel[c] = saturate<float>(in[at * IN_CHANNELS + c]);

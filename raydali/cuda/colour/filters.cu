@@ -50,12 +50,12 @@ extern "C" __global__ void blur(int blocks, const IN* __restrict__ in, OUT* __re
                                 const Job* __restrict__ jobs, const int64_t* __restrict__ radii,
                                 const float* __restrict__ weights, int taps) {
   extern __shared__ float lines[];
-  const Share share(blocks);
-  const Job job = jobs[share.job];
+  const RowShare share(blocks);
+  const Job job = jobs[share.row];
   const int height = job.source.height, width = job.source.width, channels = job.source.channels;
   const int length = width * channels;
-  const int radius_down = radii[2 * share.job], radius_across = radii[2 * share.job + 1];
-  const float* down = weights + int64_t(2 * share.job) * taps;
+  const int radius_down = radii[2 * share.row], radius_across = radii[2 * share.row + 1];
+  const float* down = weights + 2 * share.row * taps;
   const float* across = down + taps;
   const int margin = radius_across * channels, pitch = TILE_LENGTH + 2 * margin;
   const int tiles_across = (length + TILE_LENGTH - 1) / TILE_LENGTH;
@@ -99,13 +99,13 @@ extern "C" __global__ void blur(int blocks, const IN* __restrict__ in, OUT* __re
 
 extern "C" __global__ void filter_3x3(int blocks, const IN* __restrict__ in, OUT* __restrict__ out,
                                       const Job* __restrict__ jobs, const float* __restrict__ weights) {
-  const Share share(blocks);
-  const Job job = jobs[share.job];
+  const RowShare share(blocks);
+  const Job job = jobs[share.row];
   const int height = job.source.height, width = job.source.width, channels = job.source.channels;
   in += job.source.start;
   out += job.target.start;
-  weights += 9 * share.job;
-  for (int64_t at = share.first; at < job.target.pixels(); at += share.stride) {
+  weights += 9 * share.row;
+  for (int64_t at = share.first; at < job.target.pixels(); at += share.step) {
     const int y = at / width, x = at % width;
     for (int c = 0; c < channels; c++) {
       float sum = 0;

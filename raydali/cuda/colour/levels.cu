@@ -17,20 +17,20 @@ extern "C" __global__ void count_levels(int blocks, const uint8_t* __restrict__ 
                                         const Mapping* __restrict__ mappings, int most_channels,
                                         uint32_t* counts) {
   __shared__ uint32_t own[CHANNELS_AT_ONCE * LEVELS];
-  const Share share(blocks);
-  if (mappings[share.job].rule < EQUALIZE) return;
-  const Place image = jobs[share.job].source;
+  const RowShare share(blocks);
+  if (mappings[share.row].rule < EQUALIZE) return;
+  const Place image = jobs[share.row].source;
   const int channels = image.channels;
   for (int first = 0; first < channels; first += CHANNELS_AT_ONCE) {
     const int group = channels - first < CHANNELS_AT_ONCE ? channels - first : CHANNELS_AT_ONCE;
     for (int bin = threadIdx.x; bin < group * LEVELS; bin += blockDim.x) own[bin] = 0;
     __syncthreads();
-    for (int64_t at = share.first; at < image.pixels(); at += share.stride) {
+    for (int64_t at = share.first; at < image.pixels(); at += share.step) {
       const uint8_t* pixel = in + image.start + at * channels + first;
       for (int c = 0; c < group; c++) atomicAdd(&own[c * LEVELS + pixel[c]], 1u);
     }
     __syncthreads();
-    uint32_t* total = counts + (int64_t(share.job) * most_channels + first) * LEVELS;
+    uint32_t* total = counts + (share.row * most_channels + first) * LEVELS;
     for (int bin = threadIdx.x; bin < group * LEVELS; bin += blockDim.x) {
       if (own[bin]) atomicAdd(&total[bin], own[bin]);
     }
@@ -91,13 +91,13 @@ extern "C" __global__ void make_tables(const Job* __restrict__ jobs, const Mappi
 extern "C" __global__ void look_up(int blocks, const uint8_t* __restrict__ in, const Job* __restrict__ jobs,
                                    int most_channels, const uint8_t* __restrict__ tables,
                                    uint8_t* __restrict__ out) {
-  const Share share(blocks);
-  const Job job = jobs[share.job];
+  const RowShare share(blocks);
+  const Job job = jobs[share.row];
   const int channels = job.source.channels;
   in += job.source.start;
   out += job.target.start;
-  tables += int64_t(share.job) * most_channels * LEVELS;
-  for (int64_t at = share.first; at < job.target.pixels(); at += share.stride) {
+  tables += share.row * most_channels * LEVELS;
+  for (int64_t at = share.first; at < job.target.pixels(); at += share.step) {
     for (int c = 0; c < channels; c++) out[at * channels + c] = tables[c * LEVELS + in[at * channels + c]];
   }
 }

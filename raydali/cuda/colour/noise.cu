@@ -16,13 +16,13 @@ extern "C" __global__ void add_gaussian_noise(int blocks, const IN* __restrict__
                                               uint64_t key, const Job* __restrict__ jobs,
                                               const int64_t* __restrict__ positions,
                                               const float* __restrict__ moments) {
-  const Share share(blocks);
-  const Place sample = jobs[share.job].source;
-  const float mean = moments[2 * share.job], deviation = moments[2 * share.job + 1];
+  const RowShare share(blocks);
+  const Place sample = jobs[share.row].source;
+  const float mean = moments[2 * share.row], deviation = moments[2 * share.row + 1];
   in += sample.start;
   out += sample.start;
-  for (int64_t block = share.first; 4 * block < sample.pixels(); block += share.stride) {
-    const RandomBlock bits = philox(key, positions[share.job], block);
+  for (int64_t block = share.first; 4 * block < sample.pixels(); block += share.step) {
+    const RandomBlock bits = philox(key, positions[share.row], block);
 #pragma unroll
     for (int i = 0; i < 4; i++) {
       const uint32_t low = bits.words[i & 2] >> 8, high = bits.words[i | 1] >> 8;

@@ -52,12 +52,12 @@ extern "C" __global__ void encode_boxes(const Box* __restrict__ boxes, const Box
                                         const int* __restrict__ labels, const int64_t* __restrict__ firsts,
                                         float criteria, int as_offsets, const float* __restrict__ moments,
                                         float* __restrict__ encoded, int* __restrict__ classes) {
-  const Share share((anchor_count + blockDim.x - 1) / blockDim.x);
+  const RowShare share((anchor_count + blockDim.x - 1) / blockDim.x);
   if (share.first >= anchor_count) return;
   const Box anchor = anchors[share.first];
   float best = 0;
   int64_t match = 0;
-  for (int64_t box = firsts[share.job]; box < firsts[share.job + 1]; box++) {
+  for (int64_t box = firsts[share.row]; box < firsts[share.row + 1]; box++) {
     const float score = uint32_t(claims[box]) == share.first ? FORCED : overlap(boxes[box], anchor);
     if (score >= best) {
       best = score;
@@ -66,7 +66,7 @@ extern "C" __global__ void encode_boxes(const Box* __restrict__ boxes, const Box
   }
   const bool matched = best > criteria;
   const Box box = matched ? boxes[match] : anchor;
-  const int64_t slot = int64_t(share.job) * anchor_count + share.first;
+  const int64_t slot = share.row * anchor_count + share.first;
   classes[slot] = matched ? labels[match] : 0;
 #pragma unroll
   for (int i = 0; i < 4; i++) {

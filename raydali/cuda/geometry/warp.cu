@@ -23,10 +23,10 @@ struct Coordinate {
 extern "C" __global__ void warp(int blocks, const IN* __restrict__ in, OUT* __restrict__ out,
                                 const Job* __restrict__ jobs, const float* __restrict__ matrices, int linear,
                                 int fills, float fill) {
-  const Share share(blocks);
-  const Job job = jobs[share.job];
+  const RowShare share(blocks);
+  const Job job = jobs[share.row];
   const int height = job.source.height, width = job.source.width, channels = job.source.channels;
-  const float* m = matrices + 6 * share.job;
+  const float* m = matrices + 6 * share.row;
   const float shift = linear ? 0.5f : 0.f;
   in += job.source.start;
   out += job.target.start;
@@ -38,7 +38,7 @@ extern "C" __global__ void warp(int blocks, const IN* __restrict__ in, OUT* __re
   };
   const auto read = [&](const IN* pixel, int c) { return pixel ? saturate<float>(pixel[c]) : fill; };
 
-  for (int64_t at = share.first; at < job.target.pixels(); at += share.stride) {
+  for (int64_t at = share.first; at < job.target.pixels(); at += share.step) {
     const float u = float(at % job.target.width) + 0.5f, v = float(at / job.target.width) + 0.5f;
     const Coordinate x(times(m[0], u) + times(m[1], v) + m[2] - shift, width);
     const Coordinate y(times(m[3], u) + times(m[4], v) + m[5] - shift, height);

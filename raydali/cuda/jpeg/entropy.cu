@@ -262,8 +262,8 @@ extern "C" __global__ void __launch_bounds__(SLICES_PER_CHUNK)
 extern "C" __global__ void __launch_bounds__(512) sum_dc(const Image* images, const Verdict* verdicts) {
   const Image& image = images[blockIdx.x];
   if (!is_located(image, verdicts[blockIdx.x]) || blockIdx.y >= image.plane_count) return;
-  const int luma_blocks = image.luma_across * image.luma_down, component = blockIdx.y;
-  const int first = component ? luma_blocks + component - 1 : 0, blocks = component ? 1 : luma_blocks;
+  const int component = blockIdx.y, first = image.blocks_before(component);
+  const int blocks = image.blocks_before(component + 1) - first;
   const int mcus = (image.mcu_top + image.mcu_rows) * image.mcus_across;
   for (int base = 0, carry = 0; base < mcus; base += blockDim.x) {
     const int mcu = base + threadIdx.x, own = mcu < mcus ? blocks : 0;

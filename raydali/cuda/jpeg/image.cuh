@@ -38,6 +38,11 @@ struct Image {
   int mcu_top, mcu_left, mcu_rows, mcu_columns;  // The stored MCUs that those depend on.
   // This image's first thread block in each grid.
   int first_chunk, first_block_tile, first_pixel_tile;
+
+  // The blocks of an MCU that come before this component's.
+  __device__ int blocks_before(int component) const {
+    return component ? luma_across * luma_down + component - 1 : 0;
+  }
 };
 
 struct Verdict {

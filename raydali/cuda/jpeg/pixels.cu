@@ -53,8 +53,7 @@ struct Plane {
 
   __device__ Plane(const Image& image, int component)
       : across(component ? 1 : image.luma_across), down(component ? 1 : image.luma_down) {
-    const int earlier = component ? image.luma_across * image.luma_down + component - 1 : 0;
-    first_block = earlier * image.mcu_rows * image.mcu_columns;
+    first_block = image.blocks_before(component) * image.mcu_rows * image.mcu_columns;
     blocks_across = across * image.mcu_columns;
     samples = image.planes + int64_t(first_block) * BLOCK_COEFFICIENTS;
   }
@@ -64,7 +63,7 @@ struct Plane {
 // A block's first AC bit and its DC value, given its place in the region's plane.
 __device__ __forceinline__ int2 find_block(const Image& image, const Plane& plane, int component, int y, int x) {
   const int mcu = (image.mcu_top + y / plane.down) * image.mcus_across + image.mcu_left + x / plane.across;
-  const int first = component ? image.luma_across * image.luma_down + component - 1 : 0;
+  const int first = image.blocks_before(component);
   int2 record = image.blocks[mcu * image.mcu_blocks + first + y % plane.down * plane.across + x % plane.across];
   if (mcu >= image.segment_mcus) {  // Prediction starts afresh at each restart marker.
     const int last_before = mcu - mcu % image.segment_mcus - 1;
