@@ -1,6 +1,5 @@
 """The order of an epoch: from positions to the indices of samples."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydali.batch import Ints
+from raydali.order.digests import digest_of_numbers
 from raydali.order.draws import Draws, derive_key
 from raydali.order.permutation import permute
 from raydali.order.windows import Windows
@@ -55,7 +55,7 @@ class Ordering:
         """What a saved state must agree on for this order to resume."""
         weights = None
         if self.weights is not None:
-            weights = hashlib.blake2b(self.weights.astype("<f8").tobytes(), digest_size=16).hexdigest()
+            weights = digest_of_numbers(self.weights, "<f8")
         windows = {} if self.windows is None else self.windows.description
         return {"length": self.length, "shuffle": self.shuffle, "weights": weights, **windows}
 

@@ -1,13 +1,13 @@
 """An order for data that is unpacked in blocks: shuffle the blocks, then mix each run of a few."""
 
 import functools
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from raydali.batch import Ints
+from raydali.order.digests import digest_of_numbers
 from raydali.order.draws import derive_key
 from raydali.order.permutation import permute
 
@@ -40,7 +40,7 @@ class Windows:
 
     @property
     def description(self) -> dict[str, Any]:
-        digest = hashlib.blake2b(self.blocks.astype("<i8").tobytes(), digest_size=16).hexdigest()
+        digest = digest_of_numbers(self.blocks)
         return {"shuffle_window": self.samples, "blocks": digest}
 
     def indices(self, seed: int, epoch: int, positions: Ints) -> Ints:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
-import hashlib
 import os
 import re
 import shutil
@@ -14,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from raydali.errors import DatasetError
+from raydali.order.digests import digest_of
 
 _DEFAULT_LIMIT = 64 << 30
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
@@ -68,7 +68,7 @@ class Cache:
     @staticmethod
     def name(key: str) -> str:
         """The file that holds the entry `key`."""
-        return hashlib.blake2b(os.fsencode(key), digest_size=16).hexdigest()
+        return digest_of([os.fsencode(key)])
 
     def open(self, key: str, write: Callable[[BinaryIO, int], None]) -> BinaryIO:
         """The entry, made by `write(file, limit)` if no one has. It stays readable even if it is evicted."""

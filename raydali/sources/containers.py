@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 import numpy as np
 
-from raydali.batch import HostArray, Ints
+from raydali.batch import Ints
 from raydali.errors import DatasetError
 from raydali.sources.compression import CompressedFile, compression_of
 from raydali.sources.indexes import Index, index_each
@@ -106,11 +105,6 @@ class ContainerSource(Source):
 
     def describe(self, index: int) -> str:
         return "{}, record {}".format(*self._place_of(index))
-
-
-def digest_of(numbers: HostArray) -> str:
-    """The fingerprint of records that have no keys, from their sizes."""
-    return hashlib.blake2b(numbers.astype("<i8").tobytes(), digest_size=16).hexdigest()
 
 
 def read_at(file: BinaryIO, start: int, size: int) -> bytes:

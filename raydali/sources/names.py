@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from raydali.batch import HostArray, Ints
+from raydali.order.digests import digest_of
 from raydali.sources.ragged import copy_ranges, starts_of
 
 _CHUNK = 1 << 15
@@ -70,13 +70,12 @@ class Names:
 
     def digest(self, skipped: int = 0) -> str:
         """A digest of the names, without the first `skipped` bytes of each."""
-        if not skipped:
-            return hashlib.blake2b(self.text.data, digest_size=16).hexdigest()
-        digest = hashlib.blake2b(digest_size=16)
-        for chunk in self._chunks():
+
+        def shortened(chunk: Ints) -> Names:
             starts = self.starts[chunk] + skipped
-            digest.update(Names.cut_from(self.text, starts, self.starts[chunk + 1] - starts - 1).text.data)
-        return digest.hexdigest()
+            return Names.cut_from(self.text, starts, self.starts[chunk + 1] - starts - 1)
+
+        return digest_of(names.text.data for names in (map(shortened, self._chunks()) if skipped else [self]))
 
     def _chunks(self) -> Iterator[Ints]:
         for first in range(0, len(self), _CHUNK):

@@ -8,7 +8,8 @@ import numpy as np
 
 from raydali.batch import Batch, Ints
 from raydali.errors import DatasetError
-from raydali.sources.containers import ContainerSource, digest_of, read_at
+from raydali.order.digests import digest_of_numbers
+from raydali.sources.containers import ContainerSource, read_at
 from raydali.sources.faults import FormatError, require_readable_size, stale_index, wrong_format
 from raydali.sources.indexes import Index, column
 from raydali.sources.locations import Location, locate
@@ -79,7 +80,7 @@ class RecordIOSource(ContainerSource):
         return take(payloads, ends - payloads), Batch(labels.data.view(np.float32), counts[:, None])
 
     def fingerprint(self) -> str:
-        return digest_of(self._sizes)
+        return digest_of_numbers(self._sizes)  # The records have no keys.
 
     def _join(self, index: int) -> np.typing.NDArray[np.uint8]:
         """A record of several parts, as if it had one."""

@@ -1,6 +1,5 @@
 """Parquet and Arrow files, with one output a column."""
 
-import hashlib
 import os
 import re
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ import numpy as np
 
 from raydali.batch import Batch, Ints
 from raydali.errors import DatasetError
+from raydali.order.digests import digest_of
 from raydali.sources.columns import FAULTS, Kind
 from raydali.sources.containers import ContainerSource
 from raydali.sources.indexes import Index, column, index_each
@@ -95,7 +95,7 @@ class TableSource(ContainerSource):
     def fingerprint(self) -> str:
         files = zip(map(os.path.basename, self._paths), np.diff(self._firsts).tolist(), strict=True)
         text = "".join(f"{name}\0{rows}\0" for name, rows in files)
-        return hashlib.blake2b(os.fsencode(text), digest_size=16).hexdigest()
+        return digest_of([os.fsencode(text)])
 
     def _row_width(self) -> int:
         return sum(1 + self._kinds[number].rank for number in self._unpacked)

@@ -11,9 +11,10 @@ from raydali.batch import Batch, HostArray, Ints
 from raydali.cpu.integers import integer_at
 from raydali.errors import DatasetError
 from raydali.jit import compiled
+from raydali.order.digests import digest_of_numbers
 from raydali.printable import log
 from raydali.sources import example
-from raydali.sources.containers import ContainerSource, digest_of, read_at
+from raydali.sources.containers import ContainerSource, read_at
 from raydali.sources.crc32c import masked_checksums
 from raydali.sources.faults import FormatError, is_tfrecord, require_readable_size, stale_index, wrong_format
 from raydali.sources.indexes import Index, column
@@ -66,7 +67,7 @@ class TFRecordSource(ContainerSource):
         return tuple(outputs)
 
     def fingerprint(self) -> str:
-        return digest_of(self._sizes)
+        return digest_of_numbers(self._sizes)  # The records have no keys.
 
     def require_output(self, number: int) -> None:
         name, feature = list(self._features.items())[number]
