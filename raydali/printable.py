@@ -1,6 +1,7 @@
 """Names and labels come from data, so nothing in them may reach a terminal raw."""
 
 import logging
+import re
 
 
 def plain(text: object) -> str:
@@ -9,8 +10,9 @@ def plain(text: object) -> str:
 
 
 def plain_lines(text: object) -> str:
-    """Like `plain`, for a message that keeps its line breaks."""
-    return "\n".join(map(plain, str(text).split("\n")))
+    """Like `plain`, for a message that keeps its line breaks and its indents."""
+    lines = re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), str(text)).split("\n")
+    return "\n".join(map(plain, lines))
 
 
 def _make_plain(record: logging.LogRecord) -> bool:

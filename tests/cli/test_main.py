@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raydali.printable import plain
+from raydali.printable import plain, plain_lines
 from support.images import encode, picture
 
 AWKWARD = "é \x1b[31m\x07\n[bold]{0}%s\u202e"
@@ -50,6 +50,10 @@ def test_a_missing_path_is_one_line(command, tmp_path, name):
 def test_any_text_becomes_printable_and_printable_text_stays(text):
     assert plain(text).isprintable()
     assert plain(text) == text or not text.isprintable()
+
+
+def test_a_message_keeps_its_indents():
+    assert plain_lines("It died.\n\tfile: a\tb") == "It died.\n  file: a\\tb"
 
 
 def test_names_and_labels_stay_text(command, tmp_path):
