@@ -92,7 +92,7 @@ class Loader:
             self._fit_memory_limit(outputs)
         self._fill(self._schedule.after(step))
         producer.dispatch()
-        self._tally.add(result.counters, asked_at)
+        self._tally.add(result.counters, asked_at, producer.trainer_is_behind())
         if self._pool is not None:
             self._tally.totals["actors_replaced"] += self._pool.take_replacements()
             self._metrics.publish(self._tally)

@@ -77,6 +77,9 @@ class LocalProducer:
         if self._ring is not None:
             self._ring.reclaim(stream)
 
+    def trainer_is_behind(self) -> bool:
+        return self._ring is not None and self._ring.trainer_is_behind()
+
     def close(self) -> None:
         self._waiting = []
         self._threads.shutdown(cancel_futures=True)

@@ -109,6 +109,9 @@ class Pool:
                 if member.opening is None:
                     member.note(member.handle.unmap.remote(handles), Call([], [], self._crew.now, surplus))
 
+    def trainer_is_behind(self) -> bool:
+        return self._receiver.trainer_is_behind()
+
     def close(self) -> None:
         self._crew.close()
         self._tickets = []

@@ -126,4 +126,7 @@ class Producer(Protocol):
     def reclaim(self, stream: Any) -> None:
         """Takes back the GPU memory of batches that the caller has dropped, once `stream` has passed them."""
 
+    def trainer_is_behind(self) -> bool:
+        """Whether the caller's streams have more than a step's work left, as far as `reclaim` has seen."""
+
     def close(self) -> None: ...

@@ -110,6 +110,10 @@ class Receiver:
         self._private.reclaim(stream)
         return self._shared.reclaim(stream)
 
+    def trainer_is_behind(self) -> bool:
+        rings = (self._shared, self._private) if self._gpu_outputs else ()
+        return any(ring.trainer_is_behind() for ring in rings)
+
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         self._workers.close()

@@ -21,7 +21,8 @@ class Tally:
         self.totals: dict[str, float] = Counter()  # type: ignore[assignment]
         self._delivered_at: float | None = None
 
-    def add(self, counters: Mapping[str, float], asked_at: float) -> None:
+    def add(self, counters: Mapping[str, float], asked_at: float, is_behind: bool) -> None:
+        """Counts a batch. If the trainer's GPU `is_behind` its Python, the wait for it cost nothing."""
         now, totals = time.perf_counter(), self.totals
         for name, amount in counters.items():
             if self._delivered_at is not None or not name.startswith("seconds."):
@@ -31,7 +32,7 @@ class Tally:
             totals["trainer.starting"] = now - asked_at
         else:
             totals["trainer.working"] += asked_at - self._delivered_at
-            totals["trainer.waiting"] += now - asked_at
+            totals["trainer.working" if is_behind else "trainer.waiting"] += now - asked_at
         self._delivered_at = now
 
     def report(self, transport: str, actors: int, on_gpu: bool) -> dict[str, Any]:
@@ -63,10 +64,13 @@ def bottleneck(report: Mapping[str, Any], on_gpu: bool) -> str:
     if report["batches"] < 2:
         return "Too few batches have been delivered to tell."
     trainer, stages, images = report["trainer_seconds"], report["stage_seconds"], report["images"]
-    share = trainer["waiting"] / (trainer["waiting"] + trainer["working"])
+    elapsed = trainer["waiting"] + trainer["working"]
+    share = trainer["waiting"] / elapsed
     if share < _STARVED:
         return f"The trainer is the bottleneck: it waits for data {share:.0%} of the time, so change nothing."
     stage = max(stages, key=stages.get)
+    if stage == "other" and stages.get("gpu", 0) > elapsed * max(report["actors"], 1):
+        stage = "gpu"  # Some batch always waits for the GPU, so the rest are queueing behind it.
     more_cores = 'raise num_threads if cores are idle, or add actors with placement="cluster"'
     cpu_images = images["cpu"] / max(sum(images.values()), 1)
     cpu_seconds = sum(stages.get(name, 0) for name in _CPU_DECODING)
@@ -81,6 +85,8 @@ def bottleneck(report: Mapping[str, Any], on_gpu: bool) -> str:
             f'the {cpu_images:.0%} of images that the CPU decodes; use device="mixed" and baseline JPEGs, '
             "or raise num_threads"
         )
+    elif stage == "gpu" and images["nvjpeg"] > images["gpu"]:
+        cause = 'nvJPEG; use decoder="auto", which is faster'
     elif stage == "gpu":
         cause = 'the GPU\'s work on images; store smaller ones, or use other GPUs with placement="cluster"'
     elif stage == "other" or (on_gpu and stage == "parse"):

@@ -122,6 +122,14 @@ class Ring:
                 surplus.append(self._free.pop(0))
         return surplus
 
+    def trainer_is_behind(self) -> bool:
+        """Whether the trainer's streams have more than a step's work left."""
+        try:  # Without the lock, which a lease may hold while it waits for those streams.
+            events, _ = self._cooling[-2]
+        except IndexError:
+            return False
+        return not all(event.done for event in events)
+
     def close(self) -> None:
         """Frees the slots that are not leased. Each of the others is freed when its lease ends."""
         with self._lock:

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import threading
 
 import numpy as np
 import pytest
@@ -61,6 +62,24 @@ def test_memory_is_reused_only_after_the_trainers_stream_has_passed_it(way):
     side.synchronize()
     assert seen.get().tolist() == list(range(len(seen)))
     assert len(addresses) <= 12
+
+
+def test_the_ring_knows_when_the_trainers_stream_is_over_a_step_behind():
+    import cupy
+
+    from raydali.cuda.ring import Ring
+
+    ring, side, gate = Ring(0), cupy.cuda.Stream(non_blocking=True), threading.Event()
+    leases, behind = [ring.lease(8), ring.lease(8)], []
+    gc.collect()  # Freeing other tests' memory later would wait for the gate.
+    side.launch_host_func(gate.wait, 30)
+    while leases:
+        leases.pop()
+        ring.reclaim(side)
+        behind.append(ring.trainer_is_behind())
+    gate.set()
+    side.synchronize()
+    assert [*behind, ring.trainer_is_behind()] == [False, True, False]
 
 
 def test_slots_follow_an_output_that_grows_and_outgrown_ones_are_freed():

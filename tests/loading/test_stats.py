@@ -1,10 +1,11 @@
 """`stats()`, and its sentence on the bottleneck."""
 
 import json
+import time
 
 import pytest
 
-from raydali.actors.stats import bottleneck
+from raydali.actors.stats import Tally, bottleneck
 from support.loading import Stream, augmented
 
 
@@ -38,8 +39,32 @@ def test_stats_count_what_was_delivered(image_folder, device):
 def test_the_bottleneck_is_named(waiting, slowest, on_gpu, cpu_images, advice):
     report = {
         "batches": 100,
+        "actors": 1,
         "trainer_seconds": {"working": 10, "waiting": waiting},
         "stage_seconds": {"read": 1, "other": 1, slowest: 9},
         "images": {"gpu": 100 - cpu_images, "nvjpeg": 0, "cpu": cpu_images},
     }
     assert advice in bottleneck(report, on_gpu)
+
+
+@pytest.mark.parametrize(
+    ("actors", "route", "advice"),
+    [(1, "gpu", "the GPU's work"), (0, "nvjpeg", 'decoder="auto"'), (3, "gpu", "Python")],
+)
+def test_batches_that_queue_behind_a_busy_gpu_do_not_blame_python(actors, route, advice):
+    report = {
+        "batches": 100,
+        "actors": actors,
+        "trainer_seconds": {"working": 1, "waiting": 11},
+        "stage_seconds": {"read": 20, "gpu": 28, "other": 42},
+        "images": {"gpu": 0, "nvjpeg": 0, "cpu": 0, route: 100},
+    }
+    assert advice in bottleneck(report, True)
+
+
+@pytest.mark.parametrize("is_behind", [False, True])
+def test_a_wait_is_work_while_the_trainers_gpu_is_behind(is_behind):
+    tally = Tally()
+    for _ in range(3):
+        tally.add({"seconds.read": 1}, time.perf_counter(), is_behind)
+    assert (tally.report("ipc", 1, True)["trainer_seconds"]["waiting"] == 0) == is_behind
