@@ -65,8 +65,7 @@ def apply_policy(
     used = _distinct(policy.sub_policies)
     if not used:
         raise ArgumentError(f"{policy.name} has no augmentation to choose from.")
-    if unused := kwargs.keys() - {name for each in used for name in each.options(kwargs)}:
-        raise ArgumentError(f"No augmentation of {policy.name} takes the argument `{min(unused)}`.")
+    require_all_taken(kwargs, used, policy.name)
     tables = {each: each.parameters(policy.num_magnitude_bins) for each in used}
     chances = np.zeros((len(policy.sub_policies), max(map(len, policy.sub_policies))))
     for number, steps in enumerate(policy.sub_policies):
@@ -76,6 +75,11 @@ def apply_policy(
         options = {n: steps[stage] for n, steps in enumerate(policy.sub_policies) if stage < len(steps)}
         data = _apply_stage(data, DataNode(draw, stage), len(chances), options, tables, kwargs)
     return data
+
+
+def require_all_taken(kwargs: Mapping[str, Any], augmentations: Sequence[Augmentation], policy: str) -> None:
+    if unused := kwargs.keys() - {name for each in augmentations for name in each.options(kwargs)}:
+        raise ArgumentError(f"No augmentation of {policy} takes the argument `{min(unused)}`.")
 
 
 def _apply_stage(

@@ -5,7 +5,7 @@ from typing import Any
 
 from raydali.auto_aug import augmentations as standard
 from raydali.auto_aug._augmentation import Augmentation, require_bin
-from raydali.auto_aug._policy import Policy, apply_policy
+from raydali.auto_aug._policy import Policy, apply_policy, require_all_taken
 from raydali.auto_aug._suites import Limit, Shape, keywords, translations, unsigned_colours, without
 from raydali.graph.arguments import require_integer
 from raydali.graph.enums import DALIInterpType
@@ -68,7 +68,10 @@ def apply_rand_augment(
     m = require_bin("m", m, require_integer("num_magnitude_bins", num_magnitude_bins, 1))
     n = require_integer("n", n, 0)
     policy = Policy("RandAugment", num_magnitude_bins, [[(each, 1, m)] * n for each in augmentations])
-    return apply_policy(policy, data, seed, kwargs, independent=True) if n else data
+    if n == 0:
+        require_all_taken(kwargs, augmentations, policy.name)
+        return data
+    return apply_policy(policy, data, seed, kwargs, independent=True)
 
 
 def get_rand_augment_suite(

@@ -192,6 +192,11 @@ def test_select_gives_each_sample_its_own_operation(device):
         (lambda data: auto_augment(data, max_translate_rel=0.5), ArgumentError, "needs `shape`"),
         (lambda data: rand_augment(data, 1, 31), ArgumentError, "`m` must be less than"),
         (lambda data: rand_augment(data, 1, 3, excluded=["spin"]), ArgumentError, "names 'spin'"),
+        (
+            lambda data: apply_rand_augment([standard.invert], data, 0, 3, fill=3),
+            ArgumentError,
+            "argument `fill`",
+        ),
         (lambda data: apply_trivial_augment([], data), ArgumentError, "no augmentation"),
         (lambda data: apply_trivial_augment([standard.translate_x], data), ArgumentError, "argument `shape`"),
         (
