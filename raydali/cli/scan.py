@@ -7,7 +7,8 @@ It exits with 1 if a sample is bad.
 import argparse
 import itertools
 import math
-from collections import deque
+import os
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
@@ -22,13 +23,15 @@ from raydali.cpu.threads import usable_cores
 from raydali.engine.program import Program
 from raydali.errors import RaydaliError
 from raydali.graph.graph import Graph
-from raydali.operators.readers.detect import detect
+from raydali.operators.readers.detect import IMAGE_FOLDER, detect
 from raydali.printable import plain
+from raydali.sources.folders import DEFAULT_FILTERS, Tree, matcher
+from raydali.sources.remote import absolute
 from raydali.sources.source import Source
 
 _SAMPLES_A_CALL, _SAMPLES_A_TASK = 32, 256
 _SILENT_SECONDS = 600
-_MOST_LISTED_CLASSES = 20
+_MOST_LISTED_CLASSES, _MOST_LISTED_SUFFIXES = 20, 5
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +52,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
             bar.set_postfix_str(f"{len(found.bad)} bad", refresh=False)
             bar.update(sum(part.kinds.values()) + len(part.bad))
     about = {"ok": not found.bad, "path": options.path, "format": dataset.format, "on_cluster": on_cluster}
-    return about | _report(source, found)
+    skipped = _skipped_in(absolute(options.path)) if dataset.format == IMAGE_FOLDER else {}
+    return about | _report(source, found) | {"skipped": skipped}
 
 
 def show(report: dict[str, Any]) -> None:
@@ -99,6 +103,14 @@ def _in_turn(tickets: Iterator[Any], collect: Callable[[Any], Survey], depth: in
         started.extend(itertools.islice(tickets, 1))
 
 
+def _skipped_in(folder: str) -> dict[str, int]:
+    """How many files of each suffix the reader's default filters leave out."""
+    is_read = matcher(DEFAULT_FILTERS, case_sensitive=False)
+    names = (part[row] for part in Tree(folder, ["*"], False).walk() for row in range(len(part)))
+    suffixes = Counter(os.path.splitext(name)[1].lower() for name in names if not is_read(os.fsencode(name)))
+    return dict(suffixes.most_common())
+
+
 def _report(source: Source, found: Survey) -> dict[str, Any]:
     sizes = np.concatenate([np.empty((0, 3), np.int64), *found.sizes])
     names: dict[int | str, str] = {label: name for label, name in enumerate(source.class_names or ()) if name}
@@ -137,6 +149,10 @@ def _rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield title, low if low == high else f"{low} to {high}, median {middle}"
         share = math.floor(report["gpu_share"] * 1000) / 1000  # 100% must mean all.
         yield "GPU decodes", f"{share:.1%}" + ("" if share == 1 else " (it takes baseline JPEGs)")
+    if skipped := report["skipped"]:
+        counts = [f"{count:,} {suffix or 'without a suffix'}" for suffix, count in skipped.items()]
+        more = ", and others" if len(counts) > _MOST_LISTED_SUFFIXES else ""
+        yield "Skipped", ", ".join(counts[:_MOST_LISTED_SUFFIXES]) + f"{more} (see `file_filters`)"
     yield "Bad samples", f"{len(report['bad']):,}" if report["bad"] else "none"
 
 

@@ -31,6 +31,7 @@ from raydali.sources.names import Names
 
 _LEARNING_LINES = 100
 _EXACT_INTEGERS = 2**53
+_EMPTY_PIECE = (1, "\n")
 
 
 def read_file_list(
@@ -40,14 +41,25 @@ def read_file_list(
     location = locate_one(path, "file list")
     paths = Paths(root or os.path.dirname(location.path))
     pieces = pieces_of(location)
-    first = next(pieces, (1, "\n"))
-    dialect = learn(first[1][:-1].split("\n")[:_LEARNING_LINES], paths, location.path)
+    first = next(pieces, _EMPTY_PIECE)
+    dialect = _dialect_of(first[1], paths, location.path)
     reader = _Reader(location.path, dialect, paths, class_names)
     preamble = dialect.first_line - 1
     for number, text in itertools.chain([(preamble + 1, first[1].split("\n", preamble)[-1])], pieces):
         if not reader.add_plain(text):
             reader.add_lines(number, text)
     return paths.root, reader.finish()
+
+
+def has_labels(path: str) -> bool:
+    """Whether the list gives labels, judged from its first lines. Paths count from its folder."""
+    location = locate_one(path, "file list")
+    _, text = next(pieces_of(location), _EMPTY_PIECE)
+    return bool(_dialect_of(text, Paths(os.path.dirname(location.path)), location.path).label_columns)
+
+
+def _dialect_of(first_piece: str, paths: Paths, path: str) -> Dialect:
+    return learn(first_piece[:-1].split("\n")[:_LEARNING_LINES], paths, path)
 
 
 class _Reader:

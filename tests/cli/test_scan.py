@@ -51,6 +51,26 @@ def test_it_names_every_bad_sample(command, tmp_path):
     assert all(files[index] in text for index in faults)
 
 
+def test_it_counts_the_files_that_a_folders_reader_skips(command, tmp_path):
+    write_files(tmp_path / "cats", [GOOD])
+    assert "Skipped" not in command("scan", tmp_path).out
+    for name in ("a.gif", "b.GIF", "notes", ".DS_Store"):
+        write(tmp_path / "cats" / name, encode(picture(30, 40), "GIF"))
+    outcome = command("scan", tmp_path, "--json")
+    assert (outcome.status, outcome.json["samples"], outcome.json["skipped"]) == (0, 1, {".gif": 2, "": 1})
+    assert "2 .gif, 1 without a suffix" in command("scan", tmp_path).out
+
+
+@pytest.mark.parametrize("path", ["list.txt", "images/*"])
+def test_files_without_labels_have_no_classes(command, tmp_path, path):
+    files = write_files(tmp_path / "images", [GOOD] * 3)
+    (tmp_path / "list.txt").write_text("".join(f"{file}\n" for file in files))
+    report = command("scan", tmp_path / path, "--json").json
+    assert (report["good"], report["classes"]) == (3, [])
+    shown = command("preview", tmp_path / path, "-o", tmp_path / "sheet.png", "--json").json
+    assert [sample["label"] for sample in shown["samples"]] == [""] * 3
+
+
 def test_it_survives_a_dataset_without_one_good_sample(command, tmp_path):
     write_files(tmp_path / "class", [b"junk"] * 3)
     status, text, _ = command("scan", tmp_path)

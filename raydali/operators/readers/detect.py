@@ -22,12 +22,14 @@ from raydali.sources.columns import is_bytes, is_file
 from raydali.sources.compression import compression_of, decompressed
 from raydali.sources.example import Feature, FeatureType
 from raydali.sources.faults import identify
+from raydali.sources.file_list import has_labels
 from raydali.sources.folders import DEFAULT_FILTERS, Tree, matcher
 from raydali.sources.locations import Location, children, is_partition, locate, look_up
 from raydali.sources.remote import absolute
 from raydali.sources.tfrecord import TFRecordSource
 from raydali.sources.webdataset import Components, WebdatasetSource
 
+IMAGE_FOLDER = "image folder"
 _IMAGE_NAMES = ("image/encoded", "image", "img", "image_raw", "jpg", "jpeg", "png", "webp", "data")
 _LABEL_NAMES = ("image/class/label", "label", "labels", "fine_label", "class", "cls", "target")
 _COCO_NAME = re.compile(r"(instances|coco)[^/]*\.json$")
@@ -72,17 +74,15 @@ def detect(path: str | os.PathLike[str], **arguments: Any) -> Detected:
     if path.lower().endswith(".json"):
         return _coco(path, arguments)
     if identify(file.head()) == "an image" or _is_image(os.fsencode(file.path)):
-        return _found(
-            "image file",
-            File.create(files=[file.path for file in locate([path], bool, "images")], **arguments),
-        )
-    return _found("file list", File.create(file_list=path, **arguments))
+        files = [file.path for file in locate([path], bool, "images")]
+        return _found("image file", File.create(files=files, **arguments), is_labelled=False)
+    return _found("file list", File.create(file_list=path, **arguments), is_labelled=has_labels(path))
 
 
-def _found(form: str, reader: Reader) -> Detected:
-    return Detected(
-        form, reader, *(DataNode(reader, number) for number in range(min(reader.output_count, 2)))
-    )
+def _found(form: str, reader: Reader, is_labelled: bool = True) -> Detected:
+    """The file reader numbers files that have no labels, and those numbers are not classes."""
+    label = DataNode(reader, 1) if is_labelled and reader.output_count > 1 else None
+    return Detected(form, reader, DataNode(reader, 0), label)
 
 
 def _container(path: str, file: Location, arguments: dict[str, Any]) -> Detected | None:
@@ -153,7 +153,7 @@ def _folder(path: str, arguments: dict[str, Any]) -> Detected:
         return _coco(annotations[0], arguments)
     if not _holds(Tree(path, DEFAULT_FILTERS, False)) and _holds(Tree(path, ["*.npy"], False)):
         return _found("NumPy files", Numpy.create(file_root=path, **arguments))
-    return _found("image folder", File.create(file_root=path, **arguments))
+    return _found(IMAGE_FOLDER, File.create(file_root=path, **arguments))
 
 
 def _files_in(folder: str) -> list[Location]:
