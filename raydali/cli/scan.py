@@ -25,7 +25,7 @@ from raydali.errors import RaydaliError
 from raydali.graph.graph import Graph
 from raydali.operators.readers.detect import IMAGE_FOLDER, detect
 from raydali.printable import plain
-from raydali.sources.folders import DEFAULT_FILTERS, Tree, matcher
+from raydali.sources.folders import Tree, matches_default_filters
 from raydali.sources.remote import absolute
 from raydali.sources.source import Source
 
@@ -105,10 +105,9 @@ def _in_turn(tickets: Iterator[Any], collect: Callable[[Any], Survey], depth: in
 
 def _skipped_in(folder: str) -> dict[str, int]:
     """How many files of each suffix the reader's default filters leave out."""
-    is_read = matcher(DEFAULT_FILTERS, case_sensitive=False)
     names = (part[row] for part in Tree(folder, ["*"], False).walk() for row in range(len(part)))
-    suffixes = Counter(os.path.splitext(name)[1].lower() for name in names if not is_read(os.fsencode(name)))
-    return dict(suffixes.most_common())
+    skipped = (name for name in names if not matches_default_filters(os.fsencode(name)))
+    return dict(Counter(os.path.splitext(name)[1].lower() for name in skipped).most_common())
 
 
 def _report(source: Source, found: Survey) -> dict[str, Any]:

@@ -6,7 +6,8 @@ import array
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,35 +32,42 @@ from raydali.sources.names import Names
 
 _LEARNING_LINES = 100
 _EXACT_INTEGERS = 2**53
-_EMPTY_PIECE = (1, "\n")
 
 
 def read_file_list(
     path: str, root: str | None, class_names: Sequence[str] | None = None
 ) -> tuple[str, Listing]:
     """The folder that the paths count from, and the files. A list without labels numbers its files."""
-    location = locate_one(path, "file list")
-    paths = Paths(root or os.path.dirname(location.path))
-    pieces = pieces_of(location)
-    first = next(pieces, _EMPTY_PIECE)
-    dialect = _dialect_of(first[1], paths, location.path)
-    reader = _Reader(location.path, dialect, paths, class_names)
-    preamble = dialect.first_line - 1
-    for number, text in itertools.chain([(preamble + 1, first[1].split("\n", preamble)[-1])], pieces):
+    opened = _open(path, root)
+    reader = _Reader(opened.path, opened.dialect, opened.paths, class_names)
+    for number, text in opened.pieces:
         if not reader.add_plain(text):
             reader.add_lines(number, text)
-    return paths.root, reader.finish()
+    return opened.paths.root, reader.finish()
 
 
 def has_labels(path: str) -> bool:
     """Whether the list gives labels, judged from its first lines. Paths count from its folder."""
+    return bool(_open(path, None).dialect.label_columns)
+
+
+class _Opened(NamedTuple):
+    """A list whose dialect is known. Its `pieces` start at the first sample."""
+
+    path: str
+    dialect: Dialect
+    paths: Paths
+    pieces: Iterator[tuple[int, str]]
+
+
+def _open(path: str, root: str | None) -> _Opened:
     location = locate_one(path, "file list")
-    _, text = next(pieces_of(location), _EMPTY_PIECE)
-    return bool(_dialect_of(text, Paths(os.path.dirname(location.path)), location.path).label_columns)
-
-
-def _dialect_of(first_piece: str, paths: Paths, path: str) -> Dialect:
-    return learn(first_piece[:-1].split("\n")[:_LEARNING_LINES], paths, path)
+    paths = Paths(root or os.path.dirname(location.path))
+    pieces = pieces_of(location)
+    _, text = next(pieces, (1, "\n"))
+    dialect = learn(text[:-1].split("\n")[:_LEARNING_LINES], paths, location.path)
+    first = dialect.first_line, text.split("\n", dialect.first_line - 1)[-1]
+    return _Opened(location.path, dialect, paths, itertools.chain([first], pieces))
 
 
 class _Reader:

@@ -96,6 +96,9 @@ def matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[bytes], 
     return re.compile(pattern, 0 if case_sensitive else re.IGNORECASE).match
 
 
+matches_default_filters = matcher(DEFAULT_FILTERS, case_sensitive=False)
+
+
 def list_classes(tree: Tree, is_class: Callable[[bytes], object] | None) -> Listing:
     """Labels each file by the place of its top folder in byte order. A flat folder is one class."""
     loose, folders = tree.entries(b"")

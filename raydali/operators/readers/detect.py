@@ -23,7 +23,7 @@ from raydali.sources.compression import compression_of, decompressed
 from raydali.sources.example import Feature, FeatureType
 from raydali.sources.faults import identify
 from raydali.sources.file_list import has_labels
-from raydali.sources.folders import DEFAULT_FILTERS, Tree, matcher
+from raydali.sources.folders import DEFAULT_FILTERS, Tree, matches_default_filters
 from raydali.sources.locations import Location, children, is_partition, locate, look_up
 from raydali.sources.remote import absolute
 from raydali.sources.tfrecord import TFRecordSource
@@ -34,7 +34,6 @@ _IMAGE_NAMES = ("image/encoded", "image", "img", "image_raw", "jpg", "jpeg", "pn
 _LABEL_NAMES = ("image/class/label", "label", "labels", "fine_label", "class", "cls", "target")
 _COCO_NAME = re.compile(r"(instances|coco)[^/]*\.json$")
 _SNIFFED_FILES = 8
-_is_image = matcher(DEFAULT_FILTERS, case_sensitive=False)
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def detect(path: str | os.PathLike[str], **arguments: Any) -> Detected:
         return found
     if path.lower().endswith(".json"):
         return _coco(path, arguments)
-    if identify(file.head()) == "an image" or _is_image(os.fsencode(file.path)):
+    if identify(file.head()) == "an image" or matches_default_filters(os.fsencode(file.path)):
         files = [file.path for file in locate([path], bool, "images")]
         return _found("image file", File.create(files=files, **arguments), is_labelled=False)
     return _found("file list", File.create(file_list=path, **arguments), is_labelled=has_labels(path))
@@ -100,7 +99,9 @@ def _container(path: str, file: Location, arguments: dict[str, Any]) -> Detected
         return _found("RecordIO", MXNet.create(path=path, **arguments))
     if kind == "a tar archive":
         names = WebdatasetSource([path], None, Components(()), ()).found_extensions
-        images = [name for name in names if "." not in name and _is_image(os.fsencode(f".{name}"))]
+        images = [
+            name for name in names if "." not in name and matches_default_filters(os.fsencode(f".{name}"))
+        ]
         ext = _choose(file, [";".join(images)] if images else [], names, names)
         return _found("WebDataset", Webdataset.create(paths=path, ext=ext, **arguments))
     if kind == "a TFRecord file":
