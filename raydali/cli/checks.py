@@ -191,7 +191,7 @@ def _ray() -> str:
 
 _INSTALL_EXTRA = "in raydali's checkout, run: pip install '.[{extra}]'"
 MACHINE_CHECKS = (
-    Check("CPU", _cpu, "run: pip install --upgrade numba numpy pillow simplejpeg"),
+    Check("CPU", _cpu, "run: pip install --upgrade deflate numba numpy pillow simplejpeg"),
     Check(
         "GPU", _gpu, "run: nvidia-smi; if that fails, reinstall the driver, else unset CUDA_VISIBLE_DEVICES"
     ),

@@ -1,4 +1,4 @@
-"""Decodes images: JPEG with simplejpeg, and everything else, or whatever that refuses, with Pillow."""
+"""Decodes images: JPEG with simplejpeg, plain PNG directly, and whatever those leave with Pillow."""
 
 from typing import Any
 
@@ -42,7 +42,7 @@ def open_images(files: Batch, colour: DALIImageType, upright: bool, decoder: str
 
     def decode_now(row: int) -> None:
         _check_size(row, int(headers["height"][row]), int(headers["width"][row]))
-        decoded[row] = _decode_with_pillow(row, files.sample(row), colour, None if upright else 1)
+        decoded[row] = _decode_any_format(row, files.sample(row), colour, None if upright else 1)
         shapes[row] = decoded[row].shape
 
     if len(unknown):
@@ -80,7 +80,7 @@ def decode(images: EncodedImages, row: int) -> HostArray:
             # Pillow would accept this too wherever someone has set its LOAD_TRUNCATED_IMAGES.
             if "Premature end of JPEG file" in str(error):
                 raise BadRowsError({row: "the JPEG file is truncated"}) from None
-    pixels = _decode_with_pillow(row, file, images.colour, orientation)
+    pixels = _decode_any_format(row, file, images.colour, orientation)
     if pixels.shape != tuple(images.shapes[row]):
         raise BadRowsError({row: "the JPEG file's header contradicts its data"})
     return pixels
@@ -91,7 +91,7 @@ def _check_size(row: int, height: int, width: int) -> None:
         raise BadRowsError({row: f"its {width} x {height} pixels pass the limit of {MAX_PIXELS:,}"})
 
 
-def _decode_with_pillow(
+def _decode_any_format(
     row: int, file: HostArray, colour: DALIImageType, orientation: int | None
 ) -> HostArray:
     if not len(file):
@@ -100,7 +100,9 @@ def _decode_with_pillow(
     _check_size(row, *pillow.canvas_of_webp(head))
     try:
         if (plain := png.decode_plain(file, MAX_PIXELS)) is not None:
-            return np.ascontiguousarray(_pixels_of(plain, colour))
+            if plain.shape[2] != 3:  # Pillow adds and drops channels, and RGB needs neither.
+                plain = _pixels_of(Image.fromarray(plain[..., 0] if plain.shape[2] == 1 else plain), colour)
+            return np.ascontiguousarray(_in_colour(plain, colour, "PNG"))
         with pillow.open_image(file) as image:
             _check_size(row, image.height, image.width)
             if colour is DALIImageType.GRAY:
@@ -108,7 +110,7 @@ def _decode_with_pillow(
             stored = pillow.load(image)
             if image.format == "PNG":
                 png.require_all_rows(file, image)
-            pixels = _pixels_of(image, colour)
+            pixels = _in_colour(_pixels_of(image, colour), colour, image.format)
     except (BadRowsError, MemoryError):
         raise
     except UnidentifiedImageError:
@@ -122,6 +124,7 @@ def _decode_with_pillow(
 
 
 def _pixels_of(image: Image.Image, colour: DALIImageType) -> HostArray:
+    """HWC pixels, with the channels that `colour` is made from."""
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, where DALI scales it.
         wide = np.asarray(image).astype(np.int64).clip(0, 65535)
         image = Image.fromarray(((wide + 128) // 257).astype(np.uint8))
@@ -132,9 +135,13 @@ def _pixels_of(image: Image.Image, colour: DALIImageType) -> HostArray:
         mode = "L" if is_grey and colour is DALIImageType.GRAY else "RGB"
     image.info.pop("transparency", None)
     pixels = pillow.as_array(image if image.mode == mode else image.convert(mode))
-    if colour is DALIImageType.GRAY and mode == "RGB":
-        return _grey(pixels, image.format or "")
-    return _from_rgb(pixels.reshape(*pixels.shape[:2], -1), colour)
+    return pixels.reshape(*pixels.shape[:2], -1)
+
+
+def _in_colour(pixels: HostArray, colour: DALIImageType, form: str) -> HostArray:
+    if colour is DALIImageType.GRAY and pixels.shape[2] == 3:
+        return _grey(pixels, form)
+    return _from_rgb(pixels, colour)
 
 
 def _grey(pixels: HostArray, form: str) -> HostArray:

@@ -26,13 +26,17 @@ def with_chunk(name, content):
     return OPENING + chunk(name, content) + FILE[33:]
 
 
+def with_lines(lines):
+    return OPENING + chunk(b"IDAT", zlib.compress(lines)) + CLOSING
+
+
 def plain(file, most_pixels=10**6):
-    image = decode_plain(np.frombuffer(file, np.uint8), most_pixels)
-    return image and np.array(image).tolist()
+    pixels = decode_plain(np.frombuffer(file, np.uint8), most_pixels)
+    return None if pixels is None else pixels.tolist()
 
 
 def plugins(file):
-    return np.array(Image.open(io.BytesIO(file))).tolist()
+    return np.atleast_3d(Image.open(io.BytesIO(file))).tolist()
 
 
 PLAIN = {
@@ -50,7 +54,10 @@ UNUSUAL = {
     "animated": with_chunk(b"acTL", bytes(8)),
     "two headers": OPENING + FILE[8:],
     "two runs": FILE[:-12] + chunk(b"tIME", bytes(7)) + FILE[33:],
-    "too few rows": OPENING + chunk(b"IDAT", zlib.compress(zlib.decompress(DATA)[: 4 * 34])) + CLOSING,
+    "too few rows": with_lines(zlib.decompress(DATA)[: 4 * 34]),
+    "too many rows": with_lines(zlib.decompress(DATA) + bytes(34)),
+    "unknown filter": with_lines(b"\5" + zlib.decompress(DATA)[1:]),
+    "wrong checksum": OPENING + chunk(b"IDAT", DATA[:-4] + bytes(4)) + CLOSING,
     "no data": OPENING + CLOSING,
     "short data": OPENING + chunk(b"IDAT", DATA[:50]) + CLOSING,
 }
@@ -59,6 +66,19 @@ UNUSUAL = {
 @pytest.mark.parametrize("name", PLAIN)
 def test_plain_files_give_the_plugins_pixels(name):
     assert plain(PLAIN[name]) == plugins(PLAIN[name])
+
+
+@pytest.mark.parametrize(("colour", "channels"), [(0, 1), (2, 3), (6, 4)])
+def test_any_mix_of_filters_gives_the_plugins_pixels(colour, channels):
+    rng = np.random.default_rng(colour)
+    for _ in range(100):
+        width, height = rng.integers(1, 40, 2)
+        # Few levels make the ties that Paeth's predictor must break in a set order.
+        lines = rng.integers(0, rng.choice([3, 256]), (height, 1 + width * channels), np.uint8)
+        lines[:, 0] = rng.integers(0, 5, height)
+        header = chunk(b"IHDR", struct.pack(">IIBBxxx", width, height, 8, colour))
+        file = FILE[:8] + header + chunk(b"IDAT", zlib.compress(lines.tobytes())) + CLOSING
+        assert plain(file) == plugins(file)
 
 
 @pytest.mark.parametrize("colour", list(types.DALIImageType))
