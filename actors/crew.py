@@ -16,6 +16,7 @@ from raydali.printable import log
 
 _MOST_FAULTS = 3
 _POLL_SECONDS, _WATCH_SECONDS, _EXIT_SECONDS = 0.05, 0.5, 10
+_FINISH_SECONDS = 0.25
 _QUEUED_SECONDS, _LEAST_START_SECONDS, _COMPILE_SECONDS = 20, 60, 30
 
 
@@ -49,6 +50,7 @@ class Crew:
     def scale(self, actors: int) -> None:
         self.require_usable()
         self.members.sort(key=lambda member: (member.opening is not None, member.seconds is None))
+        _let_finish(self.members[actors:])
         for member in self.members[actors:]:
             self._dismiss(member)
         while len(self.members) < actors:
@@ -92,6 +94,13 @@ class Crew:
 
     def close(self) -> None:
         """Ends the actors, and waits for those on this node, which may still write to the ring."""
+        try:
+            if cluster.session() == self._session:
+                _let_finish(self.members)
+        finally:
+            self._end_all()
+
+    def _end_all(self) -> None:
         if cluster.session() == self._session:
             for member in self.members:
                 with contextlib.suppress(RayError):
@@ -175,3 +184,13 @@ class Crew:
         for ticket in member.tickets():
             ticket.calls -= 1
         ray.kill(member.handle)
+
+
+def _let_finish(members: list[Member]) -> None:
+    """Ray can abort, with a long stack trace, in an actor that it kills as a call begins or ends.
+
+    That is likely only where calls are quick, so slow ones are not waited out.
+    """
+    if futures := [future for member in members for future in member.calls]:
+        with contextlib.suppress(RayError):
+            ray.wait(futures, num_returns=len(futures), timeout=_FINISH_SECONDS, fetch_local=False)

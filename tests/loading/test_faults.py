@@ -5,6 +5,7 @@ import random
 import signal
 import time
 
+import numpy as np
 import psutil
 import pytest
 
@@ -87,3 +88,24 @@ def test_a_request_that_cannot_be_met_says_what_is_needed_and_free():
         pytest.raises(ActorError, match=r"needs 4096 CPU, 1 tape_drive .* \d+ of \d+ CPU, 0 of 0 tape_drive"),
     ):
         next(stream)
+
+
+@pytest.mark.parametrize("ending", ["close", "scale"])
+def test_an_actor_that_is_no_longer_needed_finishes_its_calls(ending, tmp_path, monkeypatch):
+    """Ray can abort, with a long stack trace, in an actor that it kills between two calls."""
+    monkeypatch.setattr(crew, "_FINISH_SECONDS", 60)
+
+    def marking(step):
+        (mark := tmp_path / f"{os.getpid()}-{step}").touch()
+        time.sleep(0.2)
+        mark.unlink()
+        return np.full((2, 1), os.getpid())
+
+    with Stream(by_step(marking), actors=2) as stream:
+        pids, working = set(actor_pids(stream.loader)), set()
+        while working != pids:
+            working.update(stream.numbers(1))
+        stream.numbers(4)
+        if ending == "scale":
+            stream.loader.scale(1)
+    assert not list(tmp_path.iterdir())
