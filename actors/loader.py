@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
-import weakref
 from collections import deque
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from raydali.actors import cluster
+from raydali.actors.closing import Closer
 from raydali.actors.local import LocalProducer
 from raydali.actors.producer import LoaderOptions, Producer, needs_one_process
 from raydali.actors.stats import Metrics, Tally
@@ -120,7 +119,7 @@ class Loader:
 
     def close(self) -> None:
         self._in_flight.clear()
-        self._finalizer()
+        self._closer()
 
     def _open(self, options: LoaderOptions) -> None:
         arguments = (self._program, self._gpu, options, self._substitutes)
@@ -136,7 +135,7 @@ class Loader:
             self._producer: Producer = self._pool or LocalProducer(*arguments)
             resources.callback(self._producer.close)
             self._options, self._owner = options, os.getpid()
-            self._finalizer = weakref.finalize(self, _release, resources.pop_all(), self._owner)
+            self._closer = Closer(self, resources.pop_all().close)
 
     def _check(self, options: LoaderOptions) -> None:
         graph = self._program.graph
@@ -152,7 +151,7 @@ class Loader:
             )
 
     def _require_open(self) -> None:
-        if not self._finalizer.alive:
+        if not self._closer.is_open:
             raise RaydaliError("This iterator is closed. Make a new one.")
         if os.getpid() != self._owner:
             raise RaydaliError("This iterator was made before a fork. Make it in the process that uses it.")
@@ -176,13 +175,3 @@ class Loader:
                 "batch size."
             )
         self._most_in_flight = room
-
-
-def _release(resources: ExitStack, owner: int) -> None:
-    if os.getpid() != owner:
-        return
-    # Garbage collection can get here on one of our threads, or Ray's, which closing would wait for.
-    if threading.current_thread().name.startswith(("raydali-", "ray_")):
-        threading.Thread(target=resources.close, name="raydali-close").start()
-    else:
-        resources.close()

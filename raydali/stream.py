@@ -5,11 +5,11 @@ from __future__ import annotations
 import inspect
 import json
 import sys
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from raydali.actors.closing import Closer
 from raydali.actors.loader import Loader
 from raydali.actors.local import LocalProducer
 from raydali.actors.producer import LoaderOptions
@@ -78,7 +78,7 @@ class _FedLoader:
     def __init__(self, setup: Setup, schedule: Schedule, gpu: int | None, options: LoaderOptions) -> None:
         self._before_step, self._schedule = setup.before_step, schedule
         self._producer = LocalProducer(setup.program, gpu, options, None)
-        self.close = weakref.finalize(self, self._producer.close)
+        self.close = Closer(self, self._producer.close)
 
     def fetch(self, step: Step, cuda_stream: int) -> tuple[Request, list[Batch], Result]:
         if self._before_step:

@@ -1,0 +1,68 @@
+"""A loader that is collected closes itself, whatever the collector has interrupted."""
+
+import sys
+
+import pytest
+
+from support.programs import run_python
+
+PROGRAM = """
+import gc, threading, time
+import numpy as np
+from raydali import fn, pipeline_def
+from raydali.actors import closing
+
+closing._PATIENCE_SECONDS = 0.2
+gc.disable()
+lock, prefetching = threading.Lock(), threading.Event()
+
+def source(sample):
+    if sample.iteration:
+        prefetching.set()
+        with lock:
+            pass
+    return np.zeros(1)
+
+@pipeline_def(batch_size=1, device_id=None)
+def define(source):
+    return fn.external_source(source=source, batch=source is None, name="data")
+
+def started(source):
+    pipeline = define(source)
+    pipeline.cycle = pipeline
+    if source is None:
+        pipeline.feed_input("data", [np.zeros(1)])
+    pipeline.run()
+    return pipeline
+
+def lanes():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("raydali-lane")]
+
+{scene}
+while lanes():
+    time.sleep(0.01)
+"""
+HOLDING_WHAT_A_LANE_NEEDS = """
+with lock:
+    pipeline = started(source)
+    prefetching.wait()
+    del pipeline
+    gc.collect()
+    assert lanes()
+"""
+INSIDE_THREADING = """
+started({source})
+assert lanes()
+with threading._shutdown_locks_lock:
+    gc.collect()
+"""
+
+
+def test_collection_under_a_lock_that_a_lane_waits_for():
+    run_python("-c", PROGRAM.format(scene=HOLDING_WHAT_A_LANE_NEEDS))
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="threading has no such lock")
+@pytest.mark.parametrize("source", ["source", "None"])
+def test_collection_under_the_lock_that_joining_a_thread_needs(source):
+    run_python("-c", PROGRAM.format(scene=INSIDE_THREADING.format(source=source)))
