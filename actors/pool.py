@@ -11,6 +11,7 @@ from typing import Any
 from raydali.actors import dealing
 from raydali.actors.crew import Crew
 from raydali.actors.faults import Failure
+from raydali.actors.lingering import Lingering
 from raydali.actors.member import Call, Member, Ticket
 from raydali.actors.pacing import Pace
 from raydali.actors.parcels import Order, Reply, unpacked
@@ -40,6 +41,7 @@ class Pool:
         self._lanes, self._prefetch, self._can_merge = launcher.lanes, options.prefetch, program.can_merge
         self._pace = Pace(launcher.lanes, _QUEUED_CALLS, options)
         self._tickets: list[Ticket] = []
+        self._lingering = Lingering()
 
     @property
     def depth(self) -> int:
@@ -103,6 +105,7 @@ class Pool:
 
     def reclaim(self, stream: Any) -> None:
         self._crew.require_usable()
+        self._lingering.release_old()
         if surplus := self._receiver.reclaim(stream):
             handles = [slot.handle for slot in surplus]
             for member in self._crew.members:
@@ -115,6 +118,7 @@ class Pool:
     def close(self) -> None:
         self._crew.close()
         self._tickets = []
+        self._lingering.clear()
         self._receiver.close()
 
     @property
@@ -171,6 +175,7 @@ class Pool:
     def _poll(self, wait: bool, awaited: Any = None) -> None:
         for member, future, answer in self._crew.poll(wait, awaited):
             self._take(member, member.calls[future], unpacked(answer))
+            self._lingering.keep(future)
             del member.calls[future]
 
     def _take(self, member: Member, call: Call, replies: list[Reply]) -> None:

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from support.clusters import actor_pids, shared_ray, still_running  # noqa: F401
-from support.loading import Stream, augmented, gpu_bytes, store
+from support.loading import Stream, augmented, bytes_left_in_store, gpu_bytes, store
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 MB = 1 << 20
@@ -39,10 +39,11 @@ def test_a_hundred_epochs_of_training_and_validation(image_folder, device):
                     time.sleep(0.1 * (epoch in (10, 30)))  # All that is in flight arrives meanwhile.
             if epoch % 10 == 0:
                 # Not the bytes used, which include dead objects until Ray's next sweep.
-                assert store().object_store_bytes_primary_copy < 64 * MB
+                assert store().object_store_bytes_primary_copy < 256 * MB
         assert host_bytes(processes) - warm[0] < 64 * MB
         assert device_bytes(device) - warm[1] < 64 * MB
     assert store().spilled_bytes_total == 0
+    assert bytes_left_in_store() == 0
 
 
 def test_iterators_that_are_made_and_dropped(image_folder, device):
@@ -60,7 +61,4 @@ def test_iterators_that_are_made_and_dropped(image_folder, device):
         usage.append((host_bytes([me]), device_bytes(device), me.num_fds(), me.num_threads()))
     growth = [last - first for first, last in zip(usage[0], usage[-1], strict=True)]
     assert all(grown <= most for grown, most in zip(growth, (64 * MB, 16 * MB, 8, 4), strict=True)), usage
-    deadline = time.monotonic() + 30
-    while store().object_store_bytes_used and time.monotonic() < deadline:
-        time.sleep(0.1)
-    assert store().object_store_bytes_used == 0
+    assert bytes_left_in_store() == 0

@@ -1,13 +1,11 @@
 """Host memory does not multiply with ranks: a node holds a large index once."""
 
-import time
-
 import psutil
 import pytest
 
 from raydali import fn, pipeline_def
 from support.clusters import actor_pids, shared_ray  # noqa: F401
-from support.loading import Stream, store
+from support.loading import Stream, bytes_left_in_store
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -29,10 +27,7 @@ def test_ranks_and_their_actors_map_one_copy(listed, tmp_path, monkeypatch):
         for pid in (None, *actor_pids(first.loader), *actor_pids(second.loader)):
             [mapped] = (it for it in psutil.Process(pid).memory_maps() if it.path == str(entry))
             assert mapped.size >= 10_000_000 and mapped.anonymous == 0
-        deadline = time.monotonic() + 30
-        while store().object_store_bytes_used > 4 << 20 and time.monotonic() < deadline:
-            time.sleep(0.1)
-        assert store().object_store_bytes_used <= 4 << 20
+        assert bytes_left_in_store(expected=4 << 20) <= 4 << 20
 
 
 def test_without_a_cache_each_process_keeps_its_own_and_says_so(listed, tmp_path, monkeypatch, caplog):

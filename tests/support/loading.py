@@ -4,6 +4,7 @@ import gc
 import hashlib
 import itertools
 import os
+import time
 
 import numpy as np
 
@@ -105,3 +106,11 @@ def store():
     from ray._private.internal_api import get_memory_info_reply, get_state_from_address
 
     return get_memory_info_reply(get_state_from_address(ray.get_runtime_context().gcs_address)).store_stats
+
+
+def bytes_left_in_store(expected=0):
+    """Ray sweeps dead objects away by degrees, so this waits up to 30 s for no more than `expected`."""
+    deadline = time.monotonic() + 30
+    while (used := store().object_store_bytes_used) > expected and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return used
