@@ -1,10 +1,13 @@
 """`stats()`, and its sentence on the bottleneck."""
 
 import json
+import threading
 import time
+from collections import defaultdict
 
 import pytest
 
+from raydali import counters
 from raydali.actors.stats import Tally, bottleneck
 from support.loading import Stream, augmented
 
@@ -19,6 +22,25 @@ def test_stats_count_what_was_delivered(image_folder, device):
     assert stats["images"] == {"cpu": 0, "gpu": 0, "nvjpeg": 0, device: 20}
     assert stats["stage_seconds"]["read"] > 0
     assert min(stats["trainer_seconds"].values()) > 0
+
+
+def test_each_stage_is_a_range_that_its_own_thread_closes(image_folder, device, monkeypatch):
+    open_ranges, closed = defaultdict(list), set()
+
+    def push(name):
+        open_ranges[threading.get_ident()].append(name)
+
+    def pop():
+        closed.add(open_ranges[threading.get_ident()].pop())
+
+    with Stream(augmented(image_folder, device), actors=0) as stream:
+        stream.digests(1)
+        assert device == "cpu" or counters._profiler[0].__name__ == "RangePush"
+        monkeypatch.setattr(counters, "_profiler", (push, pop))
+        stream.digests(20)
+    stages = ["total", "read", "parse", "gpu" if device == "gpu" else "render"]
+    assert closed >= {f"raydali {stage}" for stage in stages}
+    assert not any(open_ranges.values())
 
 
 @pytest.mark.parametrize(
