@@ -74,6 +74,9 @@ def train(args, saved=None):
             for batch in batches:
                 state, loss = train_step(state, batch, step, learning_rate(step, args.epochs * len(batches)))
                 step += 1
+                # With few cores, XLA can deadlock on a long queue of steps.
+                if jax.default_backend() == "cpu":
+                    loss.block_until_ready()
             right, samples = sum(np.asarray(count_right(state, batch)) for batch in held_out).tolist()
             figures = {"epoch": epoch, "loss": float(loss), "accuracy": right / samples, "samples": samples}
             leaves = jax.device_get(jax.tree.leaves(state))
