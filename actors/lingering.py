@@ -10,21 +10,27 @@ from collections import deque
 from typing import Any
 
 _SECONDS = 0.1
+_MOST_BYTES = 32 << 20  # A fast stream's tenth of a second could fill the store, and Ray would spill it.
 
 
 class Lingering:
     """Futures that have been answered, oldest first."""
 
     def __init__(self) -> None:
-        self._futures: deque[tuple[float, Any]] = deque()
+        self._futures: deque[tuple[float, int, Any]] = deque()
+        self._bytes = 0
 
-    def keep(self, future: Any) -> None:
-        self._futures.append((time.monotonic() + _SECONDS, future))
+    def keep(self, future: Any, size: int) -> None:
+        """Keeps the future of an answer of `size` bytes."""
+        self._futures.append((time.monotonic() + _SECONDS, size, future))
+        self._bytes += size
+        self.release_old()
 
     def release_old(self) -> None:
         now = time.monotonic()
-        while self._futures and self._futures[0][0] <= now:
-            self._futures.popleft()
+        while self._futures and (self._futures[0][0] <= now or self._bytes > _MOST_BYTES):
+            self._bytes -= self._futures.popleft()[1]
 
     def clear(self) -> None:
         self._futures.clear()
+        self._bytes = 0

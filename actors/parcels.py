@@ -67,10 +67,15 @@ class Shipment(NamedTuple):
 Reply: TypeAlias = Shipment | Failure
 
 
+def carried_bytes(replies: list[Reply]) -> int:
+    """The size of the outputs that travel with these replies, and not in slots."""
+    parcels = [parcel for reply in replies if isinstance(reply, Shipment) for parcel in reply.parcels]
+    return sum(parcel.data.nbytes for parcel in parcels if parcel.data is not None)
+
+
 def packed(replies: list[Reply]) -> bytes | list[Reply]:
     """Ray moves bytes at a third of the cost of objects, but large arrays without a copy only in objects."""
-    parcels = [parcel for reply in replies if isinstance(reply, Shipment) for parcel in reply.parcels]
-    is_small = sum(parcel.data.nbytes for parcel in parcels if parcel.data is not None) <= _SMALL_BYTES
+    is_small = carried_bytes(replies) <= _SMALL_BYTES
     return pickle.dumps(replies, pickle.HIGHEST_PROTOCOL) if is_small else replies
 
 

@@ -14,7 +14,7 @@ from raydali.actors.faults import Failure
 from raydali.actors.lingering import Lingering
 from raydali.actors.member import Call, Member, Ticket
 from raydali.actors.pacing import Pace
-from raydali.actors.parcels import Order, Reply, unpacked
+from raydali.actors.parcels import Order, Reply, carried_bytes, unpacked
 from raydali.actors.placement import Launcher
 from raydali.actors.producer import LoaderOptions, needs_one_process
 from raydali.actors.receiver import Receiver
@@ -174,8 +174,9 @@ class Pool:
 
     def _poll(self, wait: bool, awaited: Any = None) -> None:
         for member, future, answer in self._crew.poll(wait, awaited):
-            self._take(member, member.calls[future], unpacked(answer))
-            self._lingering.keep(future)
+            replies = unpacked(answer)
+            self._take(member, member.calls[future], replies)
+            self._lingering.keep(future, carried_bytes(replies))
             del member.calls[future]
 
     def _take(self, member: Member, call: Call, replies: list[Reply]) -> None:

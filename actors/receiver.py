@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakSet
 
-from raydali.actors.parcels import Parcel, Shipment
+from raydali.actors.parcels import Parcel, Shipment, carried_bytes
 from raydali.actors.producer import Transport
 from raydali.batch import Array, Batch
 from raydali.cpu.buffers import HostBuffers
@@ -84,7 +84,7 @@ class Receiver:
         )
         counters = shipment.counters
         counters["bytes.ipc"] = sum(parcel.nbytes for parcel in shipment.parcels if parcel.data is None)
-        counters["bytes.object_store"] = sum(p.data.nbytes for p in stored.values() if p.data is not None)
+        counters["bytes.object_store"] = carried_bytes([shipment])
         unpacked: Callable[[], dict[int, Batch]]
         if to_gpu or counters["bytes.object_store"] > _INLINE_BYTES or any(p.finish for p in stored.values()):
             unpacked = self._threads.submit(self._unpack_all, stored, counters).result

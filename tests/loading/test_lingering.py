@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from raydali.actors import lingering
 from support.clusters import loopback_cluster
-from support.loading import Stream, by_step, bytes_left_in_store, numbered
+from support.loading import Stream, by_step, bytes_left_in_store, numbered, store
 
 
 class Future:
@@ -27,13 +27,21 @@ def test_a_node_that_is_slow_to_pin_batches_keeps_none(monkeypatch):
         assert bytes_left_in_store() == 0
 
 
+def test_a_fast_stream_does_not_fill_a_small_store(monkeypatch):
+    monkeypatch.setattr(lingering, "_SECONDS", 60)  # As if all these 480 MB came within the hold.
+    with loopback_cluster([{"num_cpus": 1, "object_store_memory": 200 << 20}]):
+        with Stream(by_step(functools.partial(numbered, width=1_000_000)), prefetch=2) as stream:
+            assert stream.numbers(60) == list(range(60))
+        assert store().spilled_bytes_total == 0
+
+
 def test_futures_are_released_by_age(monkeypatch):
     now, kept, references = 0.0, lingering.Lingering(), []
     monkeypatch.setattr(lingering, "time", SimpleNamespace(monotonic=lambda: now))
     for _ in range(10):
         now += 0.03
         references.append(weakref.ref(future := Future()))
-        kept.keep(future)
+        kept.keep(future, 1)
         del future
         kept.release_old()
         assert all(reference() for reference in references[-4:])

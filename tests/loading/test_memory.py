@@ -39,7 +39,7 @@ def test_a_hundred_epochs_of_training_and_validation(image_folder, device):
                     time.sleep(0.1 * (epoch in (10, 30)))  # All that is in flight arrives meanwhile.
             if epoch % 10 == 0:
                 # Not the bytes used, which include dead objects until Ray's next sweep.
-                assert store().object_store_bytes_primary_copy < 256 * MB
+                assert store().object_store_bytes_primary_copy < 128 * MB
         assert host_bytes(processes) - warm[0] < 64 * MB
         assert device_bytes(device) - warm[1] < 64 * MB
     assert store().spilled_bytes_total == 0
