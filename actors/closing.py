@@ -38,7 +38,12 @@ def _close(close: Callable[[], None], process: int, may_hold_locks: bool) -> Non
     if threading.current_thread().name.startswith(("raydali-", "ray_")):
         _close_aside(close)  # Closing would wait for this very thread.
     elif may_hold_locks:
-        _close_aside(close).wait(_PATIENCE_SECONDS)  # If a lock is in the way, going on releases it.
+        try:
+            closed = _close_aside(close)
+        except RuntimeError:  # Early Python 3.12 starts no thread once the main one has ended.
+            close()
+        else:
+            closed.wait(_PATIENCE_SECONDS)  # If a lock is in the way, going on releases it.
     else:
         close()
 

@@ -1,9 +1,11 @@
 """A loader that is collected closes itself, whatever the collector has interrupted."""
 
 import sys
+from types import SimpleNamespace
 
 import pytest
 
+from raydali.actors import closing
 from support.programs import run_python
 
 PROGRAM = """
@@ -66,3 +68,15 @@ def test_collection_under_a_lock_that_a_lane_waits_for():
 @pytest.mark.parametrize("source", ["source", "None"])
 def test_collection_under_the_lock_that_joining_a_thread_needs(source):
     run_python("-c", PROGRAM.format(scene=INSIDE_THREADING.format(source=source)))
+
+
+def test_collection_where_no_thread_can_start(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(closing, "_thread", SimpleNamespace(start_new_thread=refuse))
+    owner, closed = set(), []
+    closing.Closer(owner, lambda: closed.append(True))
+    assert not closed
+    del owner
+    assert closed == [True]
