@@ -1,5 +1,6 @@
 """nvJPEG's batched calls. Those that it needs for each image are made in compiled loops."""
 
+import contextlib
 import ctypes
 import weakref
 
@@ -41,11 +42,11 @@ class BatchDecoder:
         self._parameters: list[int] = []
         self._set_up_for = self._pooled_for = 0
         call("nvjpegJpegStateCreate", self._handle.pointer, ctypes.byref(self._state))
-        weakref.finalize(self, _destroy, self._state, self._parameters).atexit = False
+        weakref.finalize(self, _destroy, device, self._state, self._parameters).atexit = False
 
     def decode(self, files: Batch, rows: Ints, regions: Ints, targets: Ints) -> bool:
         """Queues the decoding of these regions to these targets, unless nvJPEG refuses one of them."""
-        cupy.cuda.runtime.free(0)  # Makes the context current in this thread, which nvJPEG does not.
+        _make_context_current()
         pointer, tables = self._handle.pointer, [*_spans(files, rows), targets]
         if self._handle.is_hardware and self._pooled_for < len(rows):
             # Whatever size it is told, this makes the hardware path keep its memory from image to image.
@@ -84,10 +85,18 @@ def _spans(files: Batch, rows: Ints) -> tuple[Ints, Ints]:
     return files.data.ctypes.data + files.offsets[rows], files.shapes[rows, 0]
 
 
-def _destroy(state: ctypes.c_void_p, parameters: list[int]) -> None:
-    library().nvjpegJpegStateDestroy(state)
-    for pointer in parameters:
-        library().nvjpegDecodeParamsDestroy(ctypes.c_void_p(pointer))
+def _make_context_current() -> None:
+    """nvJPEG needs that of the calling thread, and does not see to it."""
+    cupy.cuda.runtime.free(0)
+
+
+def _destroy(device: int, state: ctypes.c_void_p, parameters: list[int]) -> None:
+    """Runs on whichever thread drops the decoder, or in a forked child, which cannot use CUDA."""
+    with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError), cupy.cuda.Device(device):
+        _make_context_current()
+        library().nvjpegJpegStateDestroy(state)
+        for pointer in parameters:
+            library().nvjpegDecodeParamsDestroy(ctypes.c_void_p(pointer))
 
 
 @compiled
