@@ -78,7 +78,7 @@ class Feed:
         for other in others:
             for name in "samples", "actors", "actors_replaced":
                 report[name] += other[name]
-            for name in "stage_seconds", "images", "bytes":
+            for name in "stage_seconds", "stage_working_seconds", "images", "bytes":
                 for key, amount in other[name].items():
                     report[name][key] = report[name].get(key, 0) + amount
             # The first loader took the wait for the others to be the trainer's work.

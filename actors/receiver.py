@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from weakref import WeakSet
 from raydali.actors.parcels import Parcel, Shipment, carried_bytes
 from raydali.actors.producer import Transport
 from raydali.batch import Array, Batch
+from raydali.counters import TIMES, collecting, timed
 from raydali.cpu.buffers import HostBuffers
 from raydali.cpu.threads import Workers
 from raydali.engine.executor import Result
@@ -155,10 +155,10 @@ class Receiver:
         return copy
 
     def _unpack_all(self, parcels: dict[int, Parcel], counters: dict[str, float]) -> dict[int, Batch]:
-        start = time.perf_counter()
-        with self._workers.in_use(), self._lanes.borrowed():
+        with collecting() as totals, timed("receive"), self._workers.in_use(), self._lanes.borrowed():
             batches = {number: self._unpack(number, parcel) for number, parcel in parcels.items()}
-        counters["seconds.receive"] = time.perf_counter() - start
+        for prefix in TIMES:  # The stages within it would be counted twice.
+            counters[f"{prefix}receive"] = totals.get(f"{prefix}receive", 0.0)
         return batches
 
     def _gpu_room(self, parcel: Parcel) -> Array:

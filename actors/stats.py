@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from raydali.counters import TIMES
+
 _ROUTES = ("gpu", "nvjpeg", "cpu")
 _CPU_DECODING = ("parse", "cpu_decode", "render")
 _STARVED = 0.05
@@ -25,7 +27,7 @@ class Tally:
         """Counts a batch. If the trainer's GPU `is_behind` its Python, the wait for it cost nothing."""
         now, totals = time.perf_counter(), self.totals
         for name, amount in counters.items():
-            if self._delivered_at is not None or not name.startswith("seconds."):
+            if self._delivered_at is not None or not name.startswith(TIMES):
                 totals[name] += amount
         totals["batches"] += 1
         if self._delivered_at is None:
@@ -38,15 +40,14 @@ class Tally:
     def report(self, transport: str, actors: int, on_gpu: bool) -> dict[str, Any]:
         totals = self.totals
         trainer = {state: float(totals[f"trainer.{state}"]) for state in ("starting", "working", "waiting")}
-        stages = self._under("seconds.")
-        whole = stages.pop("total", 0.0)
-        timed = sum(seconds for stage, seconds in stages.items() if stage != "receive")
-        stages["other"] = max(whole - timed, 0.0)
+        stages, working = map(self._by_stage, TIMES)
         report = {
             "batches": int(totals["batches"]),
             "samples": int(totals["samples"]),
             "trainer_seconds": trainer,
             "stage_seconds": stages,
+            # The processor's clock can be the coarser one.
+            "stage_working_seconds": {name: min(working.get(name, 0.0), stages[name]) for name in stages},
             "images": {route: int(totals[f"images.{route}"]) for route in _ROUTES},
             "transport": transport,
             "bytes": {way: int(totals[f"bytes.{way}"]) for way in ("ipc", "object_store")},
@@ -55,8 +56,11 @@ class Tally:
         }
         return {**report, "bottleneck": bottleneck(report, on_gpu)}
 
-    def _under(self, prefix: str) -> dict[str, float]:
-        return {name.removeprefix(prefix): n for name, n in self.totals.items() if name.startswith(prefix)}
+    def _by_stage(self, prefix: str) -> dict[str, float]:
+        stages = {name.removeprefix(prefix): n for name, n in self.totals.items() if name.startswith(prefix)}
+        whole = stages.pop("total", 0.0)
+        timed = sum(seconds for stage, seconds in stages.items() if stage != "receive")
+        return {**stages, "other": max(whole - timed, 0.0)}
 
 
 def bottleneck(report: Mapping[str, Any], on_gpu: bool) -> str:
@@ -113,6 +117,7 @@ class Metrics:
                 ("images", "images", "route", "Images by decoder."),
                 ("bytes", "bytes", "transport", "Bytes from actors."),
                 ("seconds", "stage_seconds", "stage", "Time spent on batches, by stage."),
+                ("working", "stage_working_seconds", "stage", "The part of that time which was not waiting."),
                 ("trainer", "trainer_seconds", "state", "The trainer's time working and waiting for data."),
             )
         }

@@ -5,6 +5,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
+TIMES = ("seconds.", "working.")
+"""The prefixes of a stage's duration, and of the processor time that its thread used meanwhile."""
+
 _local = threading.local()
 _profiler: tuple[Callable[[str], object], Callable[[], object]] | None = None
 
@@ -47,8 +50,8 @@ def forget(prefix: str) -> None:
 
 @contextmanager
 def timed(stage: str) -> Iterator[None]:
-    """Counts the block's duration under `seconds.<stage>`."""
-    profiler, start = _profiler, time.perf_counter()
+    """Counts the block's times under `seconds.<stage>` and `working.<stage>`."""
+    profiler, start, used = _profiler, time.perf_counter(), time.thread_time()
     if profiler is not None:
         profiler[0](f"raydali {stage}")
     try:
@@ -56,6 +59,7 @@ def timed(stage: str) -> Iterator[None]:
     finally:
         if profiler is not None:
             profiler[1]()
+        count(f"working.{stage}", time.thread_time() - used)
         count(f"seconds.{stage}", time.perf_counter() - start)
 
 
@@ -63,7 +67,7 @@ def share_of(totals: Mapping[str, float], rows: range, all_rows: int) -> dict[st
     """The part of a batch's totals that falls to some of its rows. Whole counts stay whole, and add up."""
     return {
         name: amount * len(rows) / all_rows
-        if name.startswith("seconds.")
+        if name.startswith(TIMES)
         else amount * rows.stop // all_rows - amount * rows.start // all_rows
         for name, amount in totals.items()
     }

@@ -5,6 +5,7 @@ back from reading its files with cold caches, and the GIL changes hands at every
 only read and wait, and hand the part between to this thread.
 """
 
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -38,7 +39,9 @@ class Driver:
 
     def _watched(self, job: Callable[[], T], steps: int) -> tuple[T, dict[str, float]]:
         with counters.collecting() as totals:
+            used = time.thread_time()
             result = job()
+            counters.count("working.total", time.thread_time() - used)  # The lane counts the duration.
         in_stages = sum(amount for name, amount in totals.items() if name.startswith("seconds."))
         self._long_in_a_row = self._long_in_a_row + 1 if in_stages > _LONG_SECONDS * steps else 0
         if self._long_in_a_row >= _LONG_JOBS:

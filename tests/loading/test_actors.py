@@ -85,9 +85,8 @@ def test_batches_are_the_callers_and_metrics_reach_prometheus(image_folder):
     address, deadline = f"http://127.0.0.1:{ray.nodes()[0]['MetricsExportPort']}", time.monotonic() + 60
     token = get_auth_headers_if_auth_enabled({})
     opener, page = urllib.request.build_opener(urllib.request.ProxyHandler({})), ""
-    wanted = [
-        f"ray_raydali_{name}_total" for name in ("samples", "images", "stage_seconds", "trainer_seconds")
-    ]
+    names = ("samples", "images", "stage_seconds", "stage_working_seconds", "trainer_seconds")
+    wanted = [f"ray_raydali_{name}_total" for name in names]
     wanted.append('route="cpu"')
     # The first batch is published without its times, so an early page lacks those.
     while not all(text in page for text in wanted) and time.monotonic() < deadline:

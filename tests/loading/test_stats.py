@@ -1,5 +1,6 @@
 """`stats()`, and its sentence on the bottleneck."""
 
+import contextlib
 import json
 import threading
 import time
@@ -9,6 +10,7 @@ import pytest
 
 from raydali import counters
 from raydali.actors.stats import Tally, bottleneck
+from raydali.engine.driver import Driver
 from support.loading import Stream, augmented
 
 
@@ -22,6 +24,30 @@ def test_stats_count_what_was_delivered(image_folder, device):
     assert stats["images"] == {"cpu": 0, "gpu": 0, "nvjpeg": 0, device: 20}
     assert stats["stage_seconds"]["read"] > 0
     assert min(stats["trainer_seconds"].values()) > 0
+    assert stats["stage_working_seconds"].keys() == stats["stage_seconds"].keys()
+
+
+def spin(seconds):
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        pass
+
+
+def test_a_stages_work_is_told_from_its_waiting():
+    with counters.collecting() as totals, counters.timed("total"):
+        with counters.timed("read"):
+            time.sleep(0.2)
+        with counters.timed("render"):
+            spin(0.1)
+        with contextlib.closing(Driver()) as driver:
+            counters.count_all(driver.run(lambda: spin(0.1), 1)[1])
+    tally = Tally()
+    for rows in range(1), range(1, 2):  # The first batch is not timed.
+        tally.add(counters.share_of(totals, rows, 2), time.perf_counter(), False)
+    report = tally.report("ipc", 1, True)
+    assert report["stage_seconds"]["read"] >= 0.1
+    expected = {"read": 0, "render": 0.05, "other": 0.05}
+    assert report["stage_working_seconds"] == pytest.approx(expected, abs=0.025)
 
 
 def test_each_stage_is_a_range_that_its_own_thread_closes(image_folder, device, monkeypatch):
