@@ -15,7 +15,7 @@ from raydali.actors.loop import Loop
 from raydali.actors.producer import LoaderOptions
 from raydali.actors.ranks import Ranks, given_device, given_ranks, launcher_gpu, launcher_ranks
 from raydali.batch import Batch
-from raydali.cuda.device import choose_gpu
+from raydali.cuda.device import choose_gpu, on_gpu
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError, OperatorError, RaydaliError
 from raydali.graph.arguments import conform, require_integer
@@ -182,7 +182,7 @@ class DistributedIterator:
         """The CUDA stream on which the caller will use the batch."""
         import cupy
 
-        with cupy.cuda.Device(gpu):
+        with on_gpu(gpu):
             return cupy.cuda.get_current_stream()
 
     def _convert(self, batch: Batch) -> Any:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from raydali.batch import Array
+from raydali.cuda.device import on_gpu
 from raydali.errors import OperatorError
 from raydali.printable import log
 
@@ -30,7 +31,7 @@ def to_jax(array: Array, device: Any = None) -> jax.Array:
             return cast(jax.Array, jax.device_put(array, device))
         # JAX lets go of a buffer once the work that reads it is queued, which is too soon for memory that
         # the loader writes to again. So JAX gets a copy, and the original is held until that has been made.
-        with array.device:
+        with on_gpu(array.device.id):
             copy, copied = _copy(jax.dlpack.from_dlpack(array))
         _keeper.submit(_hold, array, copied)
         return cast(jax.Array, copy if device is None else jax.device_put(copy, device))
@@ -75,7 +76,7 @@ def _narrowed(array: Array) -> Array:
         return array
     if isinstance(array, np.ndarray):
         return _cast(array, dtype)
-    with array.device:
+    with on_gpu(array.device.id):
         return _cast(array, dtype)
 
 

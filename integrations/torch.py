@@ -9,7 +9,7 @@ import torch.utils.dlpack
 from raydali.actors import iterator
 from raydali.actors.ranks import Ranks
 from raydali.batch import Array, Batch
-from raydali.cuda.device import choose_gpu
+from raydali.cuda.device import choose_gpu, on_gpu
 
 __all__ = ["DistributedIterator"]
 
@@ -17,7 +17,7 @@ __all__ = ["DistributedIterator"]
 def to_torch(array: Array) -> torch.Tensor:
     """A tensor over the memory of a NumPy or CuPy array, which it keeps alive."""
     if hasattr(array, "__cuda_array_interface__"):
-        with array.device:
+        with on_gpu(array.device.id):
             return torch.utils.dlpack.from_dlpack(array)
     return torch.from_numpy(array if array.flags.writeable else array.copy())
 

@@ -3,12 +3,15 @@
 import ctypes
 import functools
 import importlib.util
+import threading
 import uuid
+from contextlib import AbstractContextManager
 
 from raydali.errors import DeviceError
 from raydali.printable import log
 
 _SUCCESS, _STUB_LIBRARY, _NO_DEVICE = 0, 34, 100
+_thread = threading.local()
 
 
 @functools.cache
@@ -69,6 +72,29 @@ def choose_gpu(device_id: int) -> int | None:
     if device_id >= count:
         _notice(f"There is no GPU {device_id}, so that pipeline runs on GPU {device_id % count}.")
     return device_id % count
+
+
+def on_gpu(device: int) -> AbstractContextManager[object]:
+    """Makes a GPU current for a block. A background thread that has not used CUDA then stays on it.
+
+    CuPy goes back to the thread's former GPU, which on a new thread is GPU 0, and since CUDA 12 that makes a
+    context there. Every rank of a node would then take some of GPU 0's memory.
+    """
+    import cupy
+
+    gpu: AbstractContextManager[object] = cupy.cuda.Device(device)
+    if not hasattr(_thread, "is_settled"):  # Asked once, since a call to the driver lets go of the GIL.
+        _thread.is_settled = True
+        if threading.get_ident() != threading.main_thread().ident and not _thread_has_context():
+            cupy.cuda.runtime.setDevice(device)
+    return gpu
+
+
+def _thread_has_context() -> bool:
+    driver, context = _driver(), ctypes.c_void_p()
+    if driver is not None:
+        driver.cuCtxGetCurrent(ctypes.byref(context))
+    return bool(context)
 
 
 @functools.cache

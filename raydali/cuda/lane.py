@@ -11,6 +11,7 @@ import numpy as np
 
 from raydali.batch import Array, HostArray
 from raydali.counters import mark_for_profilers, timed
+from raydali.cuda.device import on_gpu
 from raydali.cuda.workspace import BUDGET, Arena, Workspace
 from raydali.errors import DeviceError
 
@@ -31,7 +32,7 @@ class Lane:
         self.device = device
         self.doubts: list[Callable[[], bool]] | None = None
         self._staged: list[HostArray] = []
-        with cupy.cuda.Device(device):
+        with on_gpu(device):
             self.stream = cupy.cuda.Stream(non_blocking=True)
             # A blocking event lets the thread sleep, where waiting on the stream would spin on a core.
             self._idle = cupy.cuda.Event(block=True, disable_timing=True)
@@ -44,7 +45,7 @@ class Lane:
     def in_use(self, wait: bool = True) -> Iterator[Lane]:
         """Makes this the calling thread's lane. With `wait`, its work has finished when the block ends."""
         outer, _local.lane = getattr(_local, "lane", None), self
-        with cupy.cuda.Device(self.device), self.stream, cupy.cuda.using_allocator(self.memory.malloc):
+        with on_gpu(self.device), self.stream, cupy.cuda.using_allocator(self.memory.malloc):
             try:
                 yield self
             except cupy.cuda.memory.OutOfMemoryError as error:
@@ -92,7 +93,7 @@ class Lane:
 
     def trim(self) -> None:
         """Frees the memory that is kept for reuse."""
-        with cupy.cuda.Device(self.device):
+        with on_gpu(self.device):
             self.memory.free_all_blocks()
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 from raydali.batch import Array
+from raydali.cuda.device import on_gpu
 from raydali.errors import DeviceError
 
 _IPC_GRANULE = 2 << 20  # A handle exposes whole blocks of this size, so slots must not share one.
@@ -37,7 +38,7 @@ class Slot:
 
     def __init__(self, device: int, size: int, shared: bool) -> None:
         self.device, self.size, self.handle, self.last_turn = device, size, b"", 0
-        with cupy.cuda.Device(device):
+        with on_gpu(device):
             try:
                 self.pointer: int = runtime.malloc(size)
             except runtime.CUDARuntimeError as error:
@@ -156,7 +157,7 @@ class Ring:
         return True
 
     def _mark(self, stream: int) -> Any:
-        with cupy.cuda.Device(self._device):
+        with on_gpu(self._device):
             event = cupy.cuda.Event(block=True, disable_timing=True)
             runtime.eventRecord(event.ptr, stream)
         return event
@@ -211,5 +212,5 @@ def _array(pointer: int, count: int, dtype: np.dtype[Any], owner: object, device
 
 def _free(device: int, pointer: int, process: int) -> None:
     if os.getpid() == process:  # A forked child cannot use CUDA.
-        with contextlib.suppress(runtime.CUDARuntimeError), cupy.cuda.Device(device):
+        with contextlib.suppress(runtime.CUDARuntimeError), on_gpu(device):
             runtime.free(pointer)  # Waits for whatever the GPU still does with it.

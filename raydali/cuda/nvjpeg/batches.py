@@ -9,6 +9,7 @@ import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.counters import timed
+from raydali.cuda.device import on_gpu
 from raydali.cuda.lane import current_lane
 from raydali.cuda.nvjpeg.library import ALLOCATOR_FAILURE, SUCCESS, call, handle, library
 from raydali.errors import DeviceError
@@ -92,7 +93,7 @@ def _make_context_current() -> None:
 
 def _destroy(device: int, state: ctypes.c_void_p, parameters: list[int]) -> None:
     """Runs on whichever thread drops the decoder, or in a forked child, which cannot use CUDA."""
-    with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError), cupy.cuda.Device(device):
+    with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError), on_gpu(device):
         _make_context_current()
         library().nvjpegJpegStateDestroy(state)
         for pointer in parameters:

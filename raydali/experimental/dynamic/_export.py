@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from raydali.batch import Array
+from raydali.cuda.device import on_gpu
 
 _being_copied: deque[tuple[Any, Array]] = deque()
 _lock = threading.Lock()
@@ -39,7 +40,7 @@ def as_dlpack(array: Array, **options: Any) -> Any:
         return (array if array.flags.writeable else array.copy()).__dlpack__(**options)
     import cupy
 
-    with array.device:
+    with on_gpu(array.device.id):
         copy = array.copy()
         cupy.cuda.get_current_stream().synchronize()
         return copy.__dlpack__(**options)
