@@ -109,3 +109,14 @@ def test_an_actor_that_is_no_longer_needed_finishes_its_calls(ending, tmp_path, 
         if ending == "scale":
             stream.loader.scale(1)
     assert not list(tmp_path.iterdir())
+
+
+def test_ctrl_c_while_calls_finish_still_ends_the_actors(monkeypatch):
+    def interrupt(members):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), Stream(by_step(lambda _: np.full((2, 1), os.getpid()))) as stream:
+        actor = psutil.Process(*stream.numbers(1))
+        monkeypatch.setattr(crew, "_let_finish", interrupt)
+    assert actor.pid != os.getpid()
+    assert psutil.wait_procs([actor], timeout=30) == ([actor], [])
