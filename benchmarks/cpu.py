@@ -4,6 +4,7 @@
 
 Each loader runs in turn, in a new process bound to the same cores, on the same files in the page cache. It
 reads, decodes, crops, resizes to 224 with antialiasing, flips and normalises. Start-up is left out.
+The others are tried with one and with two workers a core, and the table shows the better.
 """
 
 import argparse
@@ -63,7 +64,7 @@ def recipe_with_pillow(file, dtype):
 def load_with_raydali(files, options, actors=1):
     import raydali
 
-    define = raydali.pipeline_def(recipe, batch_size=options.batch_size, num_threads=options.cores)
+    define = raydali.pipeline_def(recipe, batch_size=options.batch_size, num_threads=options.workers)
     with raydali.DistributedIterator(define(raydali, files, options), ["x", "y"], actors=actors) as batches:
         for batch in batches:
             yield batch["x"].shape
@@ -72,7 +73,7 @@ def load_with_raydali(files, options, actors=1):
 def load_with_dali(files, options):
     from nvidia import dali
 
-    define = dali.pipeline_def(recipe, batch_size=options.batch_size, num_threads=options.cores)
+    define = dali.pipeline_def(recipe, batch_size=options.batch_size, num_threads=options.workers)
     pipeline = define(dali, files, options, device_id=None)
     while True:
         images, _ = pipeline.run()
@@ -89,7 +90,7 @@ def load_with_torch(files, options):
         def __getitem__(self, index):
             return recipe_with_pillow(files[index], options.dtype), index
 
-    workers = {"num_workers": options.cores, "multiprocessing_context": "fork"}
+    workers = {"num_workers": options.workers, "multiprocessing_context": "fork"}
     for images, _ in DataLoader(Photographs(), options.batch_size, shuffle=True, **workers):
         yield images.shape
 
@@ -108,8 +109,9 @@ def load_with_ray_data(files, options):
         ray.data.DataContext.get_current().enable_progress_bars = False
         rows = [{"file": file, "label": label} for label, file in enumerate(files)]
         dataset = ray.data.from_items(rows, override_num_blocks=len(files) // options.batch_size)
-        pool = ray.data.ActorPoolStrategy(size=options.cores)
-        dataset = dataset.map_batches(Load, batch_size=None, compute=pool)
+        pool = ray.data.ActorPoolStrategy(size=options.workers)
+        share = options.cores / options.workers
+        dataset = dataset.map_batches(Load, batch_size=None, compute=pool, num_cpus=share)
         for batch in dataset.iter_batches(batch_size=options.batch_size):
             yield batch["x"].shape
 
@@ -134,9 +136,9 @@ def cpu_seconds():
 
 def measure(options):
     """Images a second and CPU milliseconds an image, for one loader in this process."""
-    # Loaders with a worker a core finish batches in waves, so whole waves are timed, with more to follow.
+    # Loaders with a batch to each worker finish them in waves, so whole waves are timed, with more to follow.
     warm_up, timed = 8 * options.cores, options.waves * options.cores
-    warm_up += -warm_up % options.cores
+    warm_up, timed = warm_up + -warm_up % options.workers, timed + -timed % options.workers
     found = sorted(str(file) for file in options.data.resolve().glob("*/*") if file.is_file())
     if not found:
         sys.exit(f"{options.data} holds no class folders of images.")
@@ -163,7 +165,11 @@ def main():
     parser.add_argument("--waves", type=int, default=12, help="the batches that are timed, for each core")
     parser.add_argument("--trials", type=int, default=5, help="the table shows their median")
     parser.add_argument("--only", choices=LOADERS, help="run one loader once, and print JSON")
+    parser.add_argument("--workers", type=int, help="its threads or processes; by default one a core")
     options = parser.parse_args()
+    if options.workers is not None and (options.workers < 1 or not options.only):
+        parser.error("--workers must be positive, and needs --only")
+    options.workers = options.workers or options.cores
     os.sched_setaffinity(0, cores[: options.cores])
     if options.only:
         print(json.dumps(measure(options)))
@@ -171,20 +177,34 @@ def main():
 
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
     environment.pop("RAY_ADDRESS", None)
-    trials = {name: [] for name in LOADERS}
-    for _, name in itertools.product(range(options.trials), LOADERS):
-        command = [sys.executable, *sys.argv, "--only", name]
+    trials = {
+        (name, per_core * options.cores): []
+        for name in LOADERS
+        for per_core in ((1,) if name.startswith("raydali") else (1, 2))
+    }
+    for _, (name, workers) in itertools.product(range(options.trials), trials):
+        command = [sys.executable, *sys.argv, "--only", name, "--workers", str(workers)]
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
         if done.returncode:
             sys.exit(f"{name} failed:\n{done.stderr}")
-        trials[name].append(json.loads(next(x for x in done.stdout.splitlines() if x.startswith("["))))
-        print(f"{name}: {trials[name][-1][0]:,.0f} images/s", file=sys.stderr)
+        figures = json.loads(next(x for x in done.stdout.splitlines() if x.startswith("[")))
+        trials[name, workers].append(figures)
+        print(f"{name}, {workers} workers: {figures[0]:,.0f} images/s", file=sys.stderr)
 
-    medians = {name: [*map(statistics.median, zip(*rows, strict=True))] for name, rows in trials.items()}
     print(f"{options.cores} cores, batch {options.batch_size}, {options.dtype}, median of {options.trials}\n")
-    print("| Loader | Images/s | CPU ms an image | raydali's rate over this |\n|---|--:|--:|--:|")
-    for name, (rate, milliseconds) in medians.items():
-        print(f"| {name} | {rate:,.0f} | {milliseconds:.2f} | {medians['raydali'][0] / rate:.2f}x |")
+    print_best(trials)
+
+
+def print_best(trials):
+    best = {}
+    for (name, workers), rows in trials.items():
+        medians = (*map(statistics.median, zip(*rows, strict=True)), workers)
+        best[name] = max(best.get(name, medians), medians)
+    print(
+        "| Loader | Workers | Images/s | CPU ms an image | raydali's rate over this |\n|---|--:|--:|--:|--:|"
+    )
+    for name, (rate, milliseconds, workers) in best.items():
+        print(f"| {name} | {workers} | {rate:,.0f} | {milliseconds:.2f} | {best['raydali'][0] / rate:.2f}x |")
 
 
 if __name__ == "__main__":
