@@ -11,7 +11,14 @@ from raydali.batch import Batch, HostArray, Ints
 from raydali.counters import timed
 from raydali.cuda.device import on_gpu
 from raydali.cuda.lane import current_lane
-from raydali.cuda.nvjpeg.library import ALLOCATOR_FAILURE, SUCCESS, call, handle, library
+from raydali.cuda.nvjpeg.library import (
+    ALLOCATOR_FAILURE,
+    SUCCESS,
+    call,
+    handle,
+    library,
+    make_context_current,
+)
 from raydali.errors import DeviceError
 from raydali.jit import c_function, compiled
 
@@ -47,7 +54,7 @@ class BatchDecoder:
 
     def decode(self, files: Batch, rows: Ints, regions: Ints, targets: Ints) -> bool:
         """Queues the decoding of these regions to these targets, unless nvJPEG refuses one of them."""
-        _make_context_current()
+        make_context_current()
         pointer, tables = self._handle.pointer, [*_spans(files, rows), targets]
         if self._handle.is_hardware and self._pooled_for < len(rows):
             # Whatever size it is told, this makes the hardware path keep its memory from image to image.
@@ -86,15 +93,10 @@ def _spans(files: Batch, rows: Ints) -> tuple[Ints, Ints]:
     return files.data.ctypes.data + files.offsets[rows], files.shapes[rows, 0]
 
 
-def _make_context_current() -> None:
-    """nvJPEG needs that of the calling thread, and does not see to it."""
-    cupy.cuda.runtime.free(0)
-
-
 def _destroy(device: int, state: ctypes.c_void_p, parameters: list[int]) -> None:
     """Runs on whichever thread drops the decoder, or in a forked child, which cannot use CUDA."""
     with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError), on_gpu(device):
-        _make_context_current()
+        make_context_current()
         library().nvjpegJpegStateDestroy(state)
         for pointer in parameters:
             library().nvjpegDecodeParamsDestroy(ctypes.c_void_p(pointer))

@@ -65,7 +65,7 @@ def version() -> str:
 @functools.cache
 def handle(device: int) -> Handle:
     """The handle of the current GPU, which is `device`. All threads share it."""
-    cupy.cuda.runtime.free(0)  # nvJPEG needs the context to exist.
+    make_context_current()
     pointer = ctypes.c_void_p()
     for back_end in _BACK_ENDS:
         if (status := library().nvjpegCreateEx(back_end, None, None, 0, ctypes.byref(pointer))) == SUCCESS:
@@ -74,6 +74,11 @@ def handle(device: int) -> Handle:
     if back_end != _HARDWARE:
         log.warning("nvJPEG finds no hardware decoder on GPU %d, so it uses the multiprocessors.", device)
     return Handle(pointer, back_end == _HARDWARE)
+
+
+def make_context_current() -> None:
+    """nvJPEG needs that of the calling thread, and does not see to it."""
+    cupy.cuda.runtime.free(0)
 
 
 def call(function: str, *arguments: object) -> None:
