@@ -1,11 +1,14 @@
-"""Finds the machine's GPUs through the driver, which works whether or not CuPy is installed."""
+"""Finds the machine's GPUs, which works whether or not CuPy is installed, and makes one current."""
 
+import contextlib
 import ctypes
 import functools
 import importlib.util
+import os
 import threading
 import uuid
-from contextlib import AbstractContextManager
+import weakref
+from collections.abc import Callable
 
 from raydali.errors import DeviceError
 from raydali.printable import log
@@ -74,7 +77,7 @@ def choose_gpu(device_id: int) -> int | None:
     return device_id % count
 
 
-def on_gpu(device: int) -> AbstractContextManager[object]:
+def on_gpu(device: int) -> contextlib.AbstractContextManager[object]:
     """Makes a GPU current for a block. A background thread that has not used CUDA then stays on it.
 
     CuPy goes back to the thread's former GPU, which on a new thread is GPU 0, and since CUDA 12 that makes a
@@ -82,12 +85,26 @@ def on_gpu(device: int) -> AbstractContextManager[object]:
     """
     import cupy
 
-    gpu: AbstractContextManager[object] = cupy.cuda.Device(device)
+    gpu: contextlib.AbstractContextManager[object] = cupy.cuda.Device(device)
     if not hasattr(_thread, "is_settled"):  # Asked once, since a call to the driver lets go of the GIL.
         _thread.is_settled = True
         if threading.get_ident() != threading.main_thread().ident and not _thread_has_context():
             cupy.cuda.runtime.setDevice(device)
     return gpu
+
+
+def release_with(owner: object, device: int, release: Callable[[], object]) -> None:
+    """Calls `release` with the GPU current, on whichever thread drops `owner`."""
+    import cupy
+
+    process = os.getpid()
+
+    def finalize() -> None:
+        if os.getpid() == process:  # A forked child cannot use CUDA.
+            with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError), on_gpu(device):
+                release()
+
+    weakref.finalize(owner, finalize).atexit = False
 
 
 def _thread_has_context() -> bool:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
+import functools
 import threading
 import weakref
 from collections import deque
@@ -14,7 +13,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 from raydali.batch import Array
-from raydali.cuda.device import on_gpu
+from raydali.cuda.device import on_gpu, release_with
 from raydali.errors import DeviceError
 
 _IPC_GRANULE = 2 << 20  # A handle exposes whole blocks of this size, so slots must not share one.
@@ -48,7 +47,8 @@ class Slot:
                     f"GPU {device} has no room for a batch of {size:,} bytes. Lower prefetch or the batch "
                     "size, keep fewer batches, or leave more of the GPU free."
                 ) from None
-            weakref.finalize(self, _free, device, self.pointer, os.getpid()).atexit = False
+            # Freeing waits for whatever the GPU still does with the memory.
+            release_with(self, device, functools.partial(runtime.free, self.pointer))
             try:
                 self.handle = runtime.ipcGetMemHandle(self.pointer) if shared else b""
             except runtime.CUDARuntimeError as error:
@@ -208,9 +208,3 @@ def _give_back(slot: Slot, returns: weakref.ref[deque[Slot]]) -> None:
 def _array(pointer: int, count: int, dtype: np.dtype[Any], owner: object, device: int) -> Array:
     memory = cupy.cuda.UnownedMemory(pointer, count * dtype.itemsize, owner, device)
     return cupy.ndarray((count,), dtype, cupy.cuda.MemoryPointer(memory, 0))
-
-
-def _free(device: int, pointer: int, process: int) -> None:
-    if os.getpid() == process:  # A forked child cannot use CUDA.
-        with contextlib.suppress(runtime.CUDARuntimeError), on_gpu(device):
-            runtime.free(pointer)  # Waits for whatever the GPU still does with it.

@@ -3,6 +3,7 @@
 That takes two GPUs to see, so CUDA is a model here: selecting a GPU makes a context on it.
 """
 
+import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from raydali.cuda import device
-from raydali.cuda.device import on_gpu
+from raydali.cuda.device import on_gpu, release_with
 
 
 class Cuda:
@@ -37,7 +38,8 @@ class Cuda:
 @pytest.fixture
 def cuda(monkeypatch):
     model = Cuda()
-    api = SimpleNamespace(Device=model.selected, runtime=SimpleNamespace(setDevice=model.select))
+    runtime = SimpleNamespace(setDevice=model.select, CUDARuntimeError=OSError)
+    api = SimpleNamespace(Device=model.selected, runtime=runtime)
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=api))
     monkeypatch.setattr(device, "_thread", threading.local())
     monkeypatch.setattr(device, "_thread_has_context", lambda: model.current() is not None)
@@ -70,6 +72,19 @@ def test_a_thread_that_chose_a_gpu_gets_it_back(cuda, chosen):
 
 def test_the_main_thread_keeps_its_default_gpu(cuda):
     assert visit(cuda, 3) == (3, 0)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_memory_is_released_on_its_gpu_and_not_by_a_forked_child(cuda):
+    owners, released = [Cuda()], []
+    release_with(owners[0], 3, lambda: released.append(cuda.current()))
+    if not (child := os.fork()):
+        owners.clear()
+        os._exit(len(released))
+    assert os.waitpid(child, 0)[1] == 0
+    assert released == []
+    on_new_thread(owners.clear)
+    assert (released, cuda.contexts) == ([3], {3})
 
 
 @pytest.mark.gpu

@@ -1,15 +1,14 @@
 """nvJPEG's batched calls. Those that it needs for each image are made in compiled loops."""
 
-import contextlib
 import ctypes
+import functools
 import weakref
 
-import cupy
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.counters import timed
-from raydali.cuda.device import on_gpu
+from raydali.cuda.device import release_with
 from raydali.cuda.lane import current_lane
 from raydali.cuda.nvjpeg.library import (
     ALLOCATOR_FAILURE,
@@ -50,7 +49,7 @@ class BatchDecoder:
         self._parameters: list[int] = []
         self._set_up_for = self._pooled_for = 0
         call("nvjpegJpegStateCreate", self._handle.pointer, ctypes.byref(self._state))
-        weakref.finalize(self, _destroy, device, self._state, self._parameters).atexit = False
+        release_with(self, device, functools.partial(_destroy, self._state, self._parameters))
 
     def decode(self, files: Batch, rows: Ints, regions: Ints, targets: Ints) -> bool:
         """Queues the decoding of these regions to these targets, unless nvJPEG refuses one of them."""
@@ -93,13 +92,11 @@ def _spans(files: Batch, rows: Ints) -> tuple[Ints, Ints]:
     return files.data.ctypes.data + files.offsets[rows], files.shapes[rows, 0]
 
 
-def _destroy(device: int, state: ctypes.c_void_p, parameters: list[int]) -> None:
-    """Runs on whichever thread drops the decoder, or in a forked child, which cannot use CUDA."""
-    with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError), on_gpu(device):
-        make_context_current()
-        library().nvjpegJpegStateDestroy(state)
-        for pointer in parameters:
-            library().nvjpegDecodeParamsDestroy(ctypes.c_void_p(pointer))
+def _destroy(state: ctypes.c_void_p, parameters: list[int]) -> None:
+    make_context_current()
+    library().nvjpegJpegStateDestroy(state)
+    for pointer in parameters:
+        library().nvjpegDecodeParamsDestroy(ctypes.c_void_p(pointer))
 
 
 @compiled
