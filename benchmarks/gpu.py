@@ -68,6 +68,7 @@ ROWS = {
     "object-store": Row("folder", options={"transport": "object_store"}),
     "nvjpeg": Row("folder", decoder="nvjpeg", options={"actors": 0}),
     "two-actors": Row("folder", options={"actors": 2}, against_dali=False),
+    "capped": Row("folder", options={"gpu_memory_limit": 10**9}, against_dali=False),
     "resnet18": Row("folder", model="resnet18", patience=1.5),
     "resnet50": Row("folder", model="resnet50", patience=2),
 }
@@ -163,8 +164,9 @@ def time_dali(row, data, timer, settings):
         timer(images, seconds=WARM_UP_SECONDS, runs=1)
         return timer(images, warm_up=0, **timing)
 
-    best = max(settings, key=lambda setting: run(*setting, runs=1)) if len(settings) > 1 else settings[0]
-    return {"dali": run(*best), "dali_setting": best}
+    trials = [run(*setting, runs=1) for setting in settings]
+    best = settings[np.argmax(trials)]
+    return {"dali": run(*best), "dali_setting": best, "dali_trials": trials}
 
 
 def time_dataloader(data, runs):
