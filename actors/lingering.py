@@ -11,6 +11,7 @@ from typing import Any
 
 _SECONDS = 0.1
 _MOST_BYTES = 32 << 20  # A fast stream's tenth of a second could fill the store, and Ray would spill it.
+_ALWAYS_ROOM_FOR = 2  # One training batch can pass that size, and is as much at risk as a small one.
 
 
 class Lingering:
@@ -28,9 +29,12 @@ class Lingering:
 
     def release_old(self) -> None:
         now = time.monotonic()
-        while self._futures and (self._futures[0][0] <= now or self._bytes > _MOST_BYTES):
+        while self._futures and (self._futures[0][0] <= now or self._is_overfull()):
             self._bytes -= self._futures.popleft()[1]
 
     def clear(self) -> None:
         self._futures.clear()
         self._bytes = 0
+
+    def _is_overfull(self) -> bool:
+        return self._bytes > _MOST_BYTES and len(self._futures) > _ALWAYS_ROOM_FOR

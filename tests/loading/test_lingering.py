@@ -35,6 +35,15 @@ def test_a_fast_stream_does_not_fill_a_small_store(monkeypatch):
         assert store().spilled_bytes_total == 0
 
 
+def test_the_latest_two_are_kept_however_large(monkeypatch):
+    monkeypatch.setattr(lingering, "_SECONDS", 60)
+    kept, references = lingering.Lingering(), []
+    for _ in range(4):
+        references.append(weakref.ref(future := Future()))
+        kept.keep(future, 1 << 30)
+    assert [reference() is not None for reference in references] == [False, False, True, True]
+
+
 def test_futures_are_released_by_age(monkeypatch):
     now, kept, references = 0.0, lingering.Lingering(), []
     monkeypatch.setattr(lingering, "time", SimpleNamespace(monotonic=lambda: now))
