@@ -43,7 +43,7 @@ class _Embedding:
     """This process's use of the embedded cluster."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()  # Garbage collection can close a loader while this is held.
+        self._lock = threading.RLock()  # At exit, the collector can close a loader on the holder's thread.
         self._users = 0
         self._membership: Membership | None = None
         self._session: tuple[str, str] | None = None

@@ -116,10 +116,12 @@ class Pool:
         return self._receiver.trainer_is_behind()
 
     def close(self) -> None:
-        self._crew.close()
-        self._tickets = []
-        self._lingering.clear()
-        self._receiver.close()
+        try:
+            self._crew.close()
+        finally:  # Ctrl-C can cut that short, and nothing closes a pool twice.
+            self._tickets = []
+            self._lingering.clear()
+            self._receiver.close()
 
     @property
     def _dealt_depth(self) -> int:

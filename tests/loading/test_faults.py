@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import threading
 import time
 
 import numpy as np
@@ -115,8 +116,11 @@ def test_ctrl_c_while_calls_finish_still_ends_the_actors(monkeypatch):
     def interrupt(members):
         raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt), Stream(by_step(lambda _: np.full((2, 1), os.getpid()))) as stream:
+    before = set(threading.enumerate())
+    large = by_step(lambda _: np.full((2, 100_000), os.getpid()))  # For the receiver's threads to copy.
+    with pytest.raises(KeyboardInterrupt), Stream(large) as stream:
         actor = psutil.Process(*stream.numbers(1))
         monkeypatch.setattr(crew, "_let_finish", interrupt)
     assert actor.pid != os.getpid()
     assert psutil.wait_procs([actor], timeout=30) == ([actor], [])
+    assert not [thread for thread in set(threading.enumerate()) - before if "receiver" in thread.name]
