@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from raydali.actors import cluster
 from raydali.actors.closing import Closer
 from raydali.actors.local import LocalProducer
+from raydali.actors.metrics import Metrics
 from raydali.actors.producer import LoaderOptions, Producer, needs_one_process
-from raydali.actors.stats import Metrics, Tally
+from raydali.actors.stats import Tally
 from raydali.batch import Batch
 from raydali.engine.executor import Result
 from raydali.engine.program import Program

@@ -10,7 +10,6 @@ from raydali.counters import TIMES
 _ROUTES = ("gpu", "nvjpeg", "cpu")
 _CPU_DECODING = ("parse", "cpu_decode", "render")
 _STARVED = 0.05
-_PUBLISH_SECONDS = 1.0
 
 
 class Tally:
@@ -37,11 +36,12 @@ class Tally:
             totals["trainer.working" if is_behind else "trainer.waiting"] += now - asked_at
         self._delivered_at = now
 
-    def report(self, transport: str, actors: int, on_gpu: bool) -> dict[str, Any]:
+    def figures(self) -> dict[str, Any]:
+        """The running totals, each a number or a dictionary of numbers."""
         totals = self.totals
         trainer = {state: float(totals[f"trainer.{state}"]) for state in ("starting", "working", "waiting")}
         stages, working = map(self._by_stage, TIMES)
-        report = {
+        return {
             "batches": int(totals["batches"]),
             "samples": int(totals["samples"]),
             "trainer_seconds": trainer,
@@ -49,11 +49,12 @@ class Tally:
             # The processor's clock can be the coarser one.
             "stage_working_seconds": {name: min(working.get(name, 0.0), stages[name]) for name in stages},
             "images": {route: int(totals[f"images.{route}"]) for route in _ROUTES},
-            "transport": transport,
             "bytes": {way: int(totals[f"bytes.{way}"]) for way in ("ipc", "object_store")},
-            "actors": actors,
             "actors_replaced": int(totals["actors_replaced"]),
         }
+
+    def report(self, transport: str, actors: int, on_gpu: bool) -> dict[str, Any]:
+        report = {**self.figures(), "transport": transport, "actors": actors}
         return {**report, "bottleneck": bottleneck(report, on_gpu)}
 
     def _by_stage(self, prefix: str) -> dict[str, float]:
@@ -98,42 +99,3 @@ def bottleneck(report: Mapping[str, Any], on_gpu: bool) -> str:
     else:
         cause = f"decoding and resizing on the CPU; {more_cores}"
     return f"The trainer waits for data {share:.0%} of the time, mostly for {cause}."
-
-
-class Metrics:
-    """Publishes a tally as Ray metrics, for the dashboard and Prometheus."""
-
-    def __init__(self) -> None:
-        from ray.util.metrics import Counter as Metric
-
-        self._published: dict[str, float] = {}
-        self._published_at = 0.0
-        self._metrics = {
-            prefix: (Metric(f"raydali_{name}", description, (tag,) if tag else None), tag)
-            for prefix, name, tag, description in (
-                ("batches", "batches", None, "Batches delivered."),
-                ("samples", "samples", None, "Samples delivered."),
-                ("actors_replaced", "actors_replaced", None, "Actors that died or hung."),
-                ("images", "images", "route", "Images by decoder."),
-                ("bytes", "bytes", "transport", "Bytes from actors."),
-                ("seconds", "stage_seconds", "stage", "Time spent on batches, by stage."),
-                ("working", "stage_working_seconds", "stage", "The part of that time which was not waiting."),
-                ("trainer", "trainer_seconds", "state", "The trainer's time working and waiting for data."),
-            )
-        }
-
-    def publish(self, tally: Tally, at_once: bool = False) -> None:
-        now = time.monotonic()
-        if now - self._published_at < _PUBLISH_SECONDS and not at_once:
-            return
-        self._published_at = now
-        for name, total in tally.totals.items():
-            prefix, _, value = name.partition(".")
-            if (
-                prefix in self._metrics
-                and value != "total"
-                and (added := total - self._published.get(name, 0)) > 0
-            ):
-                metric, tag = self._metrics[prefix]
-                metric.inc(added, {tag: value} if tag else {})
-                self._published[name] = total

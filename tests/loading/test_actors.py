@@ -87,7 +87,7 @@ def test_batches_are_the_callers_and_metrics_reach_prometheus(image_folder):
     opener, page = urllib.request.build_opener(urllib.request.ProxyHandler({})), ""
     names = ("samples", "images", "stage_seconds", "stage_working_seconds", "trainer_seconds")
     wanted = [f"ray_raydali_{name}_total" for name in names]
-    wanted.append('route="cpu"')
+    wanted += ['route="cpu"', *(f'stage="{stage}"' for stage in stats["stage_seconds"])]
     # The first batch is published without its times, so an early page lacks those.
     while not all(text in page for text in wanted) and time.monotonic() < deadline:
         time.sleep(0.2)
