@@ -4,7 +4,6 @@
 its own scope, and `merging` joins what they leave behind. `functions` decides what is rewritten.
 """
 
-from raydali.graph.conditionals.functions import convert, do_not_convert
-from raydali.graph.conditionals.runtime import either
-
-__all__ = ["convert", "do_not_convert", "either"]
+from raydali.graph.conditionals.functions import convert as convert
+from raydali.graph.conditionals.functions import do_not_convert as do_not_convert
+from raydali.graph.conditionals.runtime import either as either
