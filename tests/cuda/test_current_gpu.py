@@ -1,4 +1,4 @@
-"""The loader makes no context on a GPU that it does not use.
+"""The loader's threads make no context on a GPU that they do not use, and the user's keep their own GPU.
 
 That takes two GPUs to see, so CUDA is a model here: selecting a GPU makes a context on it.
 """
