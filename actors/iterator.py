@@ -151,7 +151,7 @@ class DistributedIterator:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next loop resume at `state`, with its seed, under any ranks and batch size."""
-        self._cursor.load(load_state(state, self._fingerprint))
+        self._cursor.load(load_state(state, self._fingerprint, self._program.version_1_listings))
         self._states_loaded += 1
         self._agreed = False
 

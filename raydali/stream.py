@@ -206,7 +206,7 @@ class Stream:
             ) from None
         if not all(type(number) is int and number >= 0 for number in own):
             raise StateError(f"The checkpoint is damaged: {own} should be whole numbers.")
-        step = load_state(state, self._fingerprint())
+        step = load_state(state, self._fingerprint(), self.setup.program.version_1_listings)
         # Trainers often keep only rank 0's checkpoint, and its seed is not the other ranks'.
         seed = step.seed if shard_id == self._shard_id else self.step.seed
         self.step, self.taken, self.ended = Step(seed, step.epoch, offset), taken, False

@@ -14,6 +14,7 @@ from raydali.operators.readers.reader import Reader
 from raydali.order.ordering import Ordering
 from raydali.printable import log
 from raydali.sources.cache import Cache
+from raydali.sources.pairing import paired
 from raydali.sources.sharing import share_arrays
 from raydali.sources.source import Source
 from raydali.sources.unpacked import THRASHING_ADVICE
@@ -32,9 +33,7 @@ class Program:
         for reader, source in sources.items():
             if not len(source):
                 raise DatasetError(f"{reader} found no samples.")
-        if len({len(source) for source in sources.values()}) > 1:
-            lengths = "; ".join(f"{reader} has {len(source)}" for reader, source in sources.items())
-            raise DatasetError(f"The readers of a pipeline must have equally many samples, but {lengths}.")
+        sources = dict(zip(sources, paired({**sources}), strict=True))
         for node in (*graph.outputs, *(node for op in graph.operators for node in op.nodes())):
             if isinstance(node.source, Reader):
                 sources[node.source].require_output(node.index)
@@ -102,7 +101,17 @@ class Program:
 
     def fingerprint(self, ordering: Ordering) -> dict[str, Any]:
         """What a saved state must agree on. It survives moving the data."""
-        return {**ordering.description, "names": self._names}
+        return {**ordering.description, "names": self._names, "contents": self._contents}
+
+    @property
+    def version_1_listings(self) -> list[str]:
+        """For each reader whose data states of version 1 list otherwise, how to list it as they do."""
+        listings = ((reader, source.version_1_listing) for reader, source in self.sources.items())
+        return [f"pass {arguments} to {reader}" for reader, arguments in listings if arguments]
+
+    @cached_property
+    def _contents(self) -> str:
+        return ",".join(source.contents() for source in self.sources.values())
 
     @cached_property
     def _names(self) -> str:

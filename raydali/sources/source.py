@@ -20,11 +20,14 @@ class Source(ABC):
         class_names: The name of each label, where the data has them.
         blocks: Where samples are unpacked a block at a time, each block's first index and then the length.
         unpacked_bytes: What all those blocks take in the disk cache.
+        version_1_listing: Where a state of format version 1 was saved over other samples or labels than
+            this data now gives by default, the reader's arguments that list it that way.
     """
 
     class_names: Sequence[str] | None = None
     blocks: Ints | None = None
     unpacked_bytes: int = 0
+    version_1_listing: str | None = None
 
     def require_output(self, number: int) -> None:  # noqa: B027
         """Raises DatasetError if no sample holds this output, which the pipeline uses."""
@@ -51,3 +54,10 @@ class Source(ABC):
 
         Saved states hold it, so how it is computed is a stored format.
         """
+
+    def contents(self) -> str:
+        """A digest of what tells this dataset from another with the same names, such as its labels.
+
+        It survives moving the data, and reads no more than opening did. It is a stored format too.
+        """
+        return ""

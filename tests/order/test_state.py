@@ -20,7 +20,7 @@ def test_a_state_that_has_delivered_everything_starts_the_next_epoch():
     [
         (None, r"state_dict\(\) returned, but got None"),
         ({"batches": STATE}, r"state_dict\(\) returned"),
-        ({**STATE, "version": 2}, "format version 2"),
+        ({**STATE, "version": 3}, "format version 3"),
         ({**STATE, "epoch": -1}, "'epoch' should be a whole number"),
         ({**STATE, "seed": "7"}, "'seed' should be a whole number"),
         ({**STATE, "delivered": True}, "'delivered' should be a whole number"),

@@ -88,5 +88,5 @@ def test_saved_state(tmp_path):
     pipeline = pipeline_def(lambda: fn.readers.file(file_root=tmp_path, random_shuffle=True)[0])
     with DistributedIterator(pipeline(batch_size=4), ["bytes"], actors=0) as batches:
         batches.load_state_dict(json.loads(stored))
-        assert json.dumps(batches.state_dict()) == stored
+        assert batches.state_dict()["delivered"] == 4
         assert [batch["bytes"].ravel().tolist() for batch in batches] == [[2, 4, 7, 9], [0, 3, 5, 1]]
