@@ -1,5 +1,7 @@
 """The pipelines that the command runs when it is given only a dataset's path."""
 
+from typing import Any
+
 from raydali import fn, types
 from raydali.batch import Batch
 from raydali.cli.outputs import is_planar
@@ -8,6 +10,7 @@ from raydali.operators.context import Context
 from raydali.operators.decoders import Image
 from raydali.operators.images import plan_over
 from raydali.operators.readers.detect import Detected, detect
+from raydali.operators.readers.file import File
 from raydali.plan import ImagePlan
 
 _SIDE = 224
@@ -23,9 +26,17 @@ class _Pixels(Image, name="_pixels"):
         return plan_over(context, Batch(images.data, images.shapes, "CHW") if is_planar(images) else images)
 
 
+def dataset_at(path: str, **arguments: Any) -> Detected:
+    """The dataset, to be looked at and not trained on."""
+    dataset = detect(path, **arguments)
+    if isinstance(dataset.reader, File):
+        dataset.reader.only_shows_labels = True
+    return dataset
+
+
 def for_training(path: str) -> list[DataNode]:
     """The ImageNet training recipe."""
-    dataset = detect(path, random_shuffle=True)
+    dataset = dataset_at(path, random_shuffle=True)
     images = fn.random_resized_crop(_images(dataset, "mixed"), size=_SIDE)
     mirror = fn.random.coin_flip()
     images = fn.crop_mirror_normalize(images, mirror=mirror, mean=114, std=58, dtype=types.FLOAT16)
@@ -34,7 +45,7 @@ def for_training(path: str) -> list[DataNode]:
 
 def for_preview(path: str, augment: bool) -> list[DataNode]:
     """A random crop and flip, or where there are boxes, only a flip, which keeps them all in view."""
-    dataset = detect(path, random_shuffle=True)
+    dataset = dataset_at(path, random_shuffle=True)
     images, boxes = _images(dataset, "cpu"), dataset.boxes
     if augment:
         mirror = fn.random.coin_flip()

@@ -17,15 +17,16 @@ from typing import Any
 import numpy as np
 
 from raydali.cli import cluster
+from raydali.cli.recipes import dataset_at
 from raydali.cli.survey import GPU_KIND, Outputs, Survey, survey
 from raydali.cli.text import byte_size, counted, print_rows, progress
 from raydali.cpu.threads import usable_cores
 from raydali.engine.program import Program
 from raydali.errors import RaydaliError
 from raydali.graph.graph import Graph
-from raydali.operators.readers.detect import IMAGE_FOLDER, detect
+from raydali.operators.readers.detect import IMAGE_FOLDER
 from raydali.printable import plain
-from raydali.sources.folders import Tree, matches_default_filters
+from raydali.sources.folders import DEFAULT_FILTERS, Tree
 from raydali.sources.remote import absolute
 from raydali.sources.source import Source
 
@@ -40,7 +41,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    dataset, found = detect(options.path), Survey()
+    dataset, found = dataset_at(options.path), Survey()
     nodes = [node for node in (dataset.image, dataset.label) if node is not None]
     source = Program.open(Graph.leading_to(nodes, None)).sources[dataset.reader]
     arguments = source, Outputs(dataset.image.index, None if dataset.label is None else dataset.label.index)
@@ -105,9 +106,12 @@ def _in_turn(tickets: Iterator[Any], collect: Callable[[Any], Survey], depth: in
 
 def _skipped_in(folder: str) -> dict[str, int]:
     """How many files of each suffix the reader's default filters leave out."""
-    names = (part[row] for part in Tree(folder, ["*"], False).walk() for row in range(len(part)))
-    skipped = (name for name in names if not matches_default_filters(os.fsencode(name)))
-    return dict(Counter(os.path.splitext(name)[1].lower() for name in skipped).most_common())
+
+    def suffixes(filters: Sequence[str]) -> Counter[str]:
+        names = (part[row] for part in Tree(folder, filters, False).walk() for row in range(len(part)))
+        return Counter(os.path.splitext(name)[1].lower() for name in names)
+
+    return dict((suffixes(["*"]) - suffixes(DEFAULT_FILTERS)).most_common())
 
 
 def _report(source: Source, found: Survey) -> dict[str, Any]:

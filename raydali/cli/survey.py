@@ -101,7 +101,9 @@ def _examine(file: HostArray) -> tuple[str, tuple[int, ...]]:
     if file.ndim != 1 or file.dtype != np.uint8:
         raise BadRowsError({0: f"it is not an image, but {file.dtype} of shape {file.shape}"})
     images = open_images(Batch.from_dense(file[None]), DALIImageType.RGB, upright=True, decoder="cpu")
-    size, start = decode(images, 0).shape[:2], file[:4].tobytes()
+    size, start = decode(images, 0).shape[:2], file[:8].tobytes()
     if images.headers["is_plain"][0]:
         return GPU_KIND, size
+    if start[4:] == b"ftyp":
+        return "AVIF", size
     return next((kind for magic, kind in _SIGNATURES.items() if start.startswith(magic)), "JPEG 2000"), size

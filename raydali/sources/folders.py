@@ -1,71 +1,85 @@
-"""Lists a folder of files, or of class folders."""
+"""Finds the samples in a folder, on a disk or in an object store."""
 
 import fnmatch
+import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
 
-import numpy as np
-
-from raydali.batch import HostArray
 from raydali.errors import DatasetError
 from raydali.printable import log
-from raydali.sources.locations import SPLITS, look_up
+from raydali.sources.locations import Location, look_up
 from raydali.sources.names import Names
-from raydali.sources.remote import Remote, is_remote
-
-_SUFFIXES = "jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp flac ogg wav"
-DEFAULT_FILTERS = tuple(f"*.{suffix}" for suffix in _SUFFIXES.split())
-_LITTER = b"__MACOSX"
+from raydali.sources.remote import Remote, is_remote, overlapped
 
 
-@dataclass(frozen=True, eq=False)
-class Listing:
-    """Files, each with a label, and the name of each label where there are names."""
+def _patterns(suffixes: str) -> tuple[str, ...]:
+    return tuple(f"*.{suffix}" for suffix in suffixes.split())
 
-    names: Names
-    labels: HostArray
-    class_names: Sequence[str] | None = None
+
+DALI_FILTERS = _patterns("jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp flac ogg wav")
+DEFAULT_FILTERS = DALI_FILTERS + _patterns(
+    "jfif jfi jif jpe pjpeg pjp mpo apng gif avif avifs dib pfm j2k j2c jpc jpf jpx"
+)
+_UNDECODABLE = _patterns("heic heif jxl exr tga dcm")
+# Downloads are often called 1234, photo.jpg_large or photo.jpg?w=640. Only their bytes say what they are.
+_TELLS_NO_TYPE = re.compile(rb"[^.]+|[^.].*\.(?:\d+|\w+[?&:@!][^/]*|(?i:jpe?g|png)[_-]\w+)", re.DOTALL)
+_IMAGE_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II[*+]\0|MM\0[*+]|BM....\0\0\0\0|....ftypavi[fs]"
+    rb"|\0\0\0\x0cjP  |\xff\x4f\xff\x51|P[1-6]\s+[#\d]",
+    re.DOTALL,
+)
+_ARCHIVER_LITTER = b"__MACOSX"
+# What Python, Linux, Windows and file servers leave. Some hold thumbnails or deleted images.
+_SYSTEM_FOLDERS = frozenset(
+    b"__pycache__|lost+found|$recycle.bin|recycler|system volume information|@eadir|@recycle|#recycle"
+    b"|#snapshot|@recently-snapshot|~snapshot".split(b"|")
+)
+_SYSTEM_FILES = (b"thumbs.db", b"desktop.ini")
 
 
 class Tree:
-    """The files under `root` whose names match `filters`, in byte order, a folder's own files first."""
+    """The files under `root` whose names match `filters`, in byte order, a folder's own files first.
 
-    def __init__(self, root: str, filters: Sequence[str], case_sensitive: bool) -> None:
+    Hidden and system folders are left out, unless the user has `named` them.
+
+    Attributes:
+        is_default: Whether the filters are the default ones, which also take images by their bytes.
+        found_beyond_dali: Whether the default filters have taken a file that DALI's would leave.
+        litter: The system folders that `walk` has passed by.
+    """
+
+    def __init__(
+        self, root: str, filters: Sequence[str], case_sensitive: bool, named: Collection[str] = ()
+    ) -> None:
         found = look_up(root)
         if found is not True:
             advice = "That is a file: a list of files goes in `file_list`." if found else "Check `file_root`."
             raise DatasetError(f"There is no folder {root}. {advice}")
-        self.root, self._filters, self._wanted = root, filters, matcher(filters, case_sensitive)
+        self.root, self._named = root, set(map(os.fsencode, named))
+        self._filters, self.is_default = filters, filters is DEFAULT_FILTERS
+        self._wanted = matcher(filters, case_sensitive)
+        self._wanted_by_dali = matcher(DALI_FILTERS, case_sensitive)
         self._objects = _list_objects(root) if is_remote(root) else None
         self._passed_over: bytes | None = None
+        self._undecodable: bytes | None = None
+        self.found_beyond_dali = False
+        self.litter: list[bytes] = []
 
     def entries(self, folder: bytes) -> tuple[list[bytes], list[bytes]]:
         """The wanted files in `folder`, which is empty or ends in "/", and the folders there."""
-        files: list[bytes] = []
-        folders: list[bytes] = []
-        if self._objects is not None:
-            for name in self._objects[folder]:
-                (folders if name.endswith(b"/") else files).append(name.rstrip(b"/"))
-        else:
-            path = os.path.join(os.fsencode(self.root), folder)
-            try:
-                with os.scandir(path) as entries:
-                    for entry in entries:
-                        (folders if entry.is_dir() else files).append(entry.name)
-            except OSError as error:
-                raise DatasetError(
-                    f"Cannot list {os.fsdecode(error.filename or path)}: {error.strerror}."
-                ) from None
-        wanted = [n for n in files if self._wanted(n) and not n.startswith(b"._") and n != b".DS_Store"]
+        files, folders = self._all_entries(folder)
+        files = [name for name in files if not name.startswith(b"._") and name != b".DS_Store"]
+        wanted = self._media(folder, files) if self.is_default else list(filter(self._wanted, files))
         if files and not wanted:
             self._passed_over = folder + max(files)
         return sorted(wanted), sorted(folders)
 
     def walk(self, folder: bytes = b"", above: tuple[bytes, ...] = ()) -> Iterator[Names]:
         """Every wanted file in `folder` and in the visible folders below it, relative to the root."""
+        if folder.removesuffix(b"/") == _ARCHIVER_LITTER:
+            return
         if self._objects is None:
             real = os.path.realpath(os.path.join(os.fsencode(self.root), folder))
             if real in above or (folder and real == os.path.realpath(os.fsencode(self.root))):
@@ -74,8 +88,38 @@ class Tree:
         files, folders = self.entries(folder)
         yield Names.of(folder + name for name in files)
         for name in folders:
-            if not _is_hidden(name):
+            if is_hidden(name):
+                continue
+            if self.admits(name):
                 yield from self.walk(folder + name + b"/", above)
+            else:
+                self.litter.append(folder + name)
+
+    def admits(self, folder: bytes) -> bool:
+        """Whether a folder of this name is the user's, and not some program's."""
+        return not _is_litter(folder) or folder in self._named
+
+    def holds_samples(self, folder: bytes) -> bool:
+        """Whether a folder that is left out has any. It may well be closed to us, as `lost+found` is."""
+        path = os.path.join(self.root, os.fsdecode(folder))
+        if folder == _ARCHIVER_LITTER or not (is_remote(path) or os.access(path, os.R_OK | os.X_OK)):
+            return False
+        filters = DALI_FILTERS if self.is_default else self._filters
+        try:
+            return any(map(len, Tree(path, filters, case_sensitive=False).walk()))
+        except DatasetError:  # So may one below it.
+            return False
+
+    def other_file(self, folder: bytes) -> bytes | None:
+        """A visible file or folder in `folder`, if it has any."""
+        files, folders = self._all_entries(folder)
+        visible = [name for name in files + folders if not _is_litter(name)]
+        return min((name for name in visible if name.lower() not in _SYSTEM_FILES), default=None)
+
+    def report_undecodable(self) -> None:
+        if self._undecodable:
+            message = "%s holds images that raydali cannot decode, such as %s. Convert them to train on them."
+            log.warning(message, self.root, os.fsdecode(self._undecodable))
 
     def nothing_found(self) -> DatasetError:
         other = (
@@ -85,6 +129,29 @@ class Tree:
             f"The folder {self.root} holds no files that match {', '.join(self._filters)}{other}. "
             "Check the folder and the filters, or use the reader for its format."
         )
+
+    def _all_entries(self, folder: bytes) -> tuple[list[bytes], list[bytes]]:
+        if self._objects is None:
+            return _scan(os.path.join(os.fsencode(self.root), folder))
+        names = self._objects[folder]
+        return [n for n in names if not n.endswith(b"/")], [n[:-1] for n in names if n.endswith(b"/")]
+
+    def _media(self, folder: bytes, files: list[bytes]) -> list[bytes]:
+        """The files that the default filters take, and the images whose names tell no type."""
+        usual = list(filter(self._wanted_by_dali, files))
+        if len(usual) == len(files):
+            return usual
+        others = [name for name in files if not self._wanted_by_dali(name)]
+        untyped = [name for name in others if not self._wanted(name) and _TELLS_NO_TYPE.fullmatch(name)]
+        paths = [os.path.join(self.root, os.fsdecode(folder + name)) for name in untyped]
+        verdicts = (
+            map(_is_image, paths) if self._objects is None or not paths else overlapped(_is_image, paths)
+        )
+        more = [*filter(self._wanted, others), *itertools.compress(untyped, verdicts)]
+        self.found_beyond_dali |= bool(more)
+        if undecodable := next(filter(_is_undecodable, others), None):
+            self._undecodable = folder + undecodable
+        return usual + more
 
 
 def matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[bytes], object]:
@@ -97,40 +164,42 @@ def matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[bytes], 
 
 
 matches_default_filters = matcher(DEFAULT_FILTERS, case_sensitive=False)
+_is_undecodable = matcher(_UNDECODABLE, case_sensitive=False)
 
 
-def list_classes(tree: Tree, is_class: Callable[[bytes], object] | None) -> Listing:
-    """Labels each file by the place of its top folder in byte order. A flat folder is one class."""
-    loose, folders = tree.entries(b"")
-    if is_class is not None:
-        folders = list(filter(is_class, folders))
-    classes = [Names.joined([] if name == _LITTER else list(tree.walk(name + b"/"))) for name in folders]
-    shown = [os.fsdecode(name) for name in folders]
-    if not any(len(files) for name, files in zip(folders, classes, strict=True) if not _is_hidden(name)):
-        if loose and is_class is None:
-            return Listing(Names.of(loose), np.zeros(len(loose), np.int32), [os.path.basename(tree.root)])
-        if not any(map(len, classes)):
-            raise tree.nothing_found()
-    odd = [name for name, files in zip(shown, classes, strict=True) if name.startswith(".") or not len(files)]
-    if odd:
-        message = (
-            "In %s, these hidden or empty folders take a label, as in DALI: %s. `dir_filters` can omit them."
-        )
-        log.warning(message, tree.root, ", ".join(f"{name} ({shown.index(name)})" for name in odd[:20]))
-    if loose:
-        message = "%d file(s) such as %s lie beside the class folders of %s, and are not read."
-        log.warning(message, len(loose), os.fsdecode(loose[0]), tree.root)
-    if len(splits := [name for name in shown if name.lower() in SPLITS]) > 1 and len(shown) <= len(SPLITS):
-        message = (
-            "The folders %s in %s are read as classes. If they are splits, make one of them `file_root`."
-        )
-        log.warning(message, " and ".join(splits), tree.root)
-    labels = np.arange(len(classes), dtype=np.int32).repeat([len(files) for files in classes])
-    return Listing(Names.joined(classes), labels, shown)
+def is_hidden(folder: bytes) -> bool:
+    return folder.startswith(b".") or folder == _ARCHIVER_LITTER
 
 
-def _is_hidden(folder: bytes) -> bool:
-    return folder.startswith(b".") or folder == _LITTER
+def _is_litter(folder: bytes) -> bool:
+    return is_hidden(folder) or folder.lower() in _SYSTEM_FOLDERS
+
+
+def folders_in(root: str) -> list[bytes]:
+    """The folders directly in `root`, in byte order."""
+    if not is_remote(root):
+        return sorted(_scan(os.fsencode(root))[1])
+    listed = (info.path.rstrip("/") for info in Remote().listing(root, recursive=False) if not info.is_file)
+    return sorted(os.fsencode(os.path.basename(path)) for path in listed)
+
+
+def _scan(path: bytes) -> tuple[list[bytes], list[bytes]]:
+    files: list[bytes] = []
+    folders: list[bytes] = []
+    try:
+        with os.scandir(path) as entries:
+            for entry in entries:
+                (folders if entry.is_dir() else files).append(entry.name)
+    except OSError as error:
+        raise DatasetError(f"Cannot list {os.fsdecode(error.filename or path)}: {error.strerror}.") from None
+    return files, folders
+
+
+def _is_image(path: str) -> bool:
+    if not is_remote(path) and not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    file = look_up(path)
+    return isinstance(file, Location) and file.size > 0 and _IMAGE_START.match(file.head(16)) is not None
 
 
 def _list_objects(root: str) -> dict[bytes, set[bytes]]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import ArgumentError
+from raydali.order.digests import digest_of
 from raydali.sources.ragged import runs, starts_of
 
 _INT32 = np.iinfo(np.int32)
@@ -71,6 +72,23 @@ class Labels:
             return Batch(data, self.shapes[indices])
         inner = np.tile(np.array(self.values.shape[1:], np.int64), (len(indices), 1))
         return Batch(data, np.column_stack([counts, inner]))
+
+    def reordered(self, order: Ints) -> Labels:
+        if self.starts is None:
+            return Labels(self.values[order])
+        counts = np.diff(self.starts)[order]
+        shapes = None if self.shapes is None else self.shapes[order]
+        return Labels(self.values[runs(self.starts[order], counts)], starts_of(counts), shapes)
+
+    def digest(self) -> str:
+        arrays = [array for array in (self.values, self.starts, self.shapes) if array is not None]
+        return digest_of(piece for array in arrays for piece in stored_pieces(array))
+
+
+def stored_pieces(array: HostArray) -> list[bytes | memoryview]:
+    """An array's type, shape and values, as the same bytes on any machine."""
+    stored = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+    return [f"{stored.dtype.str}{array.shape}".encode(), stored.reshape(-1).view(np.uint8).data]
 
 
 def narrowed(integers: HostArray) -> HostArray:

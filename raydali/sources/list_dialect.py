@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import csv
 import functools
+import itertools
 import os
 import re
 import unicodedata
@@ -15,17 +16,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from raydali.errors import DatasetError
+from raydali.sources.list_columns import ROW_NUMBERS, Choice, Column, choose_labels
 from raydali.sources.locations import Location, look_up
 from raydali.sources.remote import is_remote
 
 SUFFIX = r"\.[^\W_]{1,8}"
 SPACES = " "
 """The delimiter of a list whose fields are parted by any white space."""
+INNER_BREAK = "\r"
+"""Free for this use, as decoding has turned every line end into a newline."""
+_QUOTED_FIELD = re.compile(r'(?<![^,;|\t\n]) *"[^"]*(?:""[^"]*)*"(?= *[,;|\t\n])')
 _DELIMITERS = ("\t", ",", ";", "|", SPACES)
-_LABEL_HEADING = re.compile(r"(labels?|class(es)?|category|target|y)([ _-]?(id|idx|index|name|no))?", re.I)
 _QUOTES = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
 _WORD = re.compile(r'"(?:[^"]|"")*"(?!\S)|\'[^\']*\'(?!\S)|\u201c.*?\u201d(?!\S)|\S+')
-_LEGACY_ENCODINGS = ("cp1252", "mac_roman", "cp1250", "cp1251", "cp932", "gbk", "cp949", "cp850")
 _MAX_WORDS = 64
 
 
@@ -38,7 +41,6 @@ class Paths:
 
     def __init__(self, root: str) -> None:
         self.root = root
-        self._encoding: str | None = None
         self._keeps_backslashes: bool | None = None
         self.exists = functools.lru_cache(maxsize=4096)(self._exists)
 
@@ -50,7 +52,7 @@ class Paths:
 
     def find(self, name: str) -> str | None:
         """The spelling under which this file exists."""
-        return next(filter(self.exists, self._spellings(name)), None)
+        return next(filter(self.exists, _forms(name)), None)
 
     def respelled(self, name: str) -> str:
         """Like `find`, but without asking where the name has only one likely spelling."""
@@ -58,35 +60,8 @@ class Paths:
             if self._keeps_backslashes is None and (found := self.find(name)):
                 self._keeps_backslashes = "\\" in found
             name = name if self._keeps_backslashes else name.replace("\\", "/")
-        if name.isascii() or (
-            self._is_unicode(name)
-            and unicodedata.is_normalized("NFD", name)
-            and unicodedata.is_normalized("NFC", name)
-        ):
-            return name
-        return name if is_remote(self.root) and self._is_unicode(name) else self.find(name) or name
-
-    def decoded(self, text: str) -> str:
-        """Text that is not a path, in the encoding that the paths turned out to have."""
-        if not self._is_unicode(text):
-            text = os.fsencode(text).decode(self._encoding or _LEGACY_ENCODINGS[0], "replace")
-        return unicodedata.normalize("NFC", text)
-
-    @staticmethod
-    def _is_unicode(text: str) -> bool:
-        return not re.search("[\udc80-\udcff]", text)
-
-    def _spellings(self, name: str) -> Iterator[str]:
-        if self._is_unicode(name):
-            yield from _forms(name)
-            return
-        if not is_remote(self.root):
-            yield name
-        for encoding in dict.fromkeys([self._encoding or _LEGACY_ENCODINGS[0], *_LEGACY_ENCODINGS]):
-            for form in _forms(os.fsencode(name).decode(encoding, "replace")):
-                if self.exists(form):
-                    self._encoding = encoding
-                    yield form
+        has_one_form = unicodedata.is_normalized("NFD", name) and unicodedata.is_normalized("NFC", name)
+        return name if has_one_form or is_remote(self.root) else self.find(name) or name
 
 
 def _forms(name: str) -> list[str]:
@@ -102,9 +77,9 @@ class Dialect:
         delimiter: What parts the fields.
         width: The fields on a line, without empty ones at its end.
         path_column: The field that names the file.
-        label_columns: The fields that are its label.
+        labels: The fields that are its label.
         has_suffix: Whether the first file's name has a suffix, so that a line without one is suspect.
-        has_numbers: Whether the first file's labels are numbers.
+        has_numbers: Whether the first file's labels, or else all its other fields, are numbers.
         header: The header's fields, if there is one.
         first_line: The number of the first line that is a sample.
     """
@@ -112,7 +87,7 @@ class Dialect:
     delimiter: str
     width: int
     path_column: int
-    label_columns: tuple[int, ...]
+    labels: Choice
     has_suffix: bool
     has_numbers: bool
     header: Sequence[str] | None
@@ -129,7 +104,11 @@ class Dialect:
                 joined := self.delimiter.join(line.split(self.delimiter)[at : at + extra + 1]).strip()
             ):
                 fields[at : at + extra + 1] = [joined]
-        if fields and len(fields) < self.width and len(fields) > max((self.path_column, *self.label_columns)):
+        if (
+            fields
+            and len(fields) < self.width
+            and len(fields) > max((self.path_column, *self.labels.columns))
+        ):
             fields += [""] * (self.width - len(fields))
         if fields and len(fields) != self.width:
             raise LineError(
@@ -155,10 +134,24 @@ class Dialect:
         return [_unquoted(field) for field in line.rsplit(None, self.width - 1)]
 
 
+def names_a_file(line: str, paths: Paths) -> bool:
+    return any(paths.find(fields[column]) for _, fields, column in _readings(line))
+
+
 def is_comment(line: str, paths: Paths) -> bool:
-    if not line.lstrip().startswith("#"):
-        return False
-    return not any(paths.find(fields[column]) for _, fields, column in _readings(line))
+    return line.lstrip().startswith("#") and not names_a_file(line, paths)
+
+
+def with_rows_joined(text: str, paths: Paths) -> str:
+    """The text with a row on each line: a line break inside a quoted field becomes `INNER_BREAK`."""
+
+    def joined(field: re.Match[str]) -> str:
+        # Unquoted captions often hold a stray quote, which must not swallow the samples below it.
+        if "\n" not in field[0] or any(names_a_file(line, paths) for line in field[0].split("\n")[1:]):
+            return field[0]
+        return field[0].replace("\n", INNER_BREAK)
+
+    return _QUOTED_FIELD.sub(joined, text) if '"' in text else text
 
 
 def number_in(text: str) -> float | None:
@@ -173,15 +166,12 @@ def number_in(text: str) -> float | None:
     return None
 
 
-def learn(lines: Sequence[str], paths: Paths, list_path: str) -> Dialect:
-    """The dialect of the list that starts with `lines`."""
+def learn(lines: Sequence[str], paths: Paths, list_path: str, wanted: Sequence[str | int] | None) -> Dialect:
+    """The dialect of the list that starts with `lines`. `wanted` are the user's own label columns."""
     for number, line in enumerate(lines):
         for delimiter, fields, column in _readings(line):
             if paths.find(fields[column]):
-                try:
-                    return _dialect(lines[:number], delimiter, fields, column)
-                except LineError as error:
-                    raise DatasetError(f"Cannot read {list_path}, line {number + 1}: {error}.") from None
+                return _dialect(lines[:number], delimiter, fields, column, paths, wanted)
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     if not filled:
         raise DatasetError(f"The file list {list_path} is empty.")
@@ -218,7 +208,14 @@ def _readings(line: str) -> Iterator[tuple[str, list[str], int]]:
         yield SPACES, [_unquoted(field) for field in label_first], 1
 
 
-def _dialect(above: Sequence[str], delimiter: str, fields: list[str], column: int) -> Dialect:
+def _dialect(
+    above: Sequence[str],
+    delimiter: str,
+    fields: list[str],
+    column: int,
+    paths: Paths,
+    wanted: Sequence[str | int] | None,
+) -> Dialect:
     suffix = re.search(SUFFIX + "$", fields[column])
     others = [place for place, field in enumerate(fields) if place != column and field]
     if delimiter == "\t" and column == 0 and len(others) == 1 and len(fields) > 2:  # Tabs align the labels.
@@ -244,24 +241,22 @@ def _dialect(above: Sequence[str], delimiter: str, fields: list[str], column: in
     rows = [cells for line in above[:first] if (cells := split(line.lstrip("# ")))]
     headers = [cells for cells in rows if len(cells) >= len(fields)]
     header = headers[-1] if headers else None
-    if len(others) > 1:
-        headings = dict(enumerate(header or ()))
-        named = [place for place in others if _LABEL_HEADING.fullmatch(headings.get(place, ""))]
-        numeric = [place for place in named if _looks_numeric(fields[place])]
-        if len(named) == 1 or len(numeric) == 1:
-            others = named if len(named) == 1 else numeric
-        elif header and not header[0] and len(others) == 2 and others[0] == 0:  # pandas numbers its rows.
-            others = others[1:]
-        elif others[0] < column or not all(_looks_numeric(fields[place]) for place in others):
-            raise LineError(
-                f"any of {[fields[place] for place in others]} could be the label. Keep one such column, or "
-                'add a header that calls it "label"'
-            )
     width = max(len(fields), len(header or ()) if delimiter != SPACES else 0)
-    has_numbers = all(_looks_numeric(fields[place]) for place in others)
-    if not others and header and delimiter != SPACES and len(header) > len(fields):
-        raise LineError(f"it has no label, though the header has {header[len(fields)]!r}")
-    return Dialect(delimiter, width, column, tuple(others), bool(suffix), has_numbers, header, first + 1)
+    # Between spaces, the words of a title cannot be told from headings unless one of them heads the paths.
+    is_title = (
+        delimiter == SPACES and header and not re.search("path|file|name|im(age|g)", header[column], re.I)
+    )
+    headings = [] if header is None or (is_title and wanted is None and len(others) < 2) else header
+    if headings and not headings[0]:
+        headings = [ROW_NUMBERS, *headings[1:]]
+    columns = [
+        Column(place, _unquoted(heading), value, _looks_numeric(value), _is_file(value, paths))
+        for place, (heading, value) in enumerate(itertools.zip_longest(headings, fields, fillvalue=""))
+        if place != column and place < width and (heading or value)
+    ]
+    labels = choose_labels(columns, column, wanted, unplaced=headings[width:])
+    has_numbers = all(c.is_number for c in columns if c.place in (labels.columns or others))
+    return Dialect(delimiter, width, column, labels, bool(suffix), has_numbers, header, first + 1)
 
 
 def _looks_numeric(text: str) -> bool:
@@ -269,6 +264,15 @@ def _looks_numeric(text: str) -> bool:
         return number_in(text) is not None
     except LineError:
         return True
+
+
+def _is_file(field: str, paths: Paths) -> bool:
+    return (
+        bool(re.search(SUFFIX + "$", field))
+        and not _looks_numeric(field)
+        and "://" not in field
+        and bool(paths.find(field))
+    )
 
 
 def _word_ends(line: str) -> list[int]:
@@ -295,6 +299,8 @@ def _cells(line: str, delimiter: str) -> list[str]:
     cells = [
         _unquoted(cell.strip().removeprefix("=") if cell.startswith('="') else cell.strip()) for cell in cells
     ]
+    if INNER_BREAK in line:
+        cells = [cell.replace(INNER_BREAK, "\n") for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
     return cells

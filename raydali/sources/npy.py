@@ -9,8 +9,10 @@ import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import BadRowsError, DatasetError
+from raydali.order.digests import digest_of
 from raydali.sources.faults import wrong_format
 from raydali.sources.files import FileSource
+from raydali.sources.labels import stored_pieces
 from raydali.sources.names import Names
 from raydali.sources.ragged import host_bytes
 from raydali.sources.source import Allocate
@@ -39,12 +41,16 @@ class NumpySource(FileSource):
                 reasons.append(error.reasons[0])
             else:
                 self._dtype, self._rank = array.dtype.newbyteorder("="), array.ndim
+                self._first_array = digest_of(stored_pieces(array))
                 return
         if reasons:
             raise DatasetError(f"Cannot read {self.describe(0)}: {reasons[0]}.")
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         return (Batch.from_samples(self.arrays(indices)),)
+
+    def contents(self) -> str:
+        return self._first_array
 
     def arrays(self, indices: Ints) -> list[HostArray]:
         """Views of the files' bytes, in whatever order those have their elements."""

@@ -54,11 +54,13 @@ def test_it_names_every_bad_sample(command, tmp_path):
 def test_it_counts_the_files_that_a_folders_reader_skips(command, tmp_path):
     write_files(tmp_path / "cats", [GOOD])
     assert "Skipped" not in command("scan", tmp_path).out
-    for name in ("a.gif", "b.GIF", "notes", ".DS_Store"):
+    for name in ("a.xml", "b.XML", "notes", ".DS_Store"):
+        write(tmp_path / "cats" / name, b"<annotation/>")
+    for name in ("c.gif", "download"):
         write(tmp_path / "cats" / name, encode(picture(30, 40), "GIF"))
     outcome = command("scan", tmp_path, "--json")
-    assert (outcome.status, outcome.json["samples"], outcome.json["skipped"]) == (0, 1, {".gif": 2, "": 1})
-    assert "2 .gif, 1 without a suffix" in command("scan", tmp_path).out
+    assert (outcome.status, outcome.json["samples"], outcome.json["skipped"]) == (0, 3, {".xml": 2, "": 1})
+    assert "2 .xml, 1 without a suffix" in command("scan", tmp_path).out
 
 
 @pytest.mark.parametrize("path", ["list.txt", "images/*"])
@@ -169,3 +171,11 @@ def test_public_datasets_scan_and_preview(command, real_data, tmp_path, path, fo
     assert (report["format"], report["good"], report["ok"]) == (form, samples, True)
     shown = command("preview", real_data(f"formats/{path}"), "-n", 4, "-o", tmp_path / "sheet.png", "--json")
     assert len(shown.json["samples"]) == min(samples, 4)
+
+
+def test_a_split_that_lacks_a_class_is_scanned(command, tmp_path):
+    for folder in ("train/ant", "train/bee", "train/cat", "val/ant", "val/cat"):
+        write(tmp_path / folder / "a.jpg", encode(picture(30, 40), "JPEG"))
+    outcome = command("scan", tmp_path / "val", "--json")
+    assert (outcome.status, [entry["name"] for entry in outcome.json["classes"]]) == (0, ["ant", "cat"])
+    assert "lacks ['bee']" in outcome.err

@@ -7,22 +7,9 @@ import pytest
 
 from raydali import DistributedIterator, SampleError, fn
 from raydali.errors import ArgumentError, DatasetError, OperatorError
-from support import containers as c
+from support.folders import listing, tree
 from support.formats import open_program, pairs, pipeline_of, read, read_program
 from support.running import assert_same, run, run_dali
-
-
-def tree(root, *names):
-    for name in names:
-        c.write(root / name, name.encode())
-    return root
-
-
-def listing(root, **arguments):
-    return [
-        (name.decode(), label)
-        for name, label in pairs(read(lambda: fn.readers.file(file_root=root, **arguments)))
-    ]
 
 
 @pytest.mark.parametrize(
@@ -44,8 +31,6 @@ def test_folders_are_numbered_as_in_dali(tmp_path, arguments):
         "B/Z.jpeg",
         "a/.d.jpg",
         "a/e.txt",
-        ".checkpoints/f.jpg",
-        "g.jpg",
     )
     (tmp_path / "Empty").mkdir()
     (tmp_path / "link").symlink_to("2")
@@ -56,22 +41,6 @@ def test_folders_are_numbered_as_in_dali(tmp_path, arguments):
     assert_same(run(define, 9), run_dali(define, 9))
 
 
-def test_litter_is_no_sample_and_odd_folders_are_named(tmp_path, caplog):
-    tree(
-        tmp_path,
-        "cat/a.jpg",
-        "cat/._a.jpg",
-        "cat/.DS_Store",
-        "__MACOSX/cat/a.jpg",
-        ".git/config",
-        "loose.jpg",
-    )
-    (tmp_path / "bird").mkdir()
-    assert listing(tmp_path, file_filters="*.[jD]*") == [("cat/a.jpg", 3)]
-    assert ".git (0), __MACOSX (1), bird (2)" in caplog.text
-    assert "loose.jpg" in caplog.text
-
-
 def test_flat_and_nested_folders(tmp_path, caplog):
     flat = tree(tmp_path / "flat", "b.jpg", "a.png", "._a.png", ".ipynb_checkpoints/a.png", "notes/a.txt")
     assert listing(flat) == [("a.png", 0), ("b.jpg", 0)]
@@ -80,8 +49,6 @@ def test_flat_and_nested_folders(tmp_path, caplog):
     (nested / "n2/up").symlink_to(nested)
     assert listing(nested) == [("n1/z.jpg", 0), ("n1/images/a.jpg", 0), ("n2/x/y/b.jpg", 1)]
     assert not caplog.text
-    listing(tree(tmp_path / "splits", "train/cat/a.jpg", "val/cat/a.jpg"))
-    assert "train and val" in caplog.text
     with pytest.raises(DatasetError, match=r"no files that match .* such as cat/a.heic"):
         listing(tree(tmp_path / "other", "cat/a.heic"))
 

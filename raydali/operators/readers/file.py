@@ -1,18 +1,19 @@
 """The readers of one file a sample."""
 
+import codecs
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
-import numpy as np
-
 from raydali.errors import ArgumentError, DatasetError
 from raydali.operators.base import Path
 from raydali.operators.readers.reader import Reader
+from raydali.printable import log
+from raydali.sources.class_folders import list_classes
 from raydali.sources.file_list import read_file_list
-from raydali.sources.files import FileSource
-from raydali.sources.folders import DEFAULT_FILTERS, Tree, list_classes, matcher
+from raydali.sources.files import FileSource, Listing
+from raydali.sources.folders import DEFAULT_FILTERS, Tree
 from raydali.sources.labels import Labels
 from raydali.sources.locations import look_up
 from raydali.sources.names import Names
@@ -26,24 +27,50 @@ class FilesReader(Reader):
         file_root: The folder to search, or with `file_list` or `files`, the one that those count from.
         file_list: A text or CSV file with one path a line. Paths count from its folder by default.
         files: The files to read, in order.
+        encoding: The encoding of `file_list`, such as "cp1251". By default it is told from the bytes.
+        dir_filters: Patterns that the names of the folders in `file_root` must match. Whatever matches is
+            read, splits too, but a hidden or system folder only if it is named in full.
+        pair_by_name: Whether a folder's files are paired with those of another reader's folder by their
+            names. If not, they are paired in byte order.
     """
 
     _: KW_ONLY
     file_root: Path | None = None
     file_list: Path | None = None
     files: Sequence[str] | Sequence[Path] | None = None
+    encoding: str | None = None
+    dir_filters: str | Sequence[str] | None = None
+    pair_by_name: bool = True
 
     def check(self) -> None:
         super().check()
         if not self.given("file_root", "file_list", "files"):
             raise ArgumentError("pass `file_root`, `file_list` or `files`.")
         self.require_at_most_one("file_list", "files")
+        self.check_filter("dir_filters")
+        if self.encoding is not None:
+            if self.file_list is None:
+                raise ArgumentError("`encoding` is that of a `file_list`, and there is none.")
+            try:
+                codecs.lookup(self.encoding)
+            except LookupError:
+                raise ArgumentError(f"`encoding` is {self.encoding!r}, which Python does not know.") from None
         self.listed = None
         if self.files is not None:
             self.listed = Names.of(map(os.fsencode, self.files))
             if len(self.listed) != len(self.files):
                 raise ArgumentError("a path in `files` holds a NUL character.")
             self.files = ()  # The graph goes to every actor, and millions of strings should not.
+
+    def check_filter(self, name: str) -> None:
+        if self.given(name) and self.given("file_list", "files"):
+            raise ArgumentError(f"`{name}` filters a folder's listing, not `file_list` or `files`.")
+        if self.given(name) and not self.constant(name):
+            raise ArgumentError(f"`{name}` is empty. Give at least one pattern, or leave it out.")
+
+    def read_list(self, path: Path, **labelling: Any) -> Listing:
+        root = None if self.file_root is None else self.root()
+        return read_file_list(os.fspath(path), root, self.encoding, **labelling)
 
     def root(self) -> str:
         root = absolute(os.fspath(self.file_root or "."))
@@ -63,17 +90,21 @@ class File(FilesReader, name="readers.file"):
         labels: One label a file, of any numeric type and shape. By default `files` are numbered from 0.
         class_names: The name of each label. It numbers class folders and text labels, so that splits agree
             even where one lacks a class.
-        file_filters: Patterns that the names of files under `file_root` must match.
-        dir_filters: Patterns that the names of class folders must match.
+        label_column: The column of `file_list` that holds the label, by its heading or counted from 0, or
+            several that hold numbers. By default the only one besides the path, or the one headed "label".
+        file_filters: Patterns that the names of files under `file_root` must match. By default every image
+            that raydali decodes is taken, and FLAC, Ogg and WAV files.
         case_sensitive_filter: Whether the patterns tell capitals apart.
     """
 
     _: KW_ONLY
     labels: Any = None
     class_names: Sequence[str] | None = None
+    label_column: str | int | Sequence[str] | Sequence[int] | None = None
     file_filters: str | Sequence[str] | None = None
-    dir_filters: str | Sequence[str] | None = None
     case_sensitive_filter: bool = False
+
+    only_shows_labels = False  # A tool that shows each label by its name need not refuse an odd numbering.
 
     @property
     def output_count(self) -> int:
@@ -90,41 +121,38 @@ class File(FilesReader, name="readers.file"):
                 )
         if self.class_names is not None and len(set(self.class_names)) < len(self.class_names):
             raise ArgumentError("`class_names` names a class twice.")
-        for name in self.given("file_filters", "dir_filters"):
-            if self.given("file_list", "files"):
-                raise ArgumentError(f"`{name}` filters a folder's listing, not `file_list` or `files`.")
-            if not self.constant(name):
-                raise ArgumentError(f"`{name}` is empty. Give at least one pattern, or leave it out.")
+        self.check_filter("file_filters")
+        self.require_at_most_one("labels", "label_column")
+        if self.label_column is not None and (self.file_list is None or not self.constant("label_column")):
+            raise ArgumentError("`label_column` must name at least one column of a `file_list`.")
 
     def open(self) -> FileSource:
         if self.listed is not None:
             labels = Labels.numbered(len(self.listed)) if self.labels is None else self.labels
             return FileSource(self.root(), self.listed, [labels], self.class_names)
-        if self.file_list is not None:
-            root = None if self.file_root is None else self.root()
-            root, listing = read_file_list(
-                os.fspath(self.file_list), root, self.class_names if self.labels is None else None
-            )
-            values = listing.labels
-        else:
-            root, is_exact = self.root(), self.case_sensitive_filter
-            tree = Tree(root, self.constant("file_filters") or DEFAULT_FILTERS, is_exact)
-            folders = self.constant("dir_filters")
-            listing = list_classes(tree, None if folders is None else matcher(folders, is_exact))
-            values = self._renumbered(root, listing.labels, listing.class_names or ())
+        listing = self._listing(self.class_names if self.labels is None else None)
+        version_1 = listing.version_1_files
         if self.labels is None:
-            labels = Labels(values.reshape(len(values), -1))
-            return FileSource(root, listing.names, [labels], self.class_names or listing.class_names)
-        if len(self.labels) != len(listing.names):
+            labels = Labels(listing.labels.reshape(len(listing.labels), -1))
+            source = FileSource(listing.root, listing.names, [labels], listing.class_names)
+            if not self.only_shows_labels:
+                source.label_error = listing.label_error
+            elif listing.label_error:
+                log.warning("A pipeline would refuse these labels. %s", listing.label_error)
+            version_1 += listing.version_1_labels
+        elif len(self.labels) == len(listing.names):
+            source = FileSource(listing.root, listing.names, [self.labels], self.class_names)
+        else:
             raise ArgumentError(f"{self} has {len(self.labels)} labels for its {len(listing.names)} files.")
-        return FileSource(root, listing.names, [self.labels], self.class_names)
+        source.pairs_by_name = self.pair_by_name and self.file_list is None
+        source.version_1_listing = ", ".join(dict.fromkeys(version_1)) or None
+        return source
 
-    def _renumbered(self, root: str, labels: Any, folders: Sequence[str]) -> Any:
-        if self.class_names is None or self.labels is not None:
-            return labels
-        numbers = {name: number for number, name in enumerate(self.class_names)}
-        if unknown := [folders[label] for label in np.unique(labels) if folders[label] not in numbers]:
-            raise DatasetError(
-                f"The folder {unknown[0]!r} of {root} is not in `class_names`. Add it, or filter it out."
-            )
-        return np.array([numbers.get(folder, -1) for folder in folders], np.int32)[labels]
+    def _listing(self, class_names: Sequence[str] | None) -> Listing:
+        if self.file_list is not None:
+            columns = self.constant("label_column") if self.labels is None else ()
+            return self.read_list(self.file_list, class_names=class_names, label_columns=columns)
+        is_exact, patterns = self.case_sensitive_filter, self.constant("dir_filters")
+        named = [*(patterns or ()), *(class_names or ())]
+        tree = Tree(self.root(), self.constant("file_filters") or DEFAULT_FILTERS, is_exact, named)
+        return list_classes(tree, patterns, is_exact, class_names)

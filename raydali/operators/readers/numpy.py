@@ -1,6 +1,5 @@
 """`fn.readers.numpy`."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Literal
@@ -14,9 +13,8 @@ from raydali.operators.base import FloatsArgument, IntsArgument
 from raydali.operators.context import Context
 from raydali.operators.readers.file import FilesReader
 from raydali.operators.tensors.axes import distinct_axes
-from raydali.sources.file_list import read_file_list
+from raydali.sources.class_folders import list_all
 from raydali.sources.folders import Tree
-from raydali.sources.names import Names
 from raydali.sources.npy import NumpySource
 
 _ALL_FILES = "*.npy"
@@ -67,15 +65,14 @@ class Numpy(FilesReader, name="readers.numpy"):
         if self.listed is not None:
             return NumpySource(self.root(), self.listed)
         if self.file_list is not None:
-            root, listing = read_file_list(
-                os.fspath(self.file_list), None if self.file_root is None else self.root()
-            )
-            return NumpySource(root, listing.names)
-        tree = Tree(self.root(), [self.file_filter], case_sensitive=False)
-        names = Names.joined(list(tree.walk()))
-        if not len(names):
-            raise tree.nothing_found()
-        return NumpySource(tree.root, names)
+            listing = self.read_list(self.file_list, label_columns=())
+            return NumpySource(listing.root, listing.names)
+        patterns = self.constant("dir_filters")
+        listing = list_all(Tree(self.root(), [self.file_filter], False, patterns or ()), patterns)
+        source = NumpySource(listing.root, listing.names)
+        source.pairs_by_name = self.pair_by_name
+        source.version_1_listing = ", ".join(listing.version_1_files) or None
+        return source
 
     def run(self, context: Context) -> tuple[Batch, ...]:
         if not self.given(*_STARTS, *_ENDS):
