@@ -89,7 +89,7 @@ class Cache:
         # The lock's holder alone uses this name, so what a killed writer left is overwritten, not leaked.
         draft = os.path.join(folder, "locks", os.path.basename(path)[:3] + ".draft")
         try:
-            with open(draft, "wb") as file:
+            with open(draft, "w+b") as file:
                 write(file, limit)
                 size = file.seek(0, os.SEEK_END)
                 if not self._is_checksummed:  # After a power cut, nothing else would show the damage.

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import itertools
-import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import BadRowsError, DatasetError
-from raydali.sources import coco_masks
-from raydali.sources.faults import FormatError, identify, wrong_format
+from raydali.order.digests import digest_of
+from raydali.sources import coco_json, coco_masks, orientation
+from raydali.sources.containers import spread
 from raydali.sources.files import FileSource
-from raydali.sources.indexes import Index, index_each
-from raydali.sources.labels import Labels, narrowed
-from raydali.sources.locations import Location, locate_one
+from raydali.sources.indexes import index_each
+from raydali.sources.labels import Labels, narrowed, stored_pieces
+from raydali.sources.locations import locate_one
 from raydali.sources.names import Names
-from raydali.sources.ragged import runs, starts_of
+from raydali.sources.ragged import host_bytes, runs, starts_of
+from raydali.sources.row_faults import Faults
 from raydali.sources.source import Allocate
 
-_NOT_COCO = "It should hold the lists `images`, `annotations` and `categories` of COCO's instances format."
+_UNKNOWN, _STORED, _UPRIGHT = range(3)
+"""The frame in which an image was annotated."""
+_PROBED_IMAGES, _IMAGES_A_PROBE = 512, 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class CocoOptions:
     remap_classes: bool
     masks: Literal["polygons", "coordinates", "pixels"] | None
     image_ids: bool
+    annotation_frame: Literal["stored", "upright"] | None
 
 
 class CocoSource(FileSource):
@@ -48,7 +51,9 @@ class CocoSource(FileSource):
         if options.masks == "pixels":
             coco_masks.require_rasteriser()
         location, with_masks = locate_one(annotations, "annotations file"), options.masks is not None
-        (index,) = index_each([location], f"coco:{with_masks}", lambda _: _parse(location, with_masks))
+        (index,) = index_each(
+            [location], f"coco:{with_masks}", lambda _: coco_json.parse(location, with_masks)
+        )
         names = Names(index["text"], index["text_starts"])
         is_large = (index["boxes"][:, 2:] >= np.float32(options.size_threshold)).all(axis=1)
         kept = np.flatnonzero(is_large & (options.include_iscrowd | ~index["crowds"]))
@@ -73,36 +78,114 @@ class CocoSource(FileSource):
             boxes[:, 2:] += boxes[:, :2]
         if options.ratio:
             boxes /= np.tile(scales, 2)
+        if not options.remap_classes and index["class_ids"].dtype.kind == "S":
+            raise DatasetError(
+                f"The categories of {location.path} have ids that are text, and cannot be labels. Leave out "
+                "`avoid_class_remapping`."
+            )
         numbers = np.arange(1, len(index["class_ids"]) + 1) if options.remap_classes else index["class_ids"]
         classes = narrowed(numbers)[index["classes"][objects]]
         labels = [Labels(boxes, firsts), Labels(classes, firsts)]
-        self._masks = None
+        self._options, self._sizes, self._masks = options, sizes, None
         if options.masks is not None:
             shapes = coco_masks.Shapes.of(index, objects, firsts)
             if options.masks == "pixels":
-                self._masks = shapes, classes, sizes
+                self._masks = shapes, classes
             else:
                 if options.ratio:
                     shapes = replace(shapes, vertices=shapes.vertices / scales[shapes.vertex_owners()])
                 labels += shapes.as_labels(2 if options.masks == "coordinates" else 1)
         if options.image_ids:
-            labels.append(Labels(narrowed(index["ids"][images])[:, None]))
+            labels.append(_id_labels(index["ids"][images]))
         super().__init__(root, names.take(images), labels, _class_names(numbers, index["class_names"]))
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
-        outputs = super().read(indices, allocate)
-        if self._masks is None:
-            return outputs
-        shapes, classes, sizes = self._masks
-        masks, reasons = [], {}
-        for row, index in enumerate(indices.tolist()):
+        return self.read_fitting(indices, allocate, upright=True)
+
+    def read_fitting(self, indices: Ints, allocate: Allocate, upright: bool) -> tuple[Batch, ...]:
+        """With annotations that fit the images when they are upright, or else as they are stored."""
+        outputs = list(super().read(indices, allocate))
+        turns, sizes = self._turns(outputs[0], self._sizes[indices], outputs[1].shapes[:, 0] > 0, upright)
+        if (turns > 1).any():
+            extents = np.ones_like(sizes) if self._options.ratio else sizes[:, ::-1]
+            outputs[1] = orientation.turn_boxes(outputs[1], turns, extents, self._options.ltrb)
+            if self._options.masks in ("polygons", "coordinates"):
+                outputs[4] = orientation.turn_points(outputs[4], turns, extents)
+        if self._masks is not None:
+            shapes, classes = self._masks
+            masks, reasons = [], {}
+            for row, index in enumerate(indices.tolist()):
+                try:
+                    mask = shapes.draw(index, classes, *sizes[row].tolist())
+                    masks.append(orientation.turn_mask(mask, turns[row]))
+                except ValueError as error:
+                    reasons[row] = str(error)
+            if reasons:
+                raise BadRowsError(reasons)
+            outputs.insert(3, Batch.from_samples(masks, "HWC"))
+        return tuple(outputs)
+
+    def contents(self) -> str:
+        """The boxes, labels and outlines that it returns."""
+        arrays = [] if self._masks is None else vars(self._masks[0]).values()
+        return digest_of(
+            [super().contents().encode(), *(p for array in arrays for p in stored_pieces(array))]
+        )
+
+    def _turns(self, files: Batch, listed: Ints, has_objects: HostArray, upright: bool) -> tuple[Ints, Ints]:
+        """The orientation to apply to each image's annotations, and the height and width of their frame."""
+        orientations, stored = orientation.orientations_of(files)
+        if (orientations == 1).all():
+            return orientations, listed
+        frames = _frames(orientations, stored, listed)
+        if self._options.annotation_frame is not None:
+            frames[:] = _STORED if self._options.annotation_frame == "stored" else _UPRIGHT
+        elif (is_open := (frames == _UNKNOWN) & (orientations > 1) & has_objects).any():
+            frames[is_open] = self._usual_frame
+            (faults := Faults()).add(
+                is_open & (frames == _UNKNOWN),
+                "it has an EXIF orientation, and the sizes in the annotations do not show whether it was "
+                'annotated before or after that is applied. Pass annotation_frame="stored" or "upright"',
+            )
+            faults.raise_any()
+        if upright:
+            turns = np.where(frames == _STORED, orientations, 1)
+        else:
+            turns = np.where(frames == _UPRIGHT, orientation.INVERSE[orientations], 1)
+        own = np.where(((frames == _UPRIGHT) & (orientations > 4))[:, None], stored[:, ::-1], stored)
+        return turns, np.where((listed > 0).all(axis=1, keepdims=True), listed, own)
+
+    @cached_property
+    def _usual_frame(self) -> int:
+        """The frame of the dataset's sideways images, if those among a fixed sample of it agree."""
+        found, probed = set(), spread(len(self), _PROBED_IMAGES)
+        waiting = np.array_split(probed, -(-len(probed) // _IMAGES_A_PROBE))
+        while waiting:
+            some = waiting.pop()
             try:
-                masks.append(shapes.draw(index, classes, *sizes[index].tolist()))
-            except ValueError as error:
-                reasons[row] = str(error)
-        if reasons:
-            raise BadRowsError(reasons)
-        return *outputs[:3], Batch.from_samples(masks, "HWC"), *outputs[3:]
+                files = super().read(some, host_bytes)[0]
+            except BadRowsError as error:  # Those are reported at their own steps.
+                rest = np.delete(some, list(error.reasons))
+                waiting += [rest] if len(rest) else []
+            else:
+                found.update(_frames(*orientation.orientations_of(files), self._sizes[some]).tolist())
+        found.discard(_UNKNOWN)
+        return found.pop() if len(found) == 1 else _UNKNOWN
+
+
+def _frames(orientations: Ints, stored: Ints, listed: Ints) -> Ints:
+    """A sideways image is wider than high in only one frame, and the annotations list its size in theirs."""
+    agreement = np.sign(stored[:, 0] - stored[:, 1]) * np.sign(listed[:, 0] - listed[:, 1])
+    shows = (orientations > 4) & (listed > 0).all(axis=1) & (agreement != 0)
+    return np.where(shows, np.where(agreement > 0, _STORED, _UPRIGHT), _UNKNOWN)
+
+
+def _id_labels(ids: HostArray) -> Labels:
+    """A number each, or where the ids are text, its bytes."""
+    if ids.dtype.kind != "S":
+        return Labels(narrowed(ids)[:, None])
+    lengths = np.char.str_len(ids).astype(np.int64)
+    return Labels(ids.view(np.uint8)[runs(np.arange(len(ids)) * ids.itemsize, lengths)], starts_of(lengths))
 
 
 def _chosen(names: Names, ids: Ints, wanted: Sequence[str] | None, path: str) -> Ints:
@@ -121,80 +204,3 @@ def _class_names(numbers: Ints, names: HostArray) -> list[str] | None:
         return None
     named = dict(zip(numbers.tolist(), names.tolist(), strict=True))
     return [named.get(label, "") for label in range(numbers.max() + 1)]
-
-
-def _parse(location: Location, with_masks: bool) -> Index:
-    if not (head := location.head()) or identify(head):
-        raise wrong_format(head, "a JSON file")
-    try:
-        with location.open() as file:
-            document = json.loads(file.read())
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"it is not valid JSON, or is truncated ({error})") from None
-    if not isinstance(document, dict) or "images" not in document:
-        raise FormatError("it has no list of `images`", _NOT_COCO)
-
-    def each(section: str, read: Any, dtype: Any = None) -> Any:
-        """`read` of every entry of a section, with any failure traced to its entry."""
-        values: list[Any] = []
-        try:
-            for entry in document.get(section, ()):
-                values.append(read(entry))
-            return values if dtype is None else np.array(values, dtype)
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            problem = f"it lacks or cannot find {error}" if isinstance(error, KeyError) else str(error)
-            raise FormatError(f"entry {len(values)} of `{section}` is wrong: {problem}", _NOT_COCO) from None
-
-    ids = each("images", lambda image: _integer(image["id"]), np.int64)
-    class_ids = each("categories", lambda category: _integer(category["id"]), np.int64)
-    image_of, class_of = ({key: at for at, key in enumerate(keys.tolist())} for keys in (ids, class_ids))
-    if len(image_of) < len(ids):
-        raise FormatError("two of its images have the same id", "Give each its own.")
-    names = Names.of(each("images", lambda image: _file_name(image["file_name"])))
-    index = {
-        "ids": ids,
-        "text": names.text,
-        "text_starts": names.starts,
-        "sizes": each(
-            "images", lambda i: [_integer(i.get(k) or 0) for k in ("height", "width")], np.int64
-        ).reshape(-1, 2),
-        "class_ids": class_ids,
-        "class_names": each("categories", lambda category: str(category.get("name", "")), np.str_),
-        "owners": each("annotations", lambda item: _place(image_of, item, "image_id"), np.int64),
-        "classes": each("annotations", lambda item: _place(class_of, item, "category_id"), np.int64),
-        "boxes": each("annotations", lambda item: _box(*item["bbox"]), np.float32).reshape(-1, 4),
-        "crowds": each("annotations", lambda item: bool(item.get("iscrowd")), np.bool_),
-    }
-    if with_masks:
-        parsed = each("annotations", lambda item: coco_masks.parse(item.get("segmentation")))
-        polygons = list(itertools.chain.from_iterable(own for own, _ in parsed))
-        index["polygon_counts"] = np.array([len(own) for own, _ in parsed], np.int64)
-        index["vertex_counts"] = np.array([len(polygon) for polygon in polygons], np.int64)
-        index["vertices"] = np.concatenate([np.empty((0, 2), np.float32), *polygons])
-        index["run_counts"] = np.array([len(own) for _, own in parsed], np.int64)
-        index["runs"] = np.concatenate([np.empty(0, np.int32), *(own for _, own in parsed)])
-    return index
-
-
-def _integer(value: Any) -> int:
-    if abs(number := int(value)) >= 1 << 63:
-        raise ValueError(f"{value} is too large")
-    return number
-
-
-def _file_name(name: str) -> bytes:
-    if "\0" in name:
-        raise ValueError("its name holds a NUL")
-    return os.fsencode(name.replace("\\", "/"))
-
-
-def _place(places: dict[int, int], annotation: dict[str, Any], key: str) -> int:
-    if (place := places.get(int(annotation[key]))) is None:
-        raise ValueError(f"its {key} {annotation[key]} is not listed")
-    return place
-
-
-def _box(*numbers: Any) -> list[float]:
-    if len(numbers) != 4 or not all(abs(float(number)) < 1e30 for number in numbers):
-        raise ValueError(f"its bbox {list(numbers)} is not four finite numbers")
-    return [float(number) for number in numbers]

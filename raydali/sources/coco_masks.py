@@ -32,10 +32,30 @@ def parse(segmentation: Any) -> tuple[list[HostArray], HostArray]:
     if isinstance(segmentation, dict):
         counts = segmentation["counts"]
         return [], np.array(_expand(counts) if isinstance(counts, str) else counts, np.int32).ravel()
+    if segmentation and not isinstance(segmentation[0], list):  # Some converters do not nest a sole polygon.
+        segmentation = [segmentation]
     polygons = [np.array(polygon, np.float32).reshape(-1, 2) for polygon in segmentation or ()]
     if not all((np.abs(polygon) < _MAX_COORDINATE).all() for polygon in polygons):
         raise ValueError("its polygon has a vertex far outside any image")
     return polygons, np.empty(0, np.int32)
+
+
+def box_around(segmentation: Any) -> list[float] | None:
+    """The x, y, width and height of an outline, or None where there is none."""
+    polygons, lengths = parse(segmentation)
+    corners = np.concatenate([np.empty((0, 2)), *polygons])
+    if lengths[1::2].any():
+        height, bounds = int(segmentation["size"][0]), starts_of(lengths.astype(np.int64))
+        if height < 1:
+            raise ValueError("its mask has no height")
+        is_filled = lengths[1::2] > 0
+        left, top = divmod(bounds[1:-1:2][is_filled], height)
+        right, bottom = divmod(bounds[2::2][is_filled] - 1, height)
+        rows = (0, height) if (right > left).any() else (top.min(), bottom.max() + 1)
+        corners = np.column_stack([(left.min(), right.max() + 1), rows])
+    if not len(corners):
+        return None
+    return [*corners.min(axis=0).tolist(), *np.ptp(corners, axis=0).tolist()]
 
 
 def _expand(text: str) -> list[int]:

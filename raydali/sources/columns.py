@@ -9,11 +9,10 @@ import numpy as np
 from raydali.batch import HostArray, Ints
 from raydali.sources.faults import FormatError
 
-MISSING, UNEVEN, ONLY_A_PATH = -1, -2, -3
+MISSING, UNEVEN = -1, -2
 FAULTS = {
     MISSING: "is null, or holds a null",
     UNEVEN: "holds lists of unequal length, which make no array",
-    ONLY_A_PATH: "holds a path but no bytes (embed the files, or use fn.readers.dataset)",
 }
 """What a negative start means."""
 
@@ -26,7 +25,10 @@ class Kind(NamedTuple):
 
 
 class Cells(NamedTuple):
-    """A column's rows: `table` has each one's start in `data`, or a fault, and then its shape."""
+    """A column's rows: `table` has each one's start in `data`, or a fault, and then its shape.
+
+    Where a row holds only the path of its file, `data` has that path and its length is negated.
+    """
 
     data: HostArray
     table: Ints
@@ -61,7 +63,10 @@ def kind_of(name: str, arrow_type: Any) -> Kind:
 
 
 def route_to(schema: Any, name: str) -> tuple[list[str], Any]:
-    """The fields that lead to a column, which may lie in a struct as "outer.inner", and its type."""
+    """The fields that lead to a column, which may lie in a struct as "outer.inner", and its type.
+
+    A field of a list of structs has the type of a list of that field.
+    """
     import pyarrow as pa
 
     def search(fields: Any, rest: str) -> tuple[list[str], Any] | None:
@@ -69,9 +74,15 @@ def route_to(schema: Any, name: str) -> tuple[list[str], Any]:
             if field.name == rest:
                 return [rest], field.type
         for field in fields:
-            is_outer = pa.types.is_struct(field.type) and rest.startswith(field.name + ".")
-            if is_outer and (found := search(field.type, rest[len(field.name) + 1 :])):
-                return [field.name, *found[0]], found[1]
+            outer, depth = _plain_type(field.type), 0
+            while _is_list(outer):
+                outer, depth = _plain_type(outer.value_type), depth + 1
+            is_outer = pa.types.is_struct(outer) and rest.startswith(field.name + ".")
+            if is_outer and (found := search(outer, rest[len(field.name) + 1 :])):
+                route, arrow_type = found
+                for _ in range(depth):
+                    arrow_type = pa.list_(arrow_type)
+                return [field.name, *route], arrow_type
         return None
 
     if not (found := search(schema, name)):
@@ -82,23 +93,27 @@ def route_to(schema: Any, name: str) -> tuple[list[str], Any]:
 def cells_of(batch: Any, name: str) -> Cells:
     """One column of a record batch. `data` is the column's own buffer wherever that holds plain values."""
     import pyarrow as pa
+    import pyarrow.compute as pc
 
     (top, *inner), arrow_type = route_to(batch.schema, name)
     kind, array = kind_of(name, arrow_type), batch.column(top)
-    for field in inner:
-        array = array.flatten()[array.type.get_field_index(field)]
-    array = _plain(array)
+    array = _entered(array, inner)
     faults = np.where(_nulls(array), MISSING, 0)
     if is_file(array.type):
-        array = _plain(array.field("bytes"))
-        faults[(faults == 0) & _nulls(array)] = ONLY_A_PATH
+        array, paths = (_entered(array, [field]) for field in ("bytes", "path"))
+        is_path = _nulls(array) & ~_nulls(paths)
+        faults[_nulls(array) & ~is_path] = MISSING
+        if is_path.any():
+            array = pc.coalesce(array.cast(pa.large_binary()), paths.cast(pa.large_binary()))
+    else:
+        is_path = np.zeros(len(array), np.bool_)
     if is_bytes(array.type):
         if not _has_offsets(array.type):
             array = array.cast(pa.large_binary())
         offsets = _offsets(array)
-        data, starts, shape = _bytes(array.buffers()[2]), offsets[:-1], [np.diff(offsets)]
+        data, starts, shape = _bytes(array.buffers()[2]), offsets[:-1], [np.diff(offsets) * (1 - 2 * is_path)]
     else:
-        array, starts, shape = _descend(array, faults)
+        array, starts, shape = _descend(array, inner, faults)
         data = _values(array, kind.dtype).view(np.uint8)
         starts = starts * np.dtype(kind.dtype).itemsize
         if isinstance(arrow_type, pa.FixedShapeTensorType):
@@ -109,7 +124,15 @@ def cells_of(batch: Any, name: str) -> Cells:
     return Cells(data, table)
 
 
-def _descend(array: Any, faults: Ints) -> tuple[Any, Ints, list[Ints]]:
+def _entered(array: Any, route: list[str]) -> Any:
+    """Follows the route through structs, as far as the next list. It drops the fields that it passes."""
+    array = _plain(array)
+    while route and not _is_list(array.type):
+        array = _plain(array.flatten()[array.type.get_field_index(route.pop(0))])
+    return array
+
+
+def _descend(array: Any, route: list[str], faults: Ints) -> tuple[Any, Ints, list[Ints]]:
     """The values under nested lists, and each row's first value and extents. It notes faults as it goes."""
     bounds, shape = np.arange(len(array) + 1), []
 
@@ -122,12 +145,14 @@ def _descend(array: Any, faults: Ints) -> tuple[Any, Ints, list[Ints]]:
         else:
             offsets = _offsets(array)
         lengths, members = np.diff(offsets), np.diff(bounds)
-        extents = np.where(members > 0, np.append(lengths, 0)[bounds[:-1]], 0)
+        extents = np.where(
+            members > 0, np.append(lengths, 0)[bounds[:-1]], getattr(array.type, "list_size", 0)
+        )
         differs = np.zeros(len(lengths), np.bool_)
         differs[bounds[0] : bounds[-1]] = lengths[bounds[0] : bounds[-1]] != extents.repeat(members)
         faults[(faults == 0) & (count_in_rows(differs) > 0)] = UNEVEN
         shape.append(extents)
-        array, bounds = _plain(array.values), offsets[bounds]
+        array, bounds = _entered(array.values, route), offsets[bounds]
         if array.null_count:
             faults[(faults == 0) & (count_in_rows(_nulls(array)) > 0)] = MISSING
     return array, bounds[:-1], shape

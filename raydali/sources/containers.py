@@ -10,8 +10,10 @@ import numpy as np
 
 from raydali.batch import Ints
 from raydali.errors import DatasetError
+from raydali.order.digests import digest_of, digest_of_numbers
 from raydali.sources.compression import CompressedFile, compression_of
-from raydali.sources.indexes import Index, index_each
+from raydali.sources.faults import FormatError
+from raydali.sources.indexes import Index, cached, index_each
 from raydali.sources.locations import Location
 from raydali.sources.ragged import starts_of
 from raydali.sources.remote import RemoteStore
@@ -20,6 +22,8 @@ from raydali.sources.store import LocalStore, Store
 from raydali.sources.unpacked import UnpackedStore
 
 _LOCAL, _REMOTE, _UNPACKED = range(3)
+_PROBED_RANGES = 1024
+"""How many samples' bytes enter `contents`. Saved states depend on it."""
 
 
 class Containers(Store):
@@ -28,10 +32,10 @@ class Containers(Store):
     def __init__(self, locations: Sequence[Location], compressed: Sequence[bool] | None = None) -> None:
         paths = [location.path for location in locations]
         remote = next((location.remote for location in locations if location.remote), None)
-        self._local = LocalStore(paths)
+        self._local = LocalStore(paths, [location.stamp for location in locations])
         self._stores = (
             self._local,
-            RemoteStore(remote, paths) if remote else None,
+            RemoteStore(remote, paths, [location.version for location in locations]) if remote else None,
             UnpackedStore([CompressedFile(location) for location in locations])
             if any(compressed or ())
             else None,
@@ -40,6 +44,7 @@ class Containers(Store):
         if compressed is not None:
             self._ways[np.array(compressed, np.bool_)] = _UNPACKED
         self.is_remote = bool((self._ways == _REMOTE).any())
+        self._identities = digest_of(os.fsencode(location.identity) for location in locations)
         self._is_plain = bool((self._ways == _LOCAL).all())
 
     def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
@@ -56,9 +61,24 @@ class Containers(Store):
             return super().fill_summing(files, starts, sizes, addresses, sums)
         return self._local.fill_summing(files, starts, sizes, addresses, sums)
 
+    def digest(self, files: Ints, starts: Ints, sizes: Ints, head: int, tail: int) -> str:
+        """A digest of these ranges' first `head` and last `tail` bytes. It is cached where that is costly."""
+        heads = sizes.clip(max=head)
+        heads[sizes <= head + tail] = sizes[sizes <= head + tail]
+        tails = (sizes - heads).clip(max=tail)
+        ranges = np.tile(files, 2), np.append(starts, starts + sizes - tails), np.append(heads, tails)
+
+        def build() -> Index:
+            return {"digest": np.array(digest_of([self.read(*ranges).data.data]))}
+
+        key = f"contents:{self._identities}:{digest_of_numbers(np.concatenate(ranges))}"
+        return str((build() if self._is_plain else cached(key, build))["digest"])
+
 
 class ContainerSource(Source):
     """Samples that lie in several files, one file after another."""
+
+    _store: Containers
 
     def _arrange(self, locations: Sequence[Location], counts: Sequence[int]) -> None:
         self._paths = [location.path for location in locations]
@@ -75,10 +95,11 @@ class ContainerSource(Source):
         def build(number: int) -> Index:
             location = locations[number]
             is_compressed = compression_of(location.head()) is not None
-            content = UnpackedStore([CompressedFile(location)]).open(0) if is_compressed else location.open()
+            if is_compressed:
+                content, size = UnpackedStore([CompressedFile(location)]).open_verified(0)
+            else:
+                content, size = location.open(), location.size
             with content:
-                size = content.seek(0, os.SEEK_END)
-                content.seek(0)
                 try:
                     return {**scan(number, content, size), "unpacked": np.array(size * is_compressed)}
                 except OSError as error:
@@ -91,6 +112,27 @@ class ContainerSource(Source):
         if unpacked.any():
             self.blocks, self.unpacked_bytes = np.unique(self._firsts), int(unpacked.sum())
         return indexes
+
+    def _require_some_bytes(self, locations: Sequence[Location]) -> None:
+        """A shard to which no record fell is empty, but a dataset of only those is a failed download."""
+        if not any(location.size for location in locations):
+            raise FormatError("it is empty").naming(locations[0].path)
+
+    def _keep(self, indices: Ints) -> None:
+        """Renumbers the samples to these, which rise. The subclass does the same to its own arrays."""
+        self._firsts = indices.searchsorted(self._firsts)
+        if self.blocks is not None:
+            self.blocks = np.unique(self._firsts)
+
+    def _contents_of(self, starts: Ints, sizes: Ints, head: int, tail: int) -> str:
+        """A digest of all sizes, and of the ends of samples spread evenly. A sample may have several ranges.
+
+        Reading more would undo what index files and a store's ranged requests save.
+        """
+        probed = spread(len(self))
+        files = self._files_of(probed).repeat(sizes[:1].size)
+        ends = self._store.digest(files, starts[probed].ravel(), sizes[probed].ravel(), head, tail)
+        return digest_of([ends.encode(), digest_of_numbers(sizes).encode()])
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
@@ -105,6 +147,12 @@ class ContainerSource(Source):
 
     def describe(self, index: int) -> str:
         return "{}, record {}".format(*self._place_of(index))
+
+
+def spread(length: int, most: int = _PROBED_RANGES) -> Ints:
+    """Up to `most` numbers below `length`, evenly apart, with the first and the last."""
+    count = min(length, most)
+    return np.arange(count) * (length - 1) // max(count - 1, 1)
 
 
 def read_at(file: BinaryIO, start: int, size: int) -> bytes:

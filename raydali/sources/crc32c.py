@@ -183,6 +183,13 @@ def extended(crc: int, at: int, size: int) -> int:
 
 
 @compiled
+def run_through(sums: Ints, pages: HostArray) -> None:
+    """Carries the first running sum through the rows of `pages`, and stores it after each."""
+    for row, page in enumerate(pages):
+        sums[row + 1] = extended(sums[row], int(np.int64(page.ctypes.data)), len(page))
+
+
+@compiled
 def _update(sums: Ints, addresses: Ints, sizes: Ints) -> None:
     for row in range(len(sums)):
         sums[row] = extended(sums[row], addresses[row], sizes[row])

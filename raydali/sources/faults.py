@@ -69,6 +69,13 @@ def require_readable_size(record: str, size: int) -> None:
         raise FormatError(reason, "Split the record, or if the file is damaged, copy it again.")
 
 
+def changed_while_read(path: str, advice: str = "") -> DatasetError:
+    return DatasetError(
+        f"Cannot read {path}: it was replaced or changed after the pipeline was built. Give new data a new "
+        f"name, or build the pipeline again.{advice}"
+    )
+
+
 def stale_index(index: str, reason: str) -> FormatError:
     return FormatError(
         f"the index {index} does not match it: {reason}",

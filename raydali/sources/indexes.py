@@ -1,5 +1,7 @@
 """Builds the index of each container once, and keeps it in the cache under the file's identity."""
 
+import contextlib
+import functools
 import zipfile
 from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO, TypeAlias
@@ -17,7 +19,7 @@ from raydali.sources.remote import overlapped
 Index: TypeAlias = dict[str, HostArray]
 
 
-_VERSION = 1
+_VERSION = 2
 """Part of every key. Raise it when an index's arrays change their meaning."""
 _LIMIT = 8 << 30
 _LOCAL_THREADS, _REMOTE_THREADS = 4, 16
@@ -25,35 +27,47 @@ _LOCAL_THREADS, _REMOTE_THREADS = 4, 16
 
 def index_each(locations: Sequence[Location], kind: str | None, build: Callable[[int], Index]) -> list[Index]:
     """`build(number)` of each file. `kind` is all else that it depends on, or None where it is not kept."""
-    cache = Cache("indexes", _LIMIT, is_checksummed=True)
-    refusals = []
+    refusals: list[CacheError] = []
 
     def index(number: int) -> Index:
         location = locations[number]
-        built: list[Index] = []
 
-        def build_once() -> Index:
-            if not built:
-                try:
-                    built.append(build(number))
-                except FormatError as error:
-                    raise error.naming(location.path) from None
-                except CacheError as error:  # It is the blocks' section that refused.
-                    raise DatasetError(str(error)) from None
-            return built[0]
-
-        if kind is not None:
+        def explained() -> Index:
             try:
-                return _through(cache, f"{_VERSION}:{kind}:{location.identity}", build_once)
-            except CacheError as error:
-                refusals.append(error)
-        return build_once()
+                return build(number)
+            except FormatError as error:
+                raise error.naming(location.path) from None
+
+        return (
+            explained() if kind is None else cached(f"{kind}:{location.identity}", explained, refusals.append)
+        )
 
     threads = _REMOTE_THREADS if any(location.remote for location in locations) else _LOCAL_THREADS
     indexes = overlapped(index, range(len(locations)), threads)
     if refusals:
-        log.warning("%s Until then, the dataset is indexed at every start.", refusals[0])
+        _warn(refusals[0])
     return indexes
+
+
+def _warn(refusal: CacheError) -> None:
+    log.warning("%s Until then, the dataset is indexed at every start.", refusal)
+
+
+def cached(key: str, build: Callable[[], Index], on_refusal: Callable[[CacheError], None] = _warn) -> Index:
+    """`build()`, or what it gave before under this key."""
+
+    @functools.cache
+    def build_once() -> Index:
+        try:
+            return build()
+        except CacheError as error:  # It is the blocks' section that refused.
+            raise DatasetError(str(error)) from None
+
+    try:
+        return _through(Cache("indexes", _LIMIT, is_checksummed=True), f"{_VERSION}:{key}", build_once)
+    except CacheError as error:
+        on_refusal(error)
+    return build_once()
 
 
 def column(indexes: Sequence[Index], name: str) -> HostArray:
@@ -66,10 +80,11 @@ def _through(cache: Cache, key: str, build: Callable[[], Index]) -> Index:
         arrays: dict[str, Any] = build()
         np.savez(out, **arrays)
 
-    with cache.open(key, write) as file:
-        try:
+    damage = zipfile.BadZipFile, ValueError, EOFError, OSError, RuntimeError
+    with cache.open(key, write) as file, contextlib.suppress(*damage):
+        if zipfile.ZipFile(file).testzip() is None:  # NumPy would act on a header before it saw the checksum.
+            file.seek(0)
             with np.load(file, allow_pickle=False) as arrays:
                 return dict(arrays)
-        except (zipfile.BadZipFile, ValueError, EOFError, OSError, RuntimeError):
-            cache.discard(key)
+    cache.discard(key)
     return build()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import glob
 import io
@@ -9,14 +10,17 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
-from raydali.errors import DatasetError
-from raydali.printable import log
-from raydali.sources.remote import Remote, absolute, forget_sizes, is_remote, overlapped
+import numpy as np
 
-SPLITS = ("train", "val", "valid", "validation", "test")
+from raydali.errors import DatasetError
+from raydali.sources.names import Names
+from raydali.sources.remote import Remote, absolute, forget_sizes, is_remote, overlapped
+from raydali.sources.splits import require_one_split
+from raydali.sources.stamps import Stamp, Stamps
+
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _WILDCARD = re.compile(r"[*?[]")
 _MAX_EXPANSION = 1_000_000
@@ -31,12 +35,33 @@ class Location:
         size: Its bytes, as stored.
         identity: Changes when its content may have.
         remote: How to reach it, unless it is local.
+        stamp: What a local file was like when it was found.
+        version: What an object was like, if `locate` or `locate_one` found it.
     """
 
     path: str
     size: int
     identity: str
     remote: Remote | None = None
+    stamp: Stamp | None = None
+    version: str = ""
+
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Fails if what was read meanwhile may be another file's. That also explains any other failure."""
+        try:
+            yield
+        except Exception:
+            if self.remote is not None or os.path.exists(self.path):
+                self._require_unchanged()
+            raise
+        self._require_unchanged()
+
+    def _require_unchanged(self) -> None:
+        if self.remote is not None:
+            self.remote.require_version(self.path, self.version)
+        else:
+            Stamps(Names.of([os.fsencode(self.path)]), [self.stamp]).require_unchanged(np.zeros(1, np.int64))
 
     def open(self) -> BinaryIO:
         if self.remote is not None:
@@ -58,16 +83,26 @@ class Location:
             return file.read()
 
 
-def locate(paths: Sequence[str], wanted: Callable[[str], object], what: str) -> list[Location]:
+def locate(
+    paths: Sequence[str], wanted: Callable[[str], object], what: str, argument: str = "path"
+) -> list[Location]:
+    """What `find` finds, with the version of each object, so that its replacement is noticed."""
+    locations = find(paths, wanted, what, argument)
+    return overlapped(_versioned, locations) if any(found.remote for found in locations) else locations
+
+
+def find(
+    paths: Sequence[str], wanted: Callable[[str], object], what: str, argument: str = "path"
+) -> list[Location]:
     """The files that paths, folders, globs and brace ranges name. A folder gives those that are `wanted`."""
     forget_sizes()
     names = [name for path in paths for name in _expand(absolute(path))]
     if not names:
         raise DatasetError(f"The list of {what} is empty.")
     if any(map(is_remote, names)):
-        found = overlapped(lambda name: _locate(name, wanted, what), names)
+        found = overlapped(lambda name: _locate(name, wanted, what, argument), names)
     else:
-        found = [_locate(name, wanted, what) for name in names]
+        found = [_locate(name, wanted, what, argument) for name in names]
     return [location for locations in found for location in locations]
 
 
@@ -76,7 +111,14 @@ def locate_one(path: str, what: str) -> Location:
     found = look_up(absolute(path))
     if not isinstance(found, Location):
         raise DatasetError(f"There is no {what} {absolute(path)}{': that is a folder' * bool(found)}.")
-    return found
+    return _versioned(found)
+
+
+def _versioned(location: Location) -> Location:
+    if location.remote is None:
+        return location
+    version = location.remote.version(location.path)
+    return replace(location, identity=f"{location.identity}:{version}", version=version)
 
 
 def look_up(path: str) -> Location | bool:
@@ -95,7 +137,8 @@ def look_up(path: str) -> Location | bool:
     if not stat.S_ISREG(status.st_mode):
         raise DatasetError(f"Cannot read {path}: it is a pipe or a device. Save its data as a file.")
     times = f"{status.st_mtime_ns}:{status.st_ctime_ns}"
-    return Location(path, status.st_size, f"{os.path.realpath(path)}:{status.st_size}:{times}")
+    identity = f"{os.path.realpath(path)}:{status.st_size}:{times}"
+    return Location(path, status.st_size, identity, stamp=Stamp.of(status))
 
 
 def children(folder: str) -> dict[str, Location | bool]:
@@ -150,7 +193,7 @@ def _expand(path: str) -> Iterator[str]:
         yield from _expand(path[: braces.start()] + choice + path[braces.end() :])
 
 
-def _locate(path: str, wanted: Callable[[str], object], what: str) -> list[Location]:
+def _locate(path: str, wanted: Callable[[str], object], what: str, argument: str) -> list[Location]:
     matches = {path: look_up(path)}
     if matches[path] is False and _WILDCARD.search(path):
         matches = _glob(path)
@@ -161,8 +204,10 @@ def _locate(path: str, wanted: Callable[[str], object], what: str) -> list[Locat
     locations: dict[str, Location] = {}
     for match, found in matches.items():
         files = _in_folder(match, wanted) if found is True else [_require(match, found)]
-        if not files and match.rstrip("/") not in parents:
-            raise _nothing_in(match, what)
+        if found is True and match.rstrip("/") not in parents:
+            if not files:
+                raise _nothing_in(match, what)
+            require_one_split(match, [file.path for file in files], argument)
         locations.update((file.path, file) for file in files)
     return list(locations.values())
 
@@ -203,10 +248,6 @@ def _in_folder(folder: str, wanted: Callable[[str], object]) -> list[Location]:
             locations += _in_folder(path, wanted)
         elif found is not True and wanted(os.path.basename(path)):
             locations.append(_require(path, found))
-    stems = {re.split(r"[-_.\d]", os.path.basename(location.path))[0] for location in locations}
-    if len(splits := [split for split in SPLITS if split in stems]) > 1:
-        message = "Reading the files of %s in %s as one dataset. A glob such as %s/%s* reads one split."
-        log.warning(message, " and ".join(splits), folder, folder, splits[0])
     return locations
 
 

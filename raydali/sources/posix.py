@@ -15,7 +15,7 @@ from raydali.sources.names import Names
 from raydali.sources.ragged import starts_of
 from raydali.sources.retries import attempts, given_up
 from raydali.sources.source import Allocate
-from raydali.sources.transfers import ADDRESS, ERROR, PATH, SIZE, START, SUM, Transfers
+from raydali.sources.transfers import ADDRESS, ERROR, PATH, SIZE, START, SUM, WORKING_FOLDER, Transfers
 
 SAMPLE_FAULTS = (
     *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG),
@@ -25,9 +25,9 @@ _OWN_REASONS = {
     transfers.SHRANK: "it is shorter than when it was opened",
     transfers.GREW: "it is longer than when it was opened",
     transfers.NOT_REGULAR: "it is a pipe, a socket or a device, not a file",
+    transfers.DAMAGED: "its checksum is wrong",
 }
 
-_WORKING_FOLDER = -100  # AT_FDCWD
 # A thread repays its start with about half a millisecond of copying. A system call costs as much as 8 kB.
 _THREAD_BYTES, _CALL_BYTES, _MOST_THREADS = 2 << 20, 8 << 10, 3
 
@@ -41,17 +41,23 @@ def read_files(root: str, names: Names, indices: Ints, allocate: Allocate) -> Ba
 
 
 def read_ranges(
-    paths: Names, files: Ints, starts: Ints, sizes: Ints, addresses: Ints, sums: Ints | None = None
+    paths: Names,
+    files: Ints,
+    starts: Ints,
+    sizes: Ints,
+    addresses: Ints,
+    sums: Ints | None = None,
+    task: int = transfers.COPY_AND_SUM,
 ) -> Ints:
     """Copies ranges of the files `paths[files]` to `addresses`. Returns each range's error number, or 0.
 
-    Given `sums`, it takes each range into its running CRC-32C there.
+    Given `sums`, it takes each range into its running CRC-32C there, or does that other `task`.
     """
-    table, order = Transfers(len(files), _WORKING_FOLDER), files.argsort(kind="stable")
+    table, order = Transfers(len(files), WORKING_FOLDER), files.argsort(kind="stable")
     total = _tabulate(paths.text, paths.starts, order, files, starts, sizes, addresses, table.rows)
     if sums is not None:
         table.rows[:, SUM] = sums[order]
-    table.run(transfers.COPY if sums is None else transfers.COPY_AND_SUM, _threads_for(len(files), total))
+    table.run(transfers.COPY if sums is None else task, _threads_for(len(files), total))
     if sums is not None:
         sums[order] = table.rows[:, SUM]
     errors = np.empty(len(files), np.int64)

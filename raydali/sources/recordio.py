@@ -6,10 +6,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from raydali.batch import Batch, Ints
+from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import DatasetError
 from raydali.order.digests import digest_of_numbers
-from raydali.sources.containers import ContainerSource, read_at
+from raydali.sources.containers import ContainerSource, read_at, spread
 from raydali.sources.faults import FormatError, require_readable_size, stale_index, wrong_format
 from raydali.sources.indexes import Index, column
 from raydali.sources.locations import Location, locate
@@ -24,23 +24,74 @@ _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 """A record that holds the magic number is cut into parts there."""
 _HEAD = np.dtype([("magic", "S4"), ("length", "<u4"), ("labels", "<u4"), ("label", "<f4"), ("ids", "V16")])
 _ONE_LABEL_AT = 12
+_TABLE = np.dtype([("head", _HEAD), ("range", "<f4", 2)])
+"""InsightFace's records without an image, whose two labels are a range of other records."""
+_PROBED_RECORDS, _PROBED_BYTES = 64, 512
 
 
 class RecordIOSource(ContainerSource):
     """Each record's payload, and its labels as float32."""
 
-    def __init__(self, paths: Sequence[str], index_paths: Sequence[str] | None) -> None:
+    def __init__(self, paths: Sequence[str], index_paths: Sequence[str] | None, keep_tables: bool) -> None:
         locations = locate(paths, lambda name: name.lower().endswith(".rec"), "RecordIO files (*.rec)")
+        self._require_some_bytes(locations)
+        self._side_indexes: list[Location] | None = None
         if index_paths is None:
-            self._side_indexes = None
-            indexes = self._scan(locations, "recordio", lambda _, file, size: _walk(file, size))
+            self._walk_all(locations)
         else:
             self._side_indexes, offsets = _offsets_by_file(index_paths, locations)
-            given = self._side_indexes
-            indexes = self._scan(
-                locations, None, lambda n, file, size: _trust(given[n], offsets[n], file, size)
-            )
+            self._take_listed(locations, self._side_indexes, offsets)
+        if not keep_tables and (is_table := self._tables()).any():
+            self._keep(np.flatnonzero(~is_table))
+            self.version_1_listing = "keep_tables=True"
+
+    def _walk_all(self, locations: Sequence[Location]) -> None:
+        indexes = self._scan(locations, "recordio", lambda _, file, size: _walk(file, size))
         self._starts, self._sizes = column(indexes, "starts"), column(indexes, "sizes")
+
+    def _take_listed(self, locations: Sequence[Location], given: list[Location], offsets: list[Ints]) -> None:
+        """An index gives no sizes. They follow from the offsets, unless it lists only some of the records."""
+        indexes = self._scan(locations, None, lambda n, file, size: _gaps(given[n], offsets[n], file, size))
+        self._starts, self._sizes = column(indexes, "starts"), column(indexes, "sizes")
+        if not len(self) or self._records_fill_gaps():
+            return
+        self._walk_all(locations)
+        kept = []
+        for file, listed in enumerate(offsets):
+            starts = self._starts[self._firsts[file] : self._firsts[file + 1]]
+            for offset in listed[~np.isin(listed, starts)][:1]:
+                error = stale_index(given[file].path, f"no record starts at byte {offset:,}")
+                raise error.naming(locations[file].path)
+            kept.append(self._firsts[file] + starts.searchsorted(listed))
+        self._keep(np.concatenate(kept))
+
+    def _records_fill_gaps(self) -> bool:
+        """Judged by a few, and the widest gap. Reading copes with any record that is shorter than its gap."""
+        probed = np.append(spread(len(self), _PROBED_RECORDS), [self._sizes.argmin(), self._sizes.argmax()])
+        sizes = self._sizes[probed]
+        frames = self._store.read(
+            self._files_of(probed), self._starts[probed], np.full_like(sizes, _FRAME_BYTES)
+        )
+        found = (_frame(frames.sample(row).tobytes()) for row in range(len(probed)))
+        return all(
+            f and f[0] == _WHOLE and _extent(f[1]) == size for f, size in zip(found, sizes, strict=True)
+        )
+
+    def _tables(self) -> HostArray:
+        """Which records are tables. No image is so small, so a few of that size speak for all."""
+        is_small = self._sizes == _TABLE.itemsize
+        if not is_small.any() or is_small.all():
+            return np.zeros(len(self), np.bool_)
+        small = np.flatnonzero(is_small)
+        probed = small[spread(len(small), _PROBED_RECORDS)]
+        records = self._store.read(self._files_of(probed), self._starts[probed], self._sizes[probed])
+        heads, ranges = (records.data.view(_TABLE)[field] for field in ("head", "range"))
+        are_ranges = (ranges == ranges.round()).all() and (ranges[:, 0] <= ranges[:, 1]).all()
+        return np.asarray(is_small & (are_ranges and (heads["labels"] == 2).all()))
+
+    def _keep(self, indices: Ints) -> None:
+        super()._keep(indices)
+        self._starts, self._sizes = self._starts[indices], self._sizes[indices]
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         files, starts, sizes = self._files_of(indices), self._starts[indices], self._sizes[indices]
@@ -55,7 +106,9 @@ class RecordIOSource(ContainerSource):
             self._store.fill(files, starts, sizes.clip(max=_HEAD.itemsize), head_addresses)
         ends = heads["length"].astype(np.int64) + _FRAME_BYTES
         joined = []
-        for row in np.flatnonzero((heads["magic"] != _MAGIC) | ((ends + 3) // 4 * 4 != sizes)):
+        for row in np.flatnonzero(
+            (heads["magic"] != _MAGIC) | (ends > sizes) | (heads["length"] >> _LENGTH_BITS > 0)
+        ):
             joined.append(self._join(int(indices[row])))
             in_memory[row], ends[row] = joined[-1].ctypes.data, len(joined[-1])
             heads[row] = np.frombuffer(joined[-1][: _HEAD.itemsize].tobytes().ljust(_HEAD.itemsize), _HEAD)[0]
@@ -82,16 +135,19 @@ class RecordIOSource(ContainerSource):
     def fingerprint(self) -> str:
         return digest_of_numbers(self._sizes)  # The records have no keys.
 
+    def contents(self) -> str:
+        return self._contents_of(self._starts, self._sizes, _PROBED_BYTES, 0)  # The labels come first.
+
     def _join(self, index: int) -> np.typing.NDArray[np.uint8]:
         """A record of several parts, as if it had one."""
         file = int(self._files_of(np.array([index]))[0])
         data = self._store.read_one(file, self._starts[index], self._sizes[index])
         kinds, parts, at = [], [], 0
-        while (frame := _frame(data[at : at + _FRAME_BYTES])) is not None:
+        while _LAST not in kinds and (frame := _frame(data[at : at + _FRAME_BYTES])) is not None:
             kinds.append(frame[0])
             parts.append(data[at + _FRAME_BYTES : at + _FRAME_BYTES + frame[1]])
             at += _extent(frame[1])
-        if at == len(data) and kinds == [_FIRST, *[_MIDDLE] * (len(kinds) - 2), _LAST]:
+        if at <= len(data) and kinds == [_FIRST, *[_MIDDLE] * (len(kinds) - 2), _LAST]:
             return np.frombuffer(data[:_FRAME_BYTES] + _MAGIC.join(parts), np.uint8)
         reason = "this record is not where it was when the file was indexed"
         if self._side_indexes is None:
@@ -110,10 +166,14 @@ def _extent(length: int) -> int:
     return _FRAME_BYTES + (length + 3) // 4 * 4
 
 
-def _walk(file: BinaryIO, size: int, at: int = 0) -> Index:
-    if not (head := read_at(file, 0, 512)).startswith(_MAGIC):
+def _require_format(file: BinaryIO, size: int) -> None:
+    if size and not (head := read_at(file, 0, 512)).startswith(_MAGIC):
         raise wrong_format(head, "a RecordIO file")
-    starts, is_open = [], False
+
+
+def _walk(file: BinaryIO, size: int) -> Index:
+    _require_format(file, size)
+    starts, is_open, at = [], False, 0
     while at + _FRAME_BYTES <= size:
         frame = _frame(read_at(file, at, _FRAME_BYTES))
         if not is_open:
@@ -126,13 +186,10 @@ def _walk(file: BinaryIO, size: int, at: int = 0) -> Index:
         raise FormatError(
             f"it is truncated in record {len(starts) - (at > size or is_open)}, at {size:,} bytes"
         )
-    return _table(np.array(starts, np.int64), size)
-
-
-def _table(starts: Ints, size: int) -> Index:
-    sizes = np.diff(starts, append=size)
-    require_readable_size(f"record {sizes.argmax()}", int(sizes.max()))
-    return {"starts": starts, "sizes": sizes}
+    sizes = np.diff(np.array([*starts, size], np.int64))
+    if starts:
+        require_readable_size(f"record {sizes.argmax()}", int(sizes.max()))
+    return {"starts": np.array(starts, np.int64), "sizes": sizes}
 
 
 def _offsets_by_file(
@@ -151,16 +208,9 @@ def _offsets_by_file(
     return indexes * len(locations), [part - origin for part, origin in zip(parts, origins, strict=True)]
 
 
-def _trust(index: Location, starts: Ints, file: BinaryIO, size: int) -> Index:
-    """Takes the offsets from an index that reaches the file's end. Each is checked when it is read."""
-    if not (head := file.read(512)).startswith(_MAGIC):
-        raise wrong_format(head, "a RecordIO file")
-    if not len(starts) or starts[0] or (np.diff(starts, append=size) < _FRAME_BYTES).any():
-        raise stale_index(index.path, f"its {len(starts)} records do not cover the file's {size:,} bytes")
-    try:
-        unlisted = len(_walk(file, size, int(starts[-1]))["starts"]) - 1
-    except FormatError:
-        raise stale_index(index.path, f"the file does not end with record {len(starts) - 1}") from None
-    if unlisted:
-        raise stale_index(index.path, f"it lists {len(starts)} records, and {unlisted} more follow")
-    return _table(starts, size)
+def _gaps(index: Location, starts: Ints, file: BinaryIO, size: int) -> Index:
+    """The offsets of an index, and the bytes from each to the next."""
+    _require_format(file, size)
+    if len(starts) and starts[-1] + _FRAME_BYTES > size:
+        raise stale_index(index.path, f"it lists a record at byte {starts[-1]:,}, in a file of {size:,}")
+    return {"starts": starts, "sizes": np.diff(starts, append=size)}

@@ -17,6 +17,7 @@ import numpy as np
 
 from raydali.batch import Ints
 from raydali.errors import DatasetError
+from raydali.sources.faults import changed_while_read
 from raydali.sources.retries import attempts, given_up
 from raydali.sources.store import Store
 
@@ -82,6 +83,26 @@ class Remote:
         """pyarrow's `FileInfo`."""
         return self.call(url, lambda filesystem, path: filesystem.get_file_info(path))
 
+    def version(self, url: str) -> str:
+        """Changes whenever the object does, and is empty once it is gone."""
+
+        def request(filesystem: Any, path: str) -> str:
+            if url.startswith("gs"):
+                info = filesystem.get_file_info(path)
+                return f"{info.size}:{info.mtime_ns}" if info.is_file else ""
+            with filesystem.open_input_file(path) as file:  # S3's times count only seconds.
+                return f"{file.size()}:{file.metadata().get('ETag', b'').decode()}"
+
+        try:
+            return self.call(url, request)
+        except FileNotFoundError:
+            return ""
+
+    def require_version(self, url: str, version: str) -> None:
+        """pyarrow cannot make a read conditional, so this follows the reads that it vouches for."""
+        if self.version(url) != version:
+            raise changed_while_read(url)
+
     def listing(self, url: str, recursive: bool) -> list[Any]:
         """A `FileInfo` for everything under a prefix."""
         from pyarrow.fs import FileSelector
@@ -118,15 +139,19 @@ class RemoteStore(Store):
 
     is_remote = True
 
-    def __init__(self, remote: Remote, urls: Sequence[str]) -> None:
-        self._remote, self._urls = remote, urls
+    def __init__(self, remote: Remote, urls: Sequence[str], versions: Sequence[str]) -> None:
+        self._remote, self._urls, self._versions = remote, urls, versions
 
     def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
         def fetch(row: int) -> None:
             data = self._remote.read_range(self._urls[files[row]], int(starts[row]), int(sizes[row]))
             ctypes.memmove(int(addresses[row]), data, int(sizes[row]))
 
+        def check(file: int) -> None:
+            self._remote.require_version(self._urls[file], self._versions[file])
+
         overlapped(fetch, np.flatnonzero(sizes > 0).tolist())
+        overlapped(check, np.unique(files[sizes > 0]).tolist())
 
 
 def overlapped(work: Callable[[Any], T], items: Iterable[Any], threads: int = _REQUESTS_IN_FLIGHT) -> list[T]:

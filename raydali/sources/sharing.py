@@ -43,11 +43,18 @@ def _shared(array: HostArray) -> HostArray:
         require_room("An index", array.nbytes, limit)
         out.write(content)
 
-    try:
+    cache, key = Cache("mapped", _LIMIT, is_local=True), hashlib.sha256(content).hexdigest()
+
+    def mapped() -> _Mapping:
         # A mapping of a network file would kill the process if another machine removed that file.
-        with Cache("mapped", _LIMIT, is_local=True).open(hashlib.sha256(content).hexdigest(), write) as file:
+        with cache.open(key, write) as file:
             # Copy-on-write pages are shared too, and Numba need not compile again for read-only arrays.
-            mapping = _Mapping(file.fileno(), array.nbytes, access=mmap.ACCESS_COPY)
+            return _Mapping(file.fileno(), array.nbytes, access=mmap.ACCESS_COPY)
+
+    try:
+        if hashlib.sha256(mapping := mapped()).hexdigest() != key:
+            cache.discard(key)
+            mapping = mapped()
     except (CacheError, OSError, ValueError) as error:
         log.warning("This process keeps a copy of its own of the dataset's index. %s", error)
         return array if array.flags.writeable else array.copy()

@@ -14,7 +14,7 @@ _INDEX_NAME = re.compile(r"\.(idx|index|tfindex)$", re.IGNORECASE)
 
 def locate_indexes(paths: Sequence[str], containers: Sequence[Location]) -> list[Location]:
     """One index file a container."""
-    indexes = locate(paths, _INDEX_NAME.search, "index files (*.idx)")
+    indexes = locate(paths, _INDEX_NAME.search, "index files (*.idx)", "index_path")
     if len(indexes) != len(containers):
         raise DatasetError(
             f"There are {len(indexes)} index files for {len(containers)} data files. Give one for each, in "

@@ -3,7 +3,7 @@
 import errno
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from raydali.sources.names import Names
 from raydali.sources.ragged import host_bytes, starts_of
 from raydali.sources.retries import attempts, given_up
 from raydali.sources.source import Allocate
+from raydali.sources.stamps import Stamp, Stamps
 
 
 class Store(ABC):
@@ -47,13 +48,15 @@ class Store(ABC):
 class LocalStore(Store):
     """Files that every node has at the same path."""
 
-    def __init__(self, paths: Iterable[str]) -> None:
+    def __init__(self, paths: Sequence[str], stamps: Sequence[Stamp | None]) -> None:
         self._paths = Names.of(map(os.fsencode, paths))
+        self._stamps = Stamps(self._paths, stamps)
 
     def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
         for _ in attempts():
             errors = posix.read_ranges(self._paths, files, starts, sizes, addresses)
             if not errors.any():
+                self._stamps.require_unchanged(files)
                 return
             row = errors.argmax()
             path, reason = self._paths[files[row]], posix.reason_for(int(errors[row]))
@@ -63,5 +66,6 @@ class LocalStore(Store):
 
     def fill_summing(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints, sums: Ints) -> Ints:
         if not posix.read_ranges(self._paths, files, starts, sizes, addresses, updated := sums.copy()).any():
+            self._stamps.require_unchanged(files)
             return updated
         return super().fill_summing(files, starts, sizes, addresses, sums)  # It retries, and explains.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import mmap
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,8 @@ from raydali.sources.locations import Location
 _BATCH_BYTES = 16 << 20
 _READ_BUFFER_BYTES = 1 << 20
 _MAX_BLOCK_ROWS = 1 << 32
+PROBED_BYTES = 16 << 10
+"""How much of either end of a column's chunk enters `contents`. Saved states depend on it."""
 
 
 @contextlib.contextmanager
@@ -93,7 +96,7 @@ def schema_of(location: Location) -> Any:
 
 
 def index_parquet(location: Location, columns: Sequence[str]) -> Index:
-    """The columns' kinds, and the rows and unpacked bytes of each row group."""
+    """The columns' kinds, the rows and unpacked bytes of each row group, and where its chunks lie."""
     with _explaining(location.path):
         if not (head := location.head()).startswith(b"PAR1"):
             raise wrong_format(head, "a Parquet file")
@@ -106,6 +109,8 @@ def index_parquet(location: Location, columns: Sequence[str]) -> Index:
                 for n in range(len(parquet.schema))
                 if (parquet.schema.column(n).path + ".").startswith(tops)
             ]
+            chunks = [_range_of(group.column(leaf), location.size) for group in groups for leaf in leaves]
+            index["chunks"] = np.array(chunks, np.int64).reshape(-1, 2)
             sizes = [sum(group.column(leaf).total_uncompressed_size for leaf in leaves) for group in groups]
             rows = [group.num_rows for group in groups]
             if sum(rows) != parquet.metadata.num_rows or not all(0 <= n < _MAX_BLOCK_ROWS for n in rows):
@@ -113,17 +118,25 @@ def index_parquet(location: Location, columns: Sequence[str]) -> Index:
     return {**index, "rows": np.array(rows, np.int64), "bytes": np.array(sizes, np.float64).clip(0)}
 
 
+def _range_of(chunk: Any, size: int) -> tuple[int, int]:
+    """A column chunk's start and size, within the file."""
+    start = min(max(chunk.dictionary_page_offset or chunk.data_page_offset, 0), size)
+    return start, min(max(chunk.total_compressed_size, 0), size - start)
+
+
 def index_arrow(location: Location, columns: Sequence[str]) -> Index:
     """The same for a whole file, with the table of every column that can be read where it lies."""
     with _explaining(location.path), _arrow_file(location) as (schema, batches, base):
         index = _describe(schema, columns)
         tables: list[list[Ints] | None] = [[np.empty((0, 1 + rank), np.int64)] for rank in index["ranks"]]
-        rows, sizes = 0, np.zeros(len(columns))
+        rows, sizes, digest = 0, np.zeros(len(columns)), hashlib.blake2b(digest_size=16)
         for batch in batches:
             rows += _checked(batch, columns).num_rows
             for number, name in enumerate(columns):
                 data, table = cells_of(batch, name)
                 sizes[number] += len(data)
+                for part in (table.astype("<i8"), data[:PROBED_BYTES], data[-PROBED_BYTES:]):
+                    digest.update(part.tobytes())
                 offset = data.ctypes.data - base if len(data) else 0
                 if not base or not 0 <= offset <= location.size - len(data):
                     tables[number] = None
@@ -131,7 +144,12 @@ def index_arrow(location: Location, columns: Sequence[str]) -> Index:
                     table[table[:, 0] >= 0, 0] += offset
                     found.append(table)
     index.update({f"table{n}": np.concatenate(found) for n, found in enumerate(tables) if found is not None})
-    return {**index, "rows": np.array([rows], np.int64), "bytes": sizes}
+    return {
+        **index,
+        "rows": np.array([rows], np.int64),
+        "bytes": sizes,
+        "digest": np.array(digest.hexdigest()),
+    }
 
 
 def _describe(schema: Any, columns: Sequence[str]) -> Index:
@@ -181,7 +199,7 @@ class Rows:
                 columns = [cells_of(_checked(batch, [name]), name) for name in self.columns]
             for (data, table), kind in zip(columns, self.kinds, strict=True):
                 sound = table[:, 0] >= 0
-                stops = table[:, 0] + table[:, 1:].prod(axis=1) * np.dtype(kind.dtype).itemsize
+                stops = table[:, 0] + np.abs(table[:, 1:]).prod(axis=1) * np.dtype(kind.dtype).itemsize
                 first, last = int(table[sound, 0].min(initial=len(data))), int(stops[sound].max(initial=0))
                 table[sound, 0] += end - first
                 require_room(where, end + last - first, limit)
@@ -193,6 +211,16 @@ class Rows:
             done += batch.num_rows
         if done != self.count:
             raise DatasetError(f"Cannot read {where}: it holds {done} rows, not {self.count}. Copy it again.")
+
+    def first_full_shape(self) -> Ints | None:
+        """The shape of the first column in the first row where it has any values."""
+        with self.location.unchanged():
+            for batch in self._batches(self.location.path):
+                with _explaining(self.location.path):
+                    shapes = cells_of(_checked(batch, self.columns), self.columns[0]).table[:, 1:]
+                for shape in shapes[shapes.all(axis=1)][:1]:
+                    return np.asarray(shape)
+        return None
 
     def _batches(self, where: str) -> Iterator[Any]:
         with _explaining(where):

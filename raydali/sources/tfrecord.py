@@ -30,9 +30,11 @@ _HEADER = np.dtype([("size", "<u8"), ("checksum", "<u4")])
 _LENGTH_BYTES, _BEFORE, _AFTER = _HEADER["size"].itemsize, _HEADER.itemsize, 4
 _HEADERS_A_CHECK = 1 << 14
 _PROBED_RECORDS = 64
+_SEARCH_BYTES, _QUIET_SEARCH_BYTES = 1 << 26, 1 << 30
 # Shards often have no suffix, so a folder gives all but what is known to lie beside them.
 _NOT_DATA = re.compile(
-    r"\.(idx|index|tfindex|json|txt|md|csv|ya?ml|pbtxt|py|sh|log|crc)$|^(readme|licen[cs]e)", re.IGNORECASE
+    r"\.(idx|index|tfindex|json|txt|md|csv|ya?ml|pbtxt|py|sh|log|crc)$|^(readme|licen[cs]e|_committed_|_started_)",
+    re.IGNORECASE,
 )
 
 
@@ -43,6 +45,7 @@ class TFRecordSource(ContainerSource):
         self, paths: Sequence[str], index_paths: Sequence[str] | None, features: Mapping[str, example.Feature]
     ) -> None:
         locations = locate(paths, lambda name: not _NOT_DATA.search(name), "TFRecord files")
+        self._require_some_bytes(locations)
         if index_paths is None:
             self._side_indexes = None
             indexes = self._scan(locations, "tfrecord", lambda _, file, size: _walk(file, size))
@@ -69,8 +72,14 @@ class TFRecordSource(ContainerSource):
     def fingerprint(self) -> str:
         return digest_of_numbers(self._sizes)  # The records have no keys.
 
+    def contents(self) -> str:
+        return self._contents_of(self._starts, self._sizes, 0, _AFTER)  # Each ends with its checksum.
+
     def require_output(self, number: int) -> None:
         name, feature = list(self._features.items())[number]
+        may_be_absent = not feature.is_fixed or feature.default is not None
+        if name not in self.found_features and may_be_absent:
+            self._search_for(name)
         found = self.found_features.get(name)
         if found not in (None, feature.type):
             assert found is not None
@@ -79,13 +88,26 @@ class TFRecordSource(ContainerSource):
                 f"tfrecord.{feature.type.name.lower()}. Change it in `features`."
             )
         if name not in self.found_features:
-            message = (
-                f"None of {min(len(self), _PROBED_RECORDS)} records tried, from {self.describe(0)} on, has "
-                f"the feature {name!r}. They have: {', '.join(sorted(self.found_features)) or 'none'}."
+            tried = len(self) if may_be_absent else min(len(self), _PROBED_RECORDS)
+            raise DatasetError(
+                f"None of {tried} records tried, from {self.describe(0)} on, has the feature {name!r}. "
+                f"They have: {', '.join(sorted(self.found_features)) or 'none'}."
             )
-            if feature.is_fixed:
-                raise DatasetError(message)
-            log.warning("%s", message)  # Boxes and the like may well be rare.
+
+    def _search_for(self, name: str) -> None:
+        """Boxes and the like may well be rare, but a misspelt name would leave every sample without them."""
+        ends, first = self._sizes.cumsum(), 0
+        while first < len(self) and name not in self.found_features:
+            done = int(ends[first - 1]) if first else 0
+            last = max(int(ends.searchsorted(done + _SEARCH_BYTES)), first + 1)
+            if done < _QUIET_SEARCH_BYTES <= ends[last - 1]:
+                log.warning("Still searching the records for the feature %r. Is it misspelt?", name)
+            self._note_features(np.arange(first, last), self.found_features)
+            first = last
+
+    def _note_features(self, indices: Ints, found: dict[str, example.FeatureType | None]) -> None:
+        named = example.list_features(example.features_of(self._records(indices, host_bytes).messages))
+        found.update({name: kind for name, kind in named.items() if found.get(name) is None})
 
     def _records(self, indices: Ints, allocate: Allocate) -> Records:
         ranges = self._files_of(indices), self._starts[indices], self._sizes[indices]
@@ -112,9 +134,10 @@ class TFRecordSource(ContainerSource):
         indices = np.unique(np.linspace(0, span - 1, _PROBED_RECORDS).astype(np.int64))
         found: dict[str, example.FeatureType | None] = {}
         # Large records are taken one by one, to bound the memory.
-        for some in np.array_split(indices, len(indices) if self._sizes[indices].sum() > 1 << 26 else 1):
-            named = example.list_features(example.features_of(self._records(some, host_bytes).messages))
-            found.update({name: kind for name, kind in named.items() if found.get(name) is None})
+        for some in np.array_split(
+            indices, len(indices) if self._sizes[indices].sum() > _SEARCH_BYTES else 1
+        ):
+            self._note_features(some, found)
         return found
 
 
@@ -132,15 +155,15 @@ def _first_resized(data: HostArray, starts: Ints, sizes: Ints) -> int:
     return -1
 
 
-def _require_format(file: BinaryIO) -> None:
-    if not is_tfrecord(head := file.read(512)):
+def _require_format(file: BinaryIO, size: int) -> None:
+    if size and not is_tfrecord(head := file.read(512)):
         raise wrong_format(head, "a TFRecord file")
 
 
 def _walk(file: BinaryIO, size: int) -> Index:
     """Follows the chain of lengths. Their checksums are verified in bulk, before anything relies on them."""
-    _require_format(file)
-    parts: list[Ints] = []
+    _require_format(file, size)
+    parts: list[Ints] = [np.zeros(0, np.int64)]
     at = count = length = 0
     while at + _BEFORE <= size and length <= MAX_RECORD_BYTES:
         headers = bytearray()
@@ -166,7 +189,7 @@ def _walk(file: BinaryIO, size: int) -> Index:
 
 def _trust(index: Location, file: BinaryIO, size: int) -> Index:
     """Takes the offsets from an index that covers the file. Each is checked when its record is read."""
-    _require_format(file)
+    _require_format(file, size)
     starts, sizes = np.ascontiguousarray(number_pairs(index).T)
     if ((sizes < _BEFORE + _AFTER) | (sizes > MAX_RECORD_BYTES) | (starts != starts_of(sizes)[:-1])).any():
         raise stale_index(index.path, "its records do not follow one another")

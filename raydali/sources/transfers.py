@@ -14,27 +14,31 @@ import numpy as np
 from raydali.batch import Ints
 from raydali.jit import c_function, callback_address, carray, compiled, intrinsic
 from raydali.sources.crc32c import extended
+from raydali.sources.seals import PAGE_BYTES, SPARE_BYTES, SUM_BYTES
 
 MAX_RECORD_BYTES = 2**31 - 1
-SHRANK, GREW, NOT_REGULAR = 1000, 1001, 1002
-"""Error numbers beyond the system's: a range ends past its file, a file goes on past its measured size, and
-a path names a pipe, a socket or a device."""
+WORKING_FOLDER = -100  # AT_FDCWD
+SHRANK, GREW, NOT_REGULAR, DAMAGED = 1000, 1001, 1002, 1003
+"""Error numbers beyond the system's: a range ends past its file, a file goes on past its measured size,
+a path names a pipe, a socket or a device, and a sealed file's checksums are wrong."""
 
 PATH, START, SIZE, ADDRESS, SUM, ERROR = range(6)
 """A table's columns. `PATH` is the address of a C string, and `SUM` a running CRC-32C."""
 _COLUMNS = ERROR + 1
-MEASURE, COPY, COPY_AND_SUM, COPY_WHOLE = range(4)
+MEASURE, COPY, COPY_AND_SUM, COPY_WHOLE, COPY_SEALED = range(5)
 """What is done to a row: its `SIZE` becomes its file's, or its range goes to its `ADDRESS`. A whole file
-must also end where its range does."""
+must also end where its range does, and a sealed one must match its checksums, whose seed is in `SUM`."""
 
 # The first row of a table is what its threads share.
 _ROWS, _NEXT_ROW, _TASK, _FOLDER = range(4)
 _ROWS_A_TURN = 8
+SCRATCH_WORDS = 8 + 2 * PAGE_BYTES // 8
 
 _openat = c_function("openat", "int32(int32, intp, int32)")
-_statx = c_function("statx", "int32(int32, intp, int32, int32, intp)")
+statx = c_function("statx", "int32(int32, intp, int32, int32, intp)")
 _pread = c_function("pread", "int64(int32, intp, int64, int64)")
 _preadv = c_function("preadv", "int64(int32, intp, int32, int64)")
+_lseek = c_function("lseek", "int64(int32, int64, int32)")
 _close = c_function("close", "int32(int32)")
 _errno_location = c_function("__errno_location", "CPointer(int32)()")
 _pthread_create = c_function("pthread_create", "int32(intp, intp, intp, intp)")
@@ -42,9 +46,16 @@ _sched_yield = c_function("sched_yield", "int32()")
 _pthread_join = c_function("pthread_join", "int32(intp, intp)")
 
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # Without O_NONBLOCK, a named pipe would hang.
-_TOO_LARGE, _IS_FOLDER = errno.EFBIG, errno.EISDIR
+_TOO_LARGE, _IS_FOLDER, _FROM_END = errno.EFBIG, errno.EISDIR, os.SEEK_END
 # `struct statx`, which unlike `struct stat` is the same on every processor.
-_STATUS = np.dtype({"names": ["mode", "size"], "formats": ["u2", "i8"], "offsets": [28, 40], "itemsize": 256})
+STATUS = np.dtype(
+    {
+        "names": ["mode", "inode", "size", "ctime", "ctime_ns", "mtime", "mtime_ns"],
+        "formats": ["u2", "i8", "i8", "i8", "u4", "i8", "u4"],
+        "offsets": [28, 32, 40, 96, 104, 112, 120],
+        "itemsize": 256,
+    }
+)
 _TYPE_AND_SIZE, _TYPE_BITS, _REGULAR_TYPE, _FOLDER_TYPE = 0x201, 0o170000, stat.S_IFREG, stat.S_IFDIR
 
 
@@ -79,6 +90,33 @@ def read_exactly(descriptor: int, address: int, size: int, offset: int) -> int:
 
 
 @compiled
+def read_sealed(descriptor: int, address: int, size: int, offset: int, seed: int, scratch: Ints) -> int:
+    """Like `read_exactly`, from a file that `seals.seal` finished. `scratch` has `SCRATCH_WORDS`."""
+    pages = (_lseek(descriptor, 0, _FROM_END) - SPARE_BYTES) // (PAGE_BYTES + SUM_BYTES)
+    first, last = offset // PAGE_BYTES, -(-(offset + size) // PAGE_BYTES)
+    if offset < 0 or last > pages:
+        return DAMAGED
+    before, after = offset - first * PAGE_BYTES, last * PAGE_BYTES - offset - size
+    parts, sums, to_margins = scratch[:6], scratch[6:8], np.int64(scratch[8:].ctypes.data)
+    parts[0], parts[2], parts[4] = to_margins, address, to_margins + PAGE_BYTES  # Three `struct iovec`s.
+    parts[1], parts[3], parts[5] = before, size, after
+    sums[:] = 0
+    # One call nearly always brings all three parts. The loop is for one that stops short.
+    is_read = _preadv(descriptor, parts.ctypes.data, 3, offset - before) == before + size + after
+    at, code = offset - before, 0
+    for part in range(0, 0 if is_read else len(parts), 2):
+        code = code or read_exactly(descriptor, parts[part], parts[part + 1], at)
+        at += parts[part + 1]
+    for end, page in enumerate((first, last)):
+        at = pages * PAGE_BYTES + page * SUM_BYTES
+        code = code or read_exactly(descriptor, int(np.int64(sums[end:].ctypes.data)), SUM_BYTES, at)
+    crc = sums[0] ^ seed
+    for part in range(0, len(parts), 2):
+        crc = extended(crc, parts[part], parts[part + 1])
+    return code or (0 if crc == sums[1] ^ seed else DAMAGED)
+
+
+@compiled
 def _run(table: Ints, entry: int, helpers: int) -> None:
     threads, started = np.empty(helpers, np.intp), 0
     # Where the system has no thread to give, those that run take its rows.
@@ -98,8 +136,8 @@ def _enter(words: Any) -> int:
 
 @compiled
 def _take_turns(table: Ints, gives_way: bool) -> None:
-    task, folder, status = table[0, _TASK], table[0, _FOLDER], np.empty(1, _STATUS)
-    path, descriptor, vectors = 0, -1, np.empty(5, np.int64)
+    task, folder, status = table[0, _TASK], table[0, _FOLDER], np.empty(1, STATUS)
+    path, descriptor, scratch = 0, -1, np.empty(SCRATCH_WORDS, np.int64)
     while True:
         if gives_way:  # A thread that is woken on this core, perhaps with the GIL, would wait milliseconds.
             _sched_yield()
@@ -117,7 +155,11 @@ def _take_turns(table: Ints, gives_way: bool) -> None:
                 if descriptor < 0:
                     row[ERROR] = _errno_location()[0]
                 elif task == COPY_WHOLE:
-                    row[ERROR] = _read_whole(descriptor, row[ADDRESS], row[SIZE], vectors)
+                    row[ERROR] = _read_whole(descriptor, row[ADDRESS], row[SIZE], scratch)
+                elif task == COPY_SEALED:
+                    row[ERROR] = read_sealed(
+                        descriptor, row[ADDRESS], row[SIZE], row[START], row[SUM], scratch
+                    )
                 else:
                     _copy(descriptor, row, task == COPY_AND_SUM)
     if descriptor >= 0:
@@ -126,7 +168,7 @@ def _take_turns(table: Ints, gives_way: bool) -> None:
 
 @compiled
 def _measure(folder: int, row: Ints, status: Any) -> None:
-    if _statx(folder, row[PATH], 0, _TYPE_AND_SIZE, status.ctypes.data):
+    if statx(folder, row[PATH], 0, _TYPE_AND_SIZE, status.ctypes.data):
         row[ERROR] = _errno_location()[0]
     elif status[0]["mode"] & _TYPE_BITS != _REGULAR_TYPE:
         row[ERROR] = _IS_FOLDER if status[0]["mode"] & _TYPE_BITS == _FOLDER_TYPE else NOT_REGULAR

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, BinaryIO, Protocol
 
@@ -14,8 +14,9 @@ import numpy as np
 from raydali.batch import HostArray, Ints
 from raydali.errors import DatasetError
 from raydali.printable import log
-from raydali.sources import posix, transfers
+from raydali.sources import posix, seals, transfers
 from raydali.sources.cache import Cache
+from raydali.sources.locations import Location
 from raydali.sources.names import Names
 from raydali.sources.remote import overlapped
 from raydali.sources.store import Store
@@ -28,6 +29,10 @@ THRASHING_ADVICE = "Give the reader a `shuffle_window` that fits, or raise RAYDA
 
 class Block(Protocol):
     @property
+    def location(self) -> Location:
+        """The file that it comes from."""
+
+    @property
     def key(self) -> str:
         """Changes when the unpacked bytes may have."""
 
@@ -36,23 +41,25 @@ class Block(Protocol):
 
 
 class UnpackedStore(Store):
-    """Blocks that are unpacked on first touch, once a node."""
+    """Blocks that are unpacked on first touch, once a node, and again wherever their checksums fail."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
-        self._blocks, self._cache = blocks, Cache("blocks")
+        self._blocks, self._cache = blocks, Cache("blocks", is_checksummed=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_blocks": self._blocks, "_cache": self._cache}
 
-    def open(self, block: int) -> BinaryIO:
-        def unpack(out: BinaryIO, limit: int) -> None:
-            self._blocks[block].unpack(out, limit)
-            self._usage.note_unpacking(block, out.seek(0, os.SEEK_END))
-
-        return self._cache.open(self._blocks[block].key, unpack)
+    def open_verified(self, block: int) -> tuple[BinaryIO, int]:
+        """The block's file and the size of its content, which the file's checksums follow."""
+        tries = self._tries(block)
+        while (size := seals.verified_size(file := next(tries), int(self._seeds[block]))) is None:
+            file.close()
+        file.seek(0)
+        return file, size
 
     def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
-        errors = posix.read_ranges(self._paths, files, starts, sizes, addresses)
+        seeds = self._seeds[files]
+        errors = posix.read_ranges(self._paths, files, starts, sizes, addresses, seeds, transfers.COPY_SEALED)
         for block in self._usage.note_reading(files, int(sizes.sum())):
             with contextlib.suppress(OSError):
                 os.utime(self._paths[block])
@@ -60,17 +67,36 @@ class UnpackedStore(Store):
             return
 
         def fetch(block: int) -> None:
-            rows = np.flatnonzero(files == block)
-            for _ in range(2):  # Someone may have cut the entry short, and then it is made again.
-                with self.open(block) as file:
-                    ranges = np.column_stack([addresses[rows], sizes[rows], starts[rows]]).tolist()
-                    code = max(transfers.read_exactly(file.fileno(), *one) for one in ranges)
-                if not code:
-                    return
-                self._cache.discard(self._blocks[block].key)
-            raise DatasetError(f"Cannot read the cache's {self._paths[block]}: {posix.reason_for(code)}.")
+            rows, scratch = (files == block) & (errors > 0), np.empty(transfers.SCRATCH_WORDS, np.int64)
+            table = np.column_stack([addresses[rows], sizes[rows], starts[rows], seeds[rows]])
+            ranges: list[Any] = [(*row, scratch) for row in table.tolist()]
+            for file in self._tries(block):
+                with file:
+                    if not any(transfers.read_sealed(file.fileno(), *one) for one in ranges):
+                        return
 
         overlapped(fetch, np.unique(files[errors > 0]).tolist(), _THREADS)
+
+    def _tries(self, block: int) -> Iterator[BinaryIO]:
+        """The block's entry, then a fresh one for a caller that found it damaged, and then an error."""
+
+        def unpack(out: BinaryIO, limit: int) -> None:
+            with self._blocks[block].location.unchanged():
+                self._blocks[block].unpack(out, limit)
+            self._usage.note_unpacking(block, out.seek(0, os.SEEK_END))
+            seals.seal(out, int(self._seeds[block]))
+
+        for _ in range(2):
+            yield self._cache.open(self._blocks[block].key, unpack)
+            self._cache.discard(self._blocks[block].key)
+        raise DatasetError(
+            f"The cache's {self._paths[block]} is damaged as soon as it is written. Set RAYDALI_CACHE to a "
+            "folder on a sound disk."
+        )
+
+    @cached_property
+    def _seeds(self) -> Ints:
+        return np.array([seals.seed_of(block.key) for block in self._blocks], np.int64)
 
     @cached_property
     def _paths(self) -> Names:

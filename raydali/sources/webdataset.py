@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from raydali.batch import Batch, Ints
 from raydali.errors import DatasetError
-from raydali.printable import log
 from raydali.sources import tar
 from raydali.sources.containers import ContainerSource
 from raydali.sources.faults import FormatError, stale_index
@@ -23,25 +21,11 @@ from raydali.sources.ragged import starts_of
 from raydali.sources.row_faults import Faults
 from raydali.sources.side_index import bad_line, locate_indexes
 from raydali.sources.source import Allocate
+from raydali.sources.tar_samples import LISTED_EXTENSIONS, Components, index_samples, missing_member
 from raydali.sources.transfers import MAX_RECORD_BYTES
 
 ARCHIVE_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.IGNORECASE)
-_LISTED_EXTENSIONS = 20
-
-
-@dataclass(frozen=True)
-class Components:
-    """Which members of a sample are read.
-
-    Attributes:
-        extensions: For each output, the extensions that it takes.
-        case_sensitive: Whether they tell capitals apart.
-        when_missing: "empty", "skip" or "error".
-    """
-
-    extensions: tuple[tuple[str, ...], ...]
-    case_sensitive: bool = True
-    when_missing: str = "empty"
+_PROBED_BYTES = 2048
 
 
 class WebdatasetSource(ContainerSource):
@@ -54,27 +38,18 @@ class WebdatasetSource(ContainerSource):
         components: Components,
         dtypes: Sequence[np.dtype[Any]],
     ) -> None:
-        locations = locate(paths, ARCHIVE_NAME.search, "tar archives")
+        locations = locate(paths, ARCHIVE_NAME.search, "tar archives", "paths")
         self._components, self._dtypes = components, dtypes
         self._side_indexes = given = None if index_paths is None else locate_indexes(index_paths, locations)
 
         def scan(number: int, file: BinaryIO, size: int) -> Index:
             listed = tar.members(file, size) if given is None else _trust(given[number], file, size)
-            return _group(listed, components)
+            return index_samples(listed, components)
 
         indexes = self._scan(locations, None if given else f"tar:{components}", scan)
         self._keys = Names.joined([Names(index["text"], index["text_starts"]) for index in indexes])
         self._starts, self._sizes = column(indexes, "starts"), column(indexes, "sizes")
         self.found_extensions: list[str] = np.unique(column(indexes, "extensions")).tolist()
-        for location, index in zip(locations, indexes, strict=True):
-            if len(index["passed_over"]):
-                log.warning(
-                    "%s: members such as %s are not read, as a member's extension is all that follows its "
-                    "first dot. Name that in `ext`, or rename them if they are samples of their own.",
-                    location.path,
-                    index["passed_over"][0],
-                )
-                break
         if components.extensions and not len(self):
             raise DatasetError(f"No sample in {self._paths[0]} has every one of `ext`. {self._choices()}")
 
@@ -99,15 +74,22 @@ class WebdatasetSource(ContainerSource):
     def fingerprint(self) -> str:
         return self._keys.digest()
 
+    def contents(self) -> str:
+        return self._contents_of(self._starts, self._sizes, _PROBED_BYTES, _PROBED_BYTES)
+
     def require_output(self, number: int) -> None:
         if not self._starts[:, number].any():
             raise DatasetError(f"No sample in {self._paths[0]} has a {self._name(number)}. {self._choices()}")
+        if self._components.when_missing is None and not self._starts[:, number].all():
+            index = int(self._starts[:, number].argmin())
+            error = missing_member(repr(self._keys[index]), self._components.extensions[number])
+            raise DatasetError(f"{error.naming(self._place_of(index)[0])} {self._choices()}")
 
     def _name(self, output: int) -> str:
         return f"{';'.join(self._components.extensions[output])!r} member"
 
     def _choices(self) -> str:
-        return f"The extensions there are: {', '.join(self.found_extensions[:_LISTED_EXTENSIONS]) or 'none'}."
+        return f"The extensions there are: {', '.join(self.found_extensions[:LISTED_EXTENSIONS]) or 'none'}."
 
     def _read_verified(self, indices: Ints, starts: Ints, sizes: Ints, allocate: Allocate) -> Any:
         """Reads each member's header too, to see that the index that the user gave is still true."""
@@ -127,76 +109,6 @@ class WebdatasetSource(ContainerSource):
                 error = stale_index(self._side_indexes[files[row]].path, "this member is not where it says")
                 raise error.naming(self.describe(int(indices[row])))
         return data
-
-
-def _group(members: Iterable[tar.Member], components: Components) -> Index:
-    """Gathers each sample's members wherever they lie, since `tar cf` stores files in no useful order."""
-    outputs: dict[bytes, list[int]] = {}
-    for number, extensions in enumerate(components.extensions):
-        for spelled in map(os.fsencode, extensions):
-            outputs.setdefault(spelled if components.case_sensitive else spelled.lower(), []).append(number)
-    stems: dict[bytes, dict[bytes, tar.Member]] = {}
-    for member in members:
-        folder, slash, name = member.name.removeprefix(b"./").rpartition(b"/")
-        stem, _, extension = name.partition(b".")
-        if stem and extension:
-            extension = extension if components.case_sensitive else extension.lower()
-            if stems.setdefault(folder + slash + stem, {}).setdefault(extension, member) is not member:
-                raise FormatError(
-                    f"it holds the member {tar.shown(member.name)} twice", "Rename or drop one."
-                )
-
-    samples: dict[bytes, dict[bytes, tar.Member]] = {}
-    passed_over: list[str] = []
-    for stem, parts in stems.items():
-        dotted = [(whole, end) for whole in parts if b"." in whole and (end := _ending(whole, outputs))]
-        if dotted and outputs.keys().isdisjoint(parts):  # The dots belong to the samples' names.
-            for whole, end in dotted:
-                samples.setdefault(stem + b"." + whole[: -len(end) - 1], {})[end] = parts[whole]
-        else:
-            samples[stem] = parts
-            passed_over += [tar.shown(parts[whole].name) for whole, _ in dotted if whole not in outputs]
-
-    keys, table = [], []
-    for key, parts in samples.items():
-        ranges = _ranges(parts, outputs, len(components.extensions))
-        if (0, 0) in ranges and components.when_missing == "error":
-            missing = ";".join(components.extensions[ranges.index((0, 0))])
-            reason = f"the sample {tar.shown(key)} has no {missing!r} member"
-            raise FormatError(reason, 'Add it, or pass missing_component_behavior="skip" or "empty".')
-        if (0, 0) not in ranges or components.when_missing == "empty":
-            keys.append(key)
-            table.append(ranges)
-    names, found = Names.of(keys), {extension for parts in samples.values() for extension in parts}
-    columns = np.array(table, np.int64).reshape(len(keys), len(components.extensions), 2)
-    return {
-        "text": names.text,
-        "text_starts": names.starts,
-        "starts": columns[..., 0],
-        "sizes": columns[..., 1],
-        "extensions": np.array(
-            sorted(e.decode(errors="replace") for e in found)[:_LISTED_EXTENSIONS], np.str_
-        ),
-        "passed_over": np.array(passed_over[:1], np.str_),
-    }
-
-
-def _ending(extension: bytes, wanted: Iterable[bytes]) -> bytes:
-    return max((end for end in wanted if extension.endswith(b"." + end)), key=len, default=b"")
-
-
-def _ranges(
-    parts: dict[bytes, tar.Member], outputs: dict[bytes, list[int]], count: int
-) -> list[tuple[int, int]]:
-    """For each output, the start and the size of the first member that it takes, or zeros."""
-    ranges = [(0, 0)] * count
-    for extension, member in reversed(parts.items()):
-        for number in outputs.get(extension, ()):
-            if member.start < 0:
-                reason = f"the member {tar.shown(member.name)} is a link or a sparse file"
-                raise FormatError(reason, "Write the archive with `tar --dereference`, without `--sparse`.")
-            ranges[number] = member.start, member.size
-    return ranges
 
 
 def _trust(index: Location, file: BinaryIO, size: int) -> list[tar.Member]:

@@ -60,18 +60,57 @@ def test_long_names_hard_links_and_members_far_apart(tmp_path, format):
     ]
 
 
-def test_dots_in_names(tmp_path, caplog):
+def test_dots_in_names(tmp_path):
     members = named("img.1.jpg", "img.1.cls", "img.2.jpg", "img.2.cls")
     assert read_tar(tmp_path, members) == [(b"img.1.jpg", b"img.1.cls"), (b"img.2.jpg", b"img.2.cls")]
     members = named("a.png", "a.seg.png")
     assert read_tar(tmp_path / "both", members, ["png", "seg.png"]) == [(b"a.png", b"a.seg.png")]
-    assert not caplog.text
     assert read_tar(tmp_path / "one", members, "png") == [(b"a.png",)]
-    assert "'a.seg.png' are not read" in caplog.text
+
+
+@pytest.mark.parametrize("ext", [["jpg"], ["jpg", "cls"]])
+@pytest.mark.parametrize("stems", [["a", "a.1"], ["a", "a.v2", "b"]])
+def test_a_dotted_name_that_may_be_a_sample_is_never_lost_silently(tmp_path, stems, ext):
+    members = named(*(f"{stem}.{end}" for stem in stems for end in ext))
+    with pytest.raises(DatasetError, match=rf"'{stems[1]}.jpg' may be a sample.*dotted_names=True"):
+        read_tar(tmp_path, members, ext)
+    for choice, kept in ((True, stems), (False, [stem for stem in stems if "." not in stem])):
+        found = read_tar(tmp_path, members, ext, dotted_names=choice)
+        assert found == [tuple(f"{stem}.{end}".encode() for end in ext) for stem in kept]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("a.jpg a.cls b.jpg b.cls a.jpg a.cls", [(0, 1), (2, 3), (4, 5)]),
+        ("a.jpg a.cls a.cls a.jpg", [(0, 1), (3, 2)]),
+        ("a.jpg b.jpg b.cls a.cls b.cls a.jpg a.cls b.jpg", [(0, 3), (1, 2), (7, 4), (5, 6)]),
+        ("a.jpg a.jpg a.cls a.cls", [(0, 2), (1, 3)]),
+        ("a.jpg b.jpg b.cls a.cls a.jpg", [(1, 2), (4, 3)]),
+        ("a.1.jpg a.1.cls a.2.jpg a.2.cls a.1.jpg a.1.cls", [(0, 1), (2, 3), (4, 5)]),
+    ],
+)
+def test_a_name_that_comes_again_is_another_sample(tmp_path, names, expected):
+    members = [(name, bytes([number])) for number, name in enumerate(names.split())]
+    found = read_tar(tmp_path, members, missing_component_behavior="skip")
+    assert [(image[0], label[0]) for image, label in found] == expected
+
+
+def test_a_file_that_was_given_to_tar_twice_is_one_sample(tmp_path):
+    members = [*named("a.jpg"), link("a.jpg", "a.jpg", tarfile.LNKTYPE)]
+    assert read_tar(tmp_path, members, "jpg") == [(b"a.jpg",)]
+
+
+def test_a_missing_member_matters_only_if_it_is_used(tmp_path):
+    members = named("a.jpg", "a.cls", "b.jpg")
+    with pytest.raises(DatasetError, match=r"a.tar: the sample 'b' has no 'cls'.*missing_component_behavior"):
+        read_tar(tmp_path, members)
+    images = read(lambda: fn.readers.webdataset(paths=tmp_path, ext=["jpg", "cls"])[0])
+    assert pairs(images) == [b"a.jpg", b"b.jpg"]
 
 
 def test_members_that_cannot_be_read_are_named(tmp_path):
-    with pytest.raises(DatasetError, match=r"'a.jpg' twice"):
+    with pytest.raises(DatasetError, match=r"'a' has no 'cls'"):
         read_tar(tmp_path / "1", named("a.jpg", "a.cls", "a.jpg"))
     with pytest.raises(DatasetError, match=r"'b.jpg' is a link.*--dereference"):
         read_tar(tmp_path / "2", [link("b.jpg", "/data/b.jpg", tarfile.SYMTYPE)])
@@ -91,7 +130,7 @@ def test_appended_archives_are_all_read(tmp_path):
 @pytest.mark.parametrize(
     "arguments",
     [
-        {},
+        {"missing_component_behavior": "empty"},
         {"missing_component_behavior": "skip"},
         {"case_sensitive_extensions": False},
         {"dtypes": ["UINT8", "INT16"]},
@@ -103,7 +142,7 @@ def test_webdataset_equals_dalis(tmp_path, arguments):
     path = str(c.write(tmp_path / "a.tar", c.tar_bytes(members)))
 
     def define(dali):
-        options = {
+        options = {"missing_component_behavior": "empty"} | {
             k: [getattr(dali.types, n) for n in v] if k == "dtypes" else v for k, v in arguments.items()
         }
         return tuple(dali.fn.readers.webdataset(paths=path, ext=["jpg;png", "cls"], **options))
@@ -145,11 +184,11 @@ def test_checksums_of_any_length_and_alignment():
     assert crc32c.finished(running).tolist() == expected
 
 
-def test_features(tmp_path, caplog):
+def test_features(tmp_path):
     records = [
         c.example(text=b"one", grid=[1, -2, 3, 2**40], boxes=np.arange(8.0), weight=0.5),
         c.example(grid=[5, 6, 7, 8]),
-        c.example(grid=[1]),
+        c.example(grid=[1], rare=[1]),
         c.example(grid=[1.0, 2, 3, 4]),
         c.example(),
     ]
@@ -170,16 +209,35 @@ def test_features(tmp_path, caplog):
     assert [sample.tolist() for sample in grid] == [[[1, -2], [3, 2**40]], [[5, 6], [7, 8]]]
     assert [sample.shape for sample in boxes + rare] == [(2, 4), (0, 4), (0,), (0,)]
     assert [sample.tolist() for sample in weight] == [0.5, 1.0]
-    assert "has the feature 'rare'" in caplog.text
     for index, message in ((2, "exactly 4 value"), (3, "is not int64"), (4, "has no feature 'grid'")):
         with pytest.raises(SampleError, match=f"record {index} .*{message}"):
             read(define, [0, index])
     typo = tfrecord.FixedLenFeature([], tfrecord.int64, -1)
-    with pytest.raises(DatasetError, match=r"'gird'. They have: boxes, grid, text, weight"):
+    with pytest.raises(DatasetError, match=r"'gird'. They have: boxes, grid, rare, text, weight"):
         open_program(lambda: define(gird=typo))
     assert open_program(lambda: define(unused=typo)["text"]).length == 5
     with pytest.raises(DatasetError, match=r"'weight' .* is tfrecord.float32, not tfrecord.int64"):
         open_program(lambda: define(weight=typo))
+
+
+@pytest.mark.parametrize(
+    "feature", [tfrecord.VarLenFeature(tfrecord.int64), tfrecord.FixedLenFeature([1], tfrecord.int64, -1)]
+)
+def test_a_rare_feature_is_found_and_a_misspelt_one_refused(tmp_path, feature, monkeypatch):
+    monkeypatch.setattr("raydali.sources.tfrecord._SEARCH_BYTES", 1000)
+    records = [c.example(label=n, **({"rare": 7} if n == 998 else {})) for n in range(1000)]
+    path = c.write(tmp_path / "a", c.tfrecord_bytes(records))
+    assert read(lambda: fn.readers.tfrecord(path=path, features={"rare": feature}), [998])[0][0] == [7]
+    with pytest.raises(DatasetError, match=r"None of 1000 records .* 'rear'. They have: label, rare"):
+        open_program(lambda: fn.readers.tfrecord(path=path, features={"rear": feature}))
+
+
+@pytest.mark.parametrize("name", ["tfrecord", "tfrecord.gz", "recordio"])
+def test_shards_to_which_no_record_fell(name, tmp_path):
+    data = samples(2)
+    suffix = min(written(name, tmp_path, data).iterdir()).suffix  # The third shard is empty.
+    c.write(tmp_path / f"first{suffix}", b"")
+    assert pairs(read(lambda: CONTAINERS[name].read(tmp_path))) == data
 
 
 @pytest.mark.parametrize(
@@ -278,13 +336,49 @@ def test_side_indexes_are_used_and_stale_ones_are_caught(name, tmp_path):
         open_program(lambda: reader(shards, index_path=indexes[:2]))
     with pytest.raises(DatasetError, match="line 1 should be"):
         open_program(lambda: reader(shards[0], index_path=c.write(tmp_path / "junk", b"junk")))
-    changes = {"longer": data[:5] * 3, "shorter": data[:3] * 3, "reordered": data[3::-1] * 3}
+    changes = {"shorter": data[:3] * 3, "reordered": data[3::-1] * 3}
+    if name != "recordio":  # Its index may list only some of the records.
+        changes["longer"] = data[:5] * 3
     for change, rows in changes.items():
         shard = min(written(name, tmp_path / change, rows).iterdir())
         with pytest.raises(
             DatasetError, match=f"{shard}.*the index {indexes[0]} does not match.*Leave the index out"
         ):
             read(lambda shard=shard: reader(shard, index_path=indexes[0]))
+
+
+def write_recordio(folder, rows, listed):
+    records = [c.recordio_record(*row) for row in rows]
+    offsets = np.cumsum([0, *map(len, records)])
+    (folder / "a.idx").write_text("".join(f"{key}\t{offsets[key]}\n" for key in listed))
+    return c.write(folder / "a.rec", b"".join(records)), folder / "a.idx"
+
+
+@pytest.mark.parametrize("count", [1, 5, 250, 497, 499, "head"])
+def test_a_recordio_index_may_list_any_of_the_records(tmp_path, count):
+    data = samples(500)
+    data[7] = b"abcd" + c.RECORDIO_MAGIC + b"in two parts", 0
+    listed = range(300) if count == "head" else np.random.default_rng(count).permutation(500)[:count]
+    path, index = write_recordio(tmp_path, data, listed)
+    assert pairs(read(lambda: fn.readers.mxnet(path=path, index_path=index))) == [
+        data[n] for n in sorted(listed)
+    ]
+
+
+@pytest.mark.parametrize("is_indexed", [False, True])
+@pytest.mark.parametrize("header_at", [0, 6])
+def test_insightfaces_tables_are_no_samples(tmp_path, header_at, is_indexed):
+    faces = samples(6, classes=2)
+    rows = [*faces, (b"", [1, 4]), (b"", [4, 7])]
+    rows.insert(header_at, (b"", [7, 9]))
+    path, index = write_recordio(tmp_path, rows, range(9))
+    assert pairs(read(lambda: fn.readers.mxnet(path=path, index_path=index if is_indexed else None))) == faces
+
+
+def test_records_as_small_as_tables_are_kept(tmp_path):
+    data = [(b"8 bytes.", 1), (b"a longer record", 2)]
+    path, _ = write_recordio(tmp_path, data, [])
+    assert pairs(read(lambda: fn.readers.mxnet(path=path))) == data
 
 
 def test_one_recordio_index_may_count_through_several_files(tmp_path):

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from raydali.order.shards import Shards
 from raydali.order.windows import Windows
 from raydali.pipeline import program_of
 from raydali.sources.cache import Cache
+from raydali.sources.sharing import is_shared, share_arrays
 from raydali.sources.table_files import Rows
 from support import containers as c
 from support.formats import CONTAINERS, open_program, pairs, pipeline_of, read, read_program, samples, written
@@ -102,6 +104,42 @@ def test_blocks_that_are_removed_or_cut_are_unpacked_again(name, tmp_path, cache
     first.unlink()
     os.truncate(second, 70)
     assert pairs(read_program(program)) == DATA
+
+
+@pytest.mark.parametrize("name", ["tar.gz", "parquet", "feather"])
+def test_damage_in_the_cache_is_never_served(name, tmp_path, cache):
+    data, rng = samples(9, sizes=(1, 9000)), np.random.default_rng(0)
+    written(name, tmp_path, data)
+    program = open_program(lambda: CONTAINERS[name].read(tmp_path))
+    for turn in range(30):
+        read_program(program)
+        sound = {path: path.read_bytes() for section in cache.iterdir() for path in entries(section)}
+        sound = {path: content for path, content in sound.items() if content}
+        for path, content in sound.items():
+            damaged = bytearray(content)
+            damaged[rng.integers(len(content) * (turn % 2) * 99 // 100, len(content))] ^= 1 << turn % 8
+            another = list(sound.values())[rng.integers(len(sound))] if "blocks" in path.parts else b""
+            path.write_bytes({0: bytes(len(content)), 1: another}.get(turn % 10, damaged))
+        if turn % 3 == 0:
+            program = open_program(lambda: CONTAINERS[name].read(tmp_path))
+        assert pairs(read_program(program)) == data
+
+
+def test_sound_blocks_are_not_unpacked_again(tmp_path, cache):
+    data = samples(9, sizes=(1, 2_500_000))
+    program = open_program(lambda: CONTAINERS["tar.gz"].read(written("tar.gz", tmp_path, data)))
+    for shard in tmp_path.iterdir():
+        shard.unlink()
+    assert pairs(read_program(program)) == data
+
+
+def test_a_damaged_mapped_index_is_written_again(cache):
+    holders = [SimpleNamespace(index=np.arange(1 << 20)) for _ in range(2)]
+    share_arrays(holders[0])
+    with min(entries(cache / "mapped")).open("r+b") as file:
+        file.write(b"damage")
+    share_arrays(holders[1])
+    assert is_shared(holders[1].index) and (holders[1].index == np.arange(1 << 20)).all()
 
 
 @pytest.mark.parametrize(

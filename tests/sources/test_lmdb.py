@@ -1,9 +1,12 @@
+import re
+
 import lmdb
 import numpy as np
 import pytest
 
 from raydali import SampleError, fn
-from raydali.errors import DatasetError
+from raydali.errors import ArgumentError, DatasetError
+from raydali.operators.readers.detect import detect
 from support import containers as c
 from support.formats import open_program, pairs, read, samples
 from support.running import assert_same, run, run_dali
@@ -46,6 +49,51 @@ def test_sub_databases(tmp_path, options):
     ):
         with pytest.raises(DatasetError, match=message):
             open_program(lambda database=database: fn.readers.lmdb(path=path, database=database))
+
+
+def write_keys(path, items):
+    with lmdb.open(str(path)) as env, env.begin(write=True) as transaction:
+        for key, value in items.items():
+            transaction.put(key.encode(), value)
+
+
+@pytest.mark.parametrize("patterns", [["image-*", "label-*"], ["*.jpg", "*_cls"], ["p*", "q*"]], ids=str)
+def test_samples_under_several_keys(tmp_path, patterns):
+    data = {n: (b"\xff\xd8\xff image %d" % n, b"%d" % n) for n in range(300)}
+    items = {
+        key.replace("*", str(n)): part for n in data for key, part in zip(patterns, data[n], strict=True)
+    }
+    write_keys(tmp_path, {**items, "num-samples": b"300"})
+    with pytest.raises(DatasetError, match=re.escape(f"kinds of key. Pass keys={patterns}")):
+        open_program(lambda: fn.readers.lmdb(path=tmp_path))
+    found = pairs(read(lambda: fn.readers.lmdb(path=tmp_path, keys=patterns)))
+    assert sorted(found) == sorted((image, n) for n, (image, _) in data.items())
+    assert pairs(read(lambda: detect(tmp_path).image)) == [image for image, _ in found]
+    assert open_program(lambda: fn.readers.lmdb(path=tmp_path, keys="*")).length == 601
+    write_keys(tmp_path, {patterns[0].replace("*", "777"): b"alone"})
+    with pytest.raises(DatasetError, match=r"it has the key '\S*777\S*', but not"):
+        open_program(lambda: fn.readers.lmdb(path=tmp_path, keys=patterns))
+    with pytest.raises(DatasetError, match=r"none of its keys matches 'x\*'"):
+        open_program(lambda: fn.readers.lmdb(path=tmp_path, keys="x*"))
+
+
+@pytest.mark.parametrize(
+    ("kept", "notes"),
+    [
+        (["0", "1"], ["__keys__", "__len__"]),
+        (["cat_1", "cat_2", "dog_1", "dog_2"], ["length"]),
+        (["apple", "length", "size"], []),
+    ],
+)
+def test_a_databases_notes_on_itself_are_no_samples(tmp_path, kept, notes):
+    write_keys(tmp_path, {key: key.encode() for key in kept + notes})
+    assert pairs(read(lambda: fn.readers.lmdb(path=tmp_path))) == [key.encode() for key in kept]
+
+
+@pytest.mark.parametrize("keys", ["image-", "*-*", []])
+def test_a_pattern_has_one_star(keys):
+    with pytest.raises(ArgumentError, match=r"needs one \*"):
+        fn.readers.lmdb(path="db", keys=keys)
 
 
 def test_a_read_only_folder_gets_no_lock_file(tmp_path):

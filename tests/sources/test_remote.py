@@ -5,6 +5,7 @@ import http.server
 import json
 import logging
 import multiprocessing
+import os
 import pickle
 import threading
 import urllib.parse
@@ -210,6 +211,28 @@ def test_lasting_errors_are_raised_and_never_replaced(s3, status, tries, message
         with pytest.raises(DatasetError, match=f"s3://data/folder/00/0000.jpg: .*{message}"):
             next(iter(batches))
         assert [count for key, count in s3.gets.items() if key[0].endswith("0000.jpg")] == [tries]
+
+
+@pytest.mark.parametrize("name", ["caffe", "tar", "tfrecord", "recordio", "parquet", "arrow"])
+def test_an_object_that_is_replaced_within_a_second_is_noticed(name, s3, tmp_path):
+    store = fs.S3FileSystem(
+        access_key="test",
+        secret_key="test",
+        region="us-east-1",
+        endpoint_override=os.environ["AWS_ENDPOINT_URL"],
+    )
+
+    def publish(data, folder):
+        for path in written(name, tmp_path / folder, data).iterdir():
+            with store.open_output_stream(f"data/replaced/{name}/{path.name}", compression=None) as file:
+                file.write(path.read_bytes())
+        return open_program(lambda: ON_DISK[name].read(f"s3://data/replaced/{name}"))
+
+    other = [(payload[::-1], label) for payload, label in DATA]
+    before, after = publish(DATA, "old"), publish(other, "new")
+    with pytest.raises(DatasetError, match=f"s3://data/replaced/{name}/.*replaced or changed"):
+        read_program(before)
+    assert pairs(read_program(after)) == other
 
 
 def test_what_is_missing_is_named(s3):

@@ -1,14 +1,16 @@
+import json
 import subprocess
 import sys
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
 from raydali import SampleError, fn
 from raydali.errors import DatasetError
-from support.formats import open_program, read, samples, written
+from support.formats import open_program, pairs, read, samples, written
 
 
 @pytest.fixture(params=["parquet", "arrow", "lz4"])
@@ -70,6 +72,62 @@ def test_bad_cells_are_bad_samples(store):
         assert [sample.item() for sample in read(define(name), [0, 2])[0]] == [1, 3]
         with pytest.raises(SampleError, match=f"table, row 1 .*'{name}' .*{reason}"):
             read(define(name))
+
+
+def test_fields_of_lists_of_structs_and_rows_without_any(store):
+    one, other = ({"bbox": [n, 2, 3, 4], "more": {"class": n}} for n in (1, 5))
+    define = store(objects=[[], [], [], [one, other], [other], [one, None], None])
+    boxes, classes = read(define("objects.bbox", "objects.more.class"), [0, 3, 4])
+    assert [sample.shape for sample in boxes] == [(0, 4), (2, 4), (1, 4)]
+    assert boxes[1].tolist() == [one["bbox"], other["bbox"]]
+    assert [sample.tolist() for sample in classes] == [[], [1, 5], [5]]
+    assert read(define("objects.bbox"), [1])[0][0].shape == (0, 4)
+    for row in (5, 6):
+        with pytest.raises(SampleError, match=f"row {row} .*null"):
+            read(define("objects.bbox"), [row])
+
+
+def test_a_column_without_any_box_takes_its_shape_from_its_type(store):
+    define = store(boxes=pa.array([[]], pa.list_(pa.list_(pa.float32(), 4))))
+    assert read(define("boxes"))[0][0].shape == (0, 4)
+
+
+def test_images_that_are_only_paths(store, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"first")
+    (tmp_path / "b.jpg").write_bytes(b"second")
+    cells = [(None, "a.jpg"), (b"embedded", "a.jpg"), (None, str(tmp_path / "b.jpg")), (None, None)]
+    define = store(image=[{"bytes": data, "path": path} for data, path in cells])
+    assert pairs(read(define("image"), [2, 1, 0])) == [b"second", b"embedded", b"first"]
+    with pytest.raises(SampleError, match=r"row 3 .*null"):
+        read(define("image"))
+
+
+@pytest.mark.parametrize("form", ["parquet", "arrow"])
+def test_columns_that_are_only_in_the_names_of_folders(tmp_path, form):
+    keys = {"label": [10, -3, 10, None], "kind": ["a/é b", "7", "7", "7"], "ok": [True] * 4, "f": [0.5] * 4}
+    table = pa.table({"row": range(4), **keys})
+    ds.write_dataset(table, tmp_path, format=form, partitioning=list(keys), partitioning_flavor="hive")
+
+    def define(*names):
+        return lambda: getattr(fn.readers, form)(path=tmp_path, columns=names)
+
+    rows = [row.item() for row in read(define("row"))[0]]
+    label, row, kind, ok, f = read(
+        define("label", "row", "kind", "ok", "f"), [rows.index(n) for n in range(3)]
+    )
+    assert [sample.tolist() for sample in label + row + f] == [10, -3, 10, 0, 1, 2, 0.5, 0.5, 0.5]
+    assert (pairs([kind]), ok[0].dtype, ok[0]) == (["a/é b".encode(), b"7", b"7"], np.bool_, True)
+    with pytest.raises(SampleError, match="'label' is null"):
+        read(define("label"))
+
+
+def test_files_that_number_their_classes_differently(tmp_path):
+    for name, names in (("a", ["ant", "bee"]), ("b", ["bee"])):
+        features = {"info": {"features": {"y": {"_type": "ClassLabel", "names": names}}}}
+        table = pa.table({"y": [0]}, metadata={"huggingface": json.dumps(features)})
+        pq.write_table(table, tmp_path / f"{name}.parquet")
+    with pytest.raises(DatasetError, match=r"label 0 is 'bee' in .*b.parquet, but 'ant'"):
+        open_program(lambda: fn.readers.parquet(path=tmp_path, columns="y"))
 
 
 def test_missing_and_unreadable_columns(store):

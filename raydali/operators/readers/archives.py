@@ -10,8 +10,9 @@ from raydali.operators.base import Path
 from raydali.operators.readers.reader import Reader
 from raydali.sources.example import Feature
 from raydali.sources.recordio import RecordIOSource
+from raydali.sources.tar_samples import Components
 from raydali.sources.tfrecord import TFRecordSource
-from raydali.sources.webdataset import Components, WebdatasetSource
+from raydali.sources.webdataset import WebdatasetSource
 
 
 class TFRecord(Reader, name="readers.tfrecord"):
@@ -60,18 +61,21 @@ class Webdataset(Reader, name="readers.webdataset"):
         ext: For each output, the extension of its member, or several separated by ";".
         index_paths: One of DALI's index files for each archive. Without them, an index is built and cached.
         missing_component_behavior: What a sample that lacks a member gives: an "empty" output, no sample at
-            all ("skip"), or an "error".
+            all ("skip"), or an "error". By default it is an error if the pipeline uses that output.
         dtypes: For each output, the type as which its bytes are read. By default `UINT8`.
         case_sensitive_extensions: Whether `ext` tells capitals apart.
+        dotted_names: Whether `a.1.jpg` beside `a.jpg` is a sample of its own, or a member of `a` that is not
+            read. It is needed only where the archive leaves that in doubt.
     """
 
     _: KW_ONLY
     paths: Path | Sequence[Path]
     ext: str | Sequence[str]
     index_paths: Path | Sequence[Path] | None = None
-    missing_component_behavior: str = "empty"
+    missing_component_behavior: str | None = None
     dtypes: DALIDataType | Sequence[DALIDataType] | None = None
     case_sensitive_extensions: bool = True
+    dotted_names: bool | None = None
 
     argument_aliases: ClassVar[Mapping[str, str]] = {"path": "paths", "index_path": "index_paths"}
 
@@ -84,8 +88,8 @@ class Webdataset(Reader, name="readers.webdataset"):
         if not self.output_count:
             raise ArgumentError("`ext` is empty. Name at least one extension.")
         self.require_length("dtypes", self.output_count)
-        self.missing_component_behavior = self.missing_component_behavior.lower() or "empty"
-        if self.missing_component_behavior not in ("empty", "skip", "error"):
+        self.missing_component_behavior = (self.missing_component_behavior or "").lower() or None
+        if self.missing_component_behavior not in (None, "empty", "skip", "error"):
             raise ArgumentError('`missing_component_behavior` must be "empty", "skip" or "error".')
 
     def open(self) -> WebdatasetSource:
@@ -93,7 +97,9 @@ class Webdataset(Reader, name="readers.webdataset"):
             tuple(choice.strip().removeprefix(".") for choice in choices.split(";"))
             for choices in self.constant("ext") or ()
         )
-        components = Components(extensions, self.case_sensitive_extensions, self.missing_component_behavior)
+        components = Components(
+            extensions, self.case_sensitive_extensions, self.missing_component_behavior, self.dotted_names
+        )
         dtypes = [dtype.numpy for dtype in self.constant("dtypes") or [DALIDataType.UINT8] * len(extensions)]
         index_paths = self.constant("index_paths") or None
         return WebdatasetSource(self.constant("paths") or (), index_paths, components, dtypes)
@@ -104,16 +110,21 @@ class MXNet(Reader, name="readers.mxnet"):
 
     Args:
         path: A file, a folder, a glob, a brace range, or a list of these.
-        index_path: The `.idx` file of each, or one for all. Without it, an index is built and cached.
+        index_path: The `.idx` file of each, or one for all. Only the records that it lists are read.
+            Without it, an index is built and cached.
+        keep_tables: Also reads the records without an image in which InsightFace's sets group their faces.
     """
 
     _: KW_ONLY
     path: Path | Sequence[Path]
     index_path: Path | Sequence[Path] | None = None
+    keep_tables: bool = False
 
     @property
     def output_count(self) -> int:
         return 2
 
     def open(self) -> RecordIOSource:
-        return RecordIOSource(self.constant("path") or (), self.constant("index_path") or None)
+        return RecordIOSource(
+            self.constant("path") or (), self.constant("index_path") or None, self.keep_tables
+        )

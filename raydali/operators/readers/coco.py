@@ -5,8 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import ClassVar, Literal
 
+from raydali.batch import Batch
+from raydali.counters import timed
 from raydali.errors import ArgumentError, DatasetError
 from raydali.operators.base import Path
+from raydali.operators.context import Context
+from raydali.operators.decoders import Image
 from raydali.operators.readers.reader import Reader
 from raydali.sources.coco import CocoOptions, CocoSource
 from raydali.sources.locations import look_up
@@ -17,6 +21,8 @@ class Coco(Reader, name="readers.coco"):
     """Reads a COCO dataset, and returns each image's bytes, its boxes (M, 4) and their labels (M,).
 
     On request, the polygons and their vertices or else the mask follow, and last the image's id.
+    Boxes, vertices and masks are turned to fit the image as the pipeline decodes it, which by default is
+    upright, as its EXIF data says.
 
     Args:
         file_root: The folder of the images.
@@ -31,7 +37,10 @@ class Coco(Reader, name="readers.coco"):
         polygon_masks: Also returns each polygon's (object, first vertex, last vertex + 1), and the vertices.
         masks: Like `polygon_masks`, but counts coordinates rather than vertices, as old versions of DALI did.
         pixelwise_masks: Also returns each pixel's label, int32 in HWC order. It needs pycocotools.
-        image_ids: Also returns the image's id.
+        image_ids: Also returns the image's id, which is 1-D uint8 where the ids are text.
+        annotation_frame: Whether images with an EXIF orientation were annotated as "stored" or "upright".
+            By default the widths and heights in the annotations tell, and an image is a bad sample where
+            they cannot.
     """
 
     _: KW_ONLY
@@ -48,6 +57,7 @@ class Coco(Reader, name="readers.coco"):
     masks: bool = False
     pixelwise_masks: bool = False
     image_ids: bool = False
+    annotation_frame: Literal["stored", "upright"] | None = None
 
     argument_aliases: ClassVar[Mapping[str, str]] = {"save_img_ids": "image_ids"}
 
@@ -77,5 +87,23 @@ class Coco(Reader, name="readers.coco"):
             remap_classes=not self.avoid_class_remapping,
             masks=masks,
             image_ids=self.image_ids,
+            annotation_frame=self.annotation_frame,
         )
         return CocoSource(root, os.fspath(self.annotations_file), options)
+
+    def run(self, context: Context) -> tuple[Batch, ...]:
+        source = context.sources[self]
+        assert isinstance(source, CocoSource)
+        with timed("read"):
+            return source.read_fitting(context.request.indices, context.allocate, self._is_upright(context))
+
+    def _is_upright(self, context: Context) -> bool:
+        """Whether the pipeline decodes these images upright. One that decodes them both ways counts as so."""
+        downstream: set[object] = {self}
+        choices = []
+        for operator in context.ordinals:  # Each follows all that it reads.
+            if any(node.source in downstream for node in operator.nodes()):
+                downstream.add(operator)
+                if isinstance(operator, Image):
+                    choices.append(operator.adjust_orientation)
+        return any(choices) or not choices

@@ -24,10 +24,13 @@ from raydali.sources.example import Feature, FeatureType
 from raydali.sources.faults import identify
 from raydali.sources.file_list import has_labels
 from raydali.sources.folders import DEFAULT_FILTERS, Tree, matches_default_filters
-from raydali.sources.locations import Location, children, is_partition, locate, look_up
+from raydali.sources.lmdb_keys import MixedKeysError
+from raydali.sources.locations import Location, children, find, is_partition, look_up
+from raydali.sources.partitions import partitions_of
 from raydali.sources.remote import absolute
+from raydali.sources.tar_samples import Components
 from raydali.sources.tfrecord import TFRecordSource
-from raydali.sources.webdataset import Components, WebdatasetSource
+from raydali.sources.webdataset import WebdatasetSource
 
 IMAGE_FOLDER = "image folder"
 _IMAGE_NAMES = ("image/encoded", "image", "img", "image_raw", "jpg", "jpeg", "png", "webp", "data")
@@ -67,13 +70,13 @@ def detect(path: str | os.PathLike[str], **arguments: Any) -> Detected:
     path = absolute(os.fspath(path))
     if look_up(path) is True:
         return _folder(path, arguments)
-    file = locate([path], bool, "data files")[0]
+    file = find([path], bool, "data files")[0]
     if found := _container(path, file, arguments):
         return found
     if path.lower().endswith(".json"):
         return _coco(path, arguments)
     if identify(file.head()) == "an image" or matches_default_filters(os.fsencode(file.path)):
-        files = [file.path for file in locate([path], bool, "images")]
+        files = [file.path for file in find([path], bool, "images")]
         return _found("image file", File.create(files=files, **arguments), is_labelled=False)
     return _found("file list", File.create(file_list=path, **arguments), is_labelled=has_labels(path))
 
@@ -94,7 +97,13 @@ def _container(path: str, file: Location, arguments: dict[str, Any]) -> Detected
             except DatasetError:
                 continue
             return _found(form, reader)
-        return _found("LMDB", Lmdb.create(path=path, **arguments))
+        try:
+            (plain := Lmdb.create(path=path, **arguments)).open()
+        except MixedKeysError as error:
+            if error.images is None:
+                raise
+            plain = Lmdb.create(path=path, keys=error.images, **arguments)
+        return _found("LMDB", plain)
     if kind == "a RecordIO file":
         return _found("RecordIO", MXNet.create(path=path, **arguments))
     if kind == "a tar archive":
@@ -118,7 +127,9 @@ def _container(path: str, file: Location, arguments: dict[str, Any]) -> Detected
     if kind in ("a Parquet file", "an Arrow file"):
         schema = table_files.schema_of(file)
         images = [f.name for f in schema if is_file(f.type)] or [f.name for f in schema if is_bytes(f.type)]
-        labels = [f.name for f in schema if re.search("int|string", str(f.type))]
+        labels = [f.name for f in schema if re.search("int|string", str(f.type))] + [
+            *partitions_of(file.path)
+        ]
         columns = _choose(file, images, labels, schema.names)
         form, table = ("Parquet", Parquet) if kind == "a Parquet file" else ("Arrow", Arrow)
         return _found(form, table.create(path=path, columns=columns, **arguments))

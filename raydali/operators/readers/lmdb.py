@@ -88,11 +88,25 @@ class Lmdb(Reader, name="readers.lmdb"):
     Args:
         path: The database's folder or file, a glob, a brace range, or a list of these.
         database: The sub-database to read, in place of the main one.
+        keys: Patterns with one `*`, such as `["image-*", "label-*"]`, which give one output each. The keys in
+            which the `*` stands for the same are one sample. By default every key is a sample, but for notes
+            such as `__len__` and `num-samples`, and keys of several kinds are an error.
     """
 
     _: KW_ONLY
     path: Path | Sequence[Path]
     database: str | None = None
+    keys: str | Sequence[str] | None = None
+
+    @property
+    def output_count(self) -> int:
+        return len(self.constant("keys") or "*")
+
+    def check(self) -> None:
+        super().check()
+        patterns = self.constant("keys")
+        if self.keys is not None and (not patterns or any(pattern.count("*") != 1 for pattern in patterns)):
+            raise ArgumentError(f"each of `keys` needs one *, as in 'image-*', but they are {self.keys!r}.")
 
     def open(self) -> LmdbSource:
-        return LmdbSource(self.constant("path") or (), self.database)
+        return LmdbSource(self.constant("path") or (), self.database, self.constant("keys") or ())

@@ -14,8 +14,9 @@ class Table(Reader):
 
     Args:
         path: A file, a folder, a glob, a brace range, or a list of these.
-        columns: The columns to return, one output each; "outer.inner" names a field of a struct. Numbers
-            keep their type, lists add dimensions, and strings, bytes and Hugging Face images are 1-D uint8.
+        columns: The columns to return, one output each; "outer.inner" names a field of a struct, or of a
+            list of structs. Numbers keep their type, lists add dimensions, and strings, bytes and Hugging
+            Face images are 1-D uint8. The key of Hive's `key=value` folders is a column too.
     """
 
     _: KW_ONLY
