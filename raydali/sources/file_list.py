@@ -199,11 +199,11 @@ class _Reader:
         return found(numbers[values.astype(np.int32)], ordered, self._complaint_of_twins(ordered))
 
     def _complaint_of_twins(self, classes: Sequence[str]) -> str | None:
-        words = sorted((name for name in classes if len(name) > 1), key=str.casefold)  # "A" is not "a".
+        words = sorted((name for name in classes if len(name) > 1), key=_plainly)  # "A" is not "a".
         for first, second in itertools.pairwise(words):
-            if first.casefold() == second.casefold():
+            if _plainly(first) == _plainly(second):
                 return (
-                    f"In {self._path}, the labels {first!r} and {second!r} differ only in case. Spell them "
+                    f"In {self._path}, the labels {first!r} and {second!r} are almost the same. Spell them "
                     "alike, or if they are two classes, list all classes in `class_names`."
                 )
         return None
@@ -246,6 +246,11 @@ class _Reader:
 def _composed(label: str) -> str:
     """macOS writes an accent as a character of its own."""
     return unicodedata.normalize("NFC", label)
+
+
+def _plainly(label: str) -> str:
+    """Without what slips in as labels are typed: capitals, wide letters, more spaces and a full stop."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
 
 
 def _plain_line(dialect: Dialect, is_text: bool) -> re.Pattern[str] | None:

@@ -10,9 +10,10 @@ _LABEL = re.compile(r"(label|class|category|target|y)(?:e?s)?(?:[ _-]?(?:id|idx|
 _NO_LABEL = re.compile(
     r"(?:(?:image|img|file|row|sample|photo)[ _-]?)?(?:id|idx|index|no|width|height|size|bytes|url|name|path)"
     r"|unnamed: \d+|uuid|split|subset|usage|k?fold|is_(?:train|valid)\w*|date|time(?:stamp)?|md5|hash"
-    r"|licen[cs]e|caption|description|comments?|notes?|mask(?:[ _-]?(?:path|file|name))?",
+    r"|licen[cs]e|mask(?:[ _-]?(?:path|file|name))?",
     re.I,
 )
+_REMARK = re.compile(r"caption|description|comments?|notes?|remarks?", re.I)
 
 
 class Column(NamedTuple):
@@ -104,8 +105,7 @@ def _best_named(named: list[Column]) -> list[Column]:
 
 def _unnamed(columns: Sequence[Column], path_place: int, has_x: bool) -> list[Column]:
     """The only column, or all of a row of numbers, unless something says that it is not the label."""
-    if columns[0].heading == ROW_NUMBERS:
-        columns = columns[1:]
+    columns = [c for c in columns if c.heading != ROW_NUMBERS and not _REMARK.fullmatch(c.heading)]
     columns = [column for column in columns if column.value or not _NO_LABEL.fullmatch(column.heading)]
     if has_x or any(column.is_file or _NO_LABEL.fullmatch(column.heading) for column in columns):
         return []

@@ -236,6 +236,7 @@ def test_stray_quotes_swallow_no_samples(define):
         ("image;category_id;label", "{path};9;{text}", {}),
         ("id;image;y", "9;{path};{label}", {}),
         ("image;breed;note", "{path};{text};", {}),
+        ("image;grade;Remarks", "{path};{label};checked", {}),
         ("image;width;breed", "{path};640;{text}", {"label_column": "breed"}),
         ("image;label;target", "{path};9;{label}", {"label_column": 2}),
         ("image;id", "{path};{label}", {"label_column": "id"}),
@@ -252,6 +253,7 @@ def test_the_right_column_is_the_label(define, header, row, arguments):
         ("image;x;y", "{path};10;70", "`label_column`"),
         ("id;image", "7;{path}", "`label_column`"),
         (";image", "7;{path}", "`label_column`"),
+        ("image;caption", "{path};a dog", "`label_column`"),
         ("image;split", "{path};train", "`label_column`"),
         ("image;width;height;grade", "{path};640;480;2", "`label_column`"),
         ("image;class;target", "{path};{text};1", "`label_column`"),
@@ -281,7 +283,10 @@ def test_label_column_takes_several_and_is_checked(define):
         fn.readers.file(file_list="list", encoding="ansi-ish")
 
 
-def test_labels_that_differ_only_in_case(define):
+def test_labels_that_are_almost_the_same(define):
+    for twin in ("cat.", "\uff43at"):
+        with pytest.raises(DatasetError, match="almost the same"):
+            open_program(define(f"{ROWS[0][0]};{twin}\n{ROWS[1][0]};cat\n"))
     text = f"{ROWS[0][0]};Cat\n{ROWS[1][0]};cat\n"
     with pytest.raises(DatasetError, match=r"'Cat' and 'cat' .*`class_names`"):
         open_program(define(text))
