@@ -6,9 +6,8 @@ result, and the caller then renders the plan and starts another.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,29 +17,42 @@ from raydali.graph.enums import DALIImageType
 from raydali.jit import compiled
 
 
+class PixelFormat(NamedTuple):
+    """What files are decoded to.
+
+    Attributes:
+        colour: The colour space.
+        dtype: The type, to whose range the values are scaled.
+        is_mask: Whether the values are class ids, which are neither scaled nor looked up in a palette.
+    """
+
+    colour: DALIImageType
+    dtype: np.dtype[Any]
+    is_mask: bool
+
+
 @dataclass(frozen=True, eq=False)
 class EncodedImages:
-    """Image files whose sizes are known and whose JPEGs are not yet decoded.
+    """Image files whose sizes are known, and which are not yet decoded.
 
     Attributes:
         files: The encoded bytes, on the host.
-        headers: One `cpu.jpeg_header.HEADER` record a file. Its orientation is the one to apply.
+        headers: One `cpu.jpeg_header.HEADER` record a file. Its orientation is the one to apply, and
+            is all that is set for another format.
         shapes: Height, width and channels of each decoded image, once it is upright.
-        decoded: By row, the images that had to be decoded to learn their size.
-        colour: The colour space to decode to.
+        wanted: What to decode them to.
         decoder: The user's choice of "auto", "cpu" or "nvjpeg".
     """
 
     files: Batch
     headers: HostArray
     shapes: Ints
-    decoded: Mapping[int, HostArray]
-    colour: DALIImageType
+    wanted: PixelFormat
     decoder: str
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.uint8)
+        return self.wanted.dtype
 
 
 @dataclass(frozen=True, eq=False)

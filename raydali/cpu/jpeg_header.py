@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydali.batch import Batch, HostArray
+from raydali.cpu.formats.image import BLANK_PIXELS
 from raydali.cpu.integers import integer_at
 from raydali.jit import compiled
 
@@ -15,6 +16,7 @@ HEADER = np.dtype(
         ("width", np.int32),
         ("components", np.int32),
         ("orientation", np.int32),  # EXIF's, from 1 to 8.
+        ("least_bytes", np.int32),  # The size of the smallest file that could hold its blocks.
         ("is_plain", np.int32),  # One sequential Huffman scan of 8-bit grey or YCbCr; the rest is then set.
         ("luma_across", np.int32),  # Luma blocks in an MCU; each chroma component has one.
         ("luma_down", np.int32),
@@ -26,8 +28,8 @@ HEADER = np.dtype(
 )
 
 Bytes = NDArray[np.uint8]
-_SOF0, _SOF1, _SOF15, _DHT, _JPG, _DAC = 0xC0, 0xC1, 0xCF, 0xC4, 0xC8, 0xCC
-_SOI, _SOS, _DQT, _DRI = 0xD8, 0xDA, 0xDB, 0xDD
+_SOF0, _SOF1, _SOF9, _SOF15, _DHT, _JPG, _DAC = 0xC0, 0xC1, 0xC9, 0xCF, 0xC4, 0xC8, 0xCC
+_TEM, _RST0, _RST7, _SOI, _SOS, _DQT, _DNL, _DRI = 0x01, 0xD0, 0xD7, 0xD8, 0xDA, 0xDB, 0xDC, 0xDD
 _APP0, _APP1, _APP14, _APP15, _COM = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
 _MAX_SIDE = 65500  # libjpeg's limit.
 _MAX_MCU_BLOCKS = 10
@@ -56,14 +58,16 @@ def _parse(file: Bytes, header: Any, quantisation: HostArray, huffman: HostArray
         return False
     frame = file[:0]
     at, is_plain, has_jfif, has_exif, adobe_transform = 2, True, False, False, -1
-    while at + 4 <= len(file) and file[at] == 0xFF:
+    while at + 4 <= len(file):
         marker = file[at + 1]
-        if marker == 0xFF:  # A fill byte.
+        if file[at] != 0xFF or marker == 0xFF or marker <= _TEM or _RST0 <= marker <= _RST7:
+            is_plain &= file[at] == marker == 0xFF  # A fill byte is regular. libjpeg skips the rest too.
             at += 1
             continue
         start, at = at + 4, at + 2 + integer_at(file, at + 2, 2, False)
-        if at < start or at > len(file):
+        if at > len(file):
             return False
+        is_plain &= at >= start
         body = file[start:at]
         if marker == _DHT:
             is_plain &= _note_huffman_tables(body, start, huffman)
@@ -76,7 +80,7 @@ def _parse(file: Bytes, header: Any, quantisation: HostArray, huffman: HostArray
                 return False
             frame = body
             header["height"], header["width"] = integer_at(body, 1, 2, False), integer_at(body, 3, 2, False)
-            header["components"] = body[5]
+            header["components"], header["least_bytes"] = body[5], _least_bytes(body, marker)
             is_plain &= marker in (_SOF0, _SOF1) and body[0] == 8
         elif marker == _SOS:
             if not len(frame) or header["width"] == 0:
@@ -93,11 +97,29 @@ def _parse(file: Bytes, header: Any, quantisation: HostArray, huffman: HostArray
             header["orientation"] = _exif_orientation(body[6:])
         elif marker == _APP14 and len(body) >= 12 and _starts_with(body, b"Adobe"):
             adobe_transform = np.int64(body[11])  # type: ignore[assignment]
-        elif marker == _DAC:
+        elif marker in (_DAC, _DNL):
             is_plain = False
         elif not (_APP0 <= marker <= _APP15 or marker == _COM):
             return False
     return False
+
+
+@compiled
+def _least_bytes(frame: Bytes, marker: int) -> int:
+    """A block takes two Huffman codes, or one if it is progressive, and a code takes a bit."""
+    pixels = integer_at(frame, 1, 2, False) * integer_at(frame, 3, 2, False)
+    if marker >= _SOF9 and pixels <= BLANK_PIXELS:  # An arithmetic code can take far less.
+        return 0
+    blocks, most_across, most_down = 0, 1, 1
+    for sampling in frame[7::3]:
+        across, down = sampling // 16, sampling % 16
+        blocks, most_across, most_down = (
+            blocks + across * down,
+            max(most_across, across),
+            max(most_down, down),
+        )
+    bits = pixels * max(blocks, 1) // (64 * most_across * most_down) * (2 if marker <= _SOF1 else 1)
+    return int(min(bits // 8, 2**31 - 1))
 
 
 @compiled

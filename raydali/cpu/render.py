@@ -7,9 +7,10 @@ from raydali.batch import Array, Batch, HostArray, Ints, offsets_of, saturate
 from raydali.counters import count, timed
 from raydali.cpu import regions
 from raydali.cpu.decode import decode
-from raydali.cpu.resample import resample
+from raydali.cpu.resample import nearest, resample
 from raydali.cpu.threads import for_each_row
 from raydali.errors import BadRowsError
+from raydali.graph.enums import DALIInterpType
 from raydali.plan import EncodedImages, Finish, ImagePlan, Resampling
 
 _CHUNK = 1 << 17  # The numbers read and written that make a call from Python worth its cost.
@@ -25,7 +26,7 @@ def render(plan: ImagePlan, out: Array | None = None) -> Batch:
             rendering = _Rendering(plan, data)
             for_each_row(rendering.render_chunk, range(len(rendering.bounds) - 1))
     if isinstance(plan.source, EncodedImages):
-        count("images.cpu", len(plan) - len(plan.source.decoded))
+        count("images.cpu", len(plan))
     return Batch(data, shapes, plan.layout)
 
 
@@ -110,18 +111,18 @@ class _Rendering:
                 images.append(decode(source, row).ravel())
             except BadRowsError as error:
                 bad.update(error.reasons)
-                continue
-            # The kernels check no bounds, so a decoder must not be trusted to agree with our header parser.
-            if images[-1].size != self.source_offsets[row + 1] - self.source_offsets[row]:
-                bad[row] = "the image's header contradicts its data"
         if bad:
             raise BadRowsError(bad)
         return images[0] if len(images) == 1 else np.concatenate(images)
 
     def _resampled(self, pixels: HostArray, how: Resampling, rows: slice) -> HostArray:
+        filters = how.origin[rows], how.step[rows], how.filter[rows], how.radius[rows]
+        if (how.filter[rows] == DALIInterpType.INTERP_NN).all():  # float32 would round large class ids.
+            out = self._room_for_results(rows, pixels.dtype)
+            nearest(regions.bits(pixels), self.windows[rows], self.visible[rows], filters, regions.bits(out))
+            return saturate(out, how.dtype)
         working = np.uint8 if pixels.dtype == how.dtype == np.uint8 else np.float32
         out = self._room_for_results(rows, working)
-        filters = how.origin[rows], how.step[rows], how.filter[rows], how.radius[rows]
         resample(pixels.astype(working, copy=False), self.windows[rows], self.visible[rows], filters, out)
         return out if out.dtype == how.dtype else saturate(out, how.dtype)
 

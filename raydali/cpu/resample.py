@@ -103,6 +103,32 @@ def resample(
 
 
 @compiled
+def nearest(
+    source: HostArray,
+    windows: Ints,
+    views: Ints,
+    how: tuple[HostArray, HostArray, Ints, HostArray],
+    out: HostArray,
+) -> None:
+    """Like `resample` where every filter is the nearest neighbour. It copies values of any one type."""
+    origin, step, kind, radius = how
+    written = 0
+    for n in range(len(windows)):
+        start, pitch, channels = windows[n, 0], windows[n, 1], windows[n, 6]
+        tops = _taps(
+            windows[n, 4], views[n, 0], views[n, 2], origin[n, 0], step[n, 0], kind[n, 0], radius[n, 0]
+        )
+        lefts = _taps(
+            windows[n, 5], views[n, 1], views[n, 3], origin[n, 1], step[n, 1], kind[n, 1], radius[n, 1]
+        )
+        for top in tops[0]:
+            for left in lefts[0]:
+                for c in range(channels):
+                    out[np.uint64(written + c)] = source[np.uint64(start + top * pitch + left * channels + c)]
+                written += channels
+
+
+@compiled
 def _scratch(vectors: int) -> Floats:
     """Zeros, aligned so that no vector straddles two cache lines."""
     room = np.zeros((vectors + 1) * TILE, np.float32)

@@ -145,6 +145,13 @@ __device__ __forceinline__ void fetch(const Drawing& drawing, const float* __res
       const IN* pixel = drawing.surface + int64_t(row) * drawing.row_stride + column * drawing.pixel_stride;
       for (int c = 0; c < GROUP; c++) results[k][c] = saturate<RESIZED>(pixel[min(first + c, last)]);
     }
+  } else if (!is_same<IN, uint8_t> && drawing.y.filter == NEAREST && drawing.x.filter == NEAREST) {
+    // A copy, since float32 would round large class ids.
+    const IN* const left = drawing.surface + __float_as_int(taps[drawing.x.taps_at + x]) * drawing.pixel_stride;
+    for (int k = 0; k < RUN; k++) {
+      const IN* pixel = left + int64_t(__float_as_int(taps[drawing.y.taps_at + ys[k]])) * drawing.row_stride;
+      for (int c = 0; c < GROUP; c++) results[k][c] = saturate<RESIZED>(pixel[min(first + c, last)]);
+    }
   } else if (is_same<IN, uint8_t> && drawing.channels == 3 && drawing.pixel_stride == 4) {
     const auto load = [](const IN* pixel, float(&values)[GROUP]) {
       const uint32_t word = __ldg(reinterpret_cast<const uint32_t*>(pixel));

@@ -11,7 +11,7 @@ from raydali.cpu.decode import decode
 from raydali.cpu.threads import for_each_row
 from raydali.cuda.drawing import Canvas
 from raydali.cuda.jpeg import layout
-from raydali.cuda.jpeg.decoder import draw_jpegs
+from raydali.cuda.jpeg.decoder import draw_jpegs, irregular_among
 from raydali.cuda.lane import pinned_bytes, upload
 from raydali.cuda.surfaces import surfaces_at
 from raydali.plan import EncodedImages, ImagePlan
@@ -56,7 +56,7 @@ def _draw_pixels(canvas: Canvas, images: Batch) -> None:
 def _draw_files(canvas: Canvas, images: EncodedImages) -> None:
     """Each decoder passes on the rows that it cannot take. Which those are depends on each image alone."""
     suits_gpu = images.headers["is_plain"] != 0
-    if images.decoder == "cpu":
+    if images.decoder == "cpu" or images.dtype != np.uint8:
         suits_gpu[:] = False
     elif images.files.data.size > layout.MAX_FILE_BYTES:
         suits_gpu &= images.files.shapes[:, 0] <= layout.MAX_FILE_BYTES
@@ -64,7 +64,8 @@ def _draw_files(canvas: Canvas, images: EncodedImages) -> None:
     if images.decoder == "nvjpeg":
         from raydali.cuda.nvjpeg import draw_with_nvjpeg
 
-        rows = draw_with_nvjpeg(canvas, images, rows)
+        suits_gpu[irregular_among(canvas, images, rows)] = False  # nvJPEG makes up what a file lacks.
+        rows = draw_with_nvjpeg(canvas, images, np.flatnonzero(suits_gpu))
     refused = draw_jpegs(canvas, images, rows)
     count("images.gpu", len(rows) - len(refused))
     if len(rows) - len(refused) < len(suits_gpu):
@@ -76,7 +77,8 @@ def _draw_with_cpu_decoder(canvas: Canvas, images: EncodedImages, rows: Ints) ->
     if not len(rows):
         return
     shapes = np.column_stack([canvas.regions[rows, 2:], images.shapes[rows, 2]])
-    regions = Batch(pinned_bytes(int(offsets_of(shapes)[-1])), shapes)
+    staged = pinned_bytes(int(offsets_of(shapes)[-1]) * images.dtype.itemsize)
+    regions = Batch(staged.view(images.dtype), shapes)
     targets: dict[int, HostArray] = {row: regions.sample(at) for at, row in enumerate(rows.tolist())}
 
     def decode_region(row: int) -> None:
@@ -85,8 +87,7 @@ def _draw_with_cpu_decoder(canvas: Canvas, images: EncodedImages, rows: Ints) ->
 
     with timed("cpu_decode"):
         for_each_row(decode_region, list(targets))
-    count("images.cpu", len(rows) - len(images.decoded))
-    pixels = upload(regions.data)
-    canvas.prepare(
-        rows, surfaces_at(pixels.data.ptr + regions.offsets[:-1], shapes[:, 1], shapes[:, 2])
-    ).launch()
+    count("images.cpu", len(rows))
+    pixels = upload(staged)
+    corners = pixels.data.ptr + regions.offsets[:-1] * images.dtype.itemsize
+    canvas.prepare(rows, surfaces_at(corners, shapes[:, 1], shapes[:, 2])).launch()

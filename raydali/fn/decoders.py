@@ -1,11 +1,12 @@
 """Operators that decode files."""
 
 from raydali.graph.functions import function_of
-from raydali.operators.decoders import Image, ImageCrop, ImageRandomCrop, ImageSlice
+from raydali.operators.decoders import Image, ImageCrop, ImageRandomCrop, ImageSlice, Mask
 
-__all__ = ["image", "image_crop", "image_random_crop", "image_slice"]
+__all__ = ["image", "image_crop", "image_random_crop", "image_slice", "mask"]
 
 image = function_of(Image)
 image_crop = function_of(ImageCrop)
 image_random_crop = function_of(ImageRandomCrop)
 image_slice = function_of(ImageSlice)
+mask = function_of(Mask)

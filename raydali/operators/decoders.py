@@ -1,7 +1,7 @@
 """`fn.decoders` and `fn.peek_image_shape`."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from raydali.batch import Batch, saturate
 from raydali.counters import timed
 from raydali.cpu.decode import open_images
+from raydali.cpu.pixels import white_in
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIDataType, DALIImageType
 from raydali.graph.node import DataNode
@@ -18,22 +19,23 @@ from raydali.operators.crop import CropWindow
 from raydali.operators.images import extend
 from raydali.operators.random_window import RandomWindow
 from raydali.operators.tensors.window import SliceWindow
-from raydali.plan import EncodedImages, ImagePlan
+from raydali.plan import EncodedImages, Finish, ImagePlan, PixelFormat
 
 
 class Image(Op, name="decoders.image"):
-    """Decodes JPEG, PNG, WebP, BMP, TIFF, PNM, GIF or JPEG 2000 files to uint8 images in HWC order.
+    """Decodes JPEG, PNG, WebP, AVIF, BMP, TIFF, PNM, GIF or JPEG 2000 files to images in HWC order.
 
     The format is told from the content. JPEG pixels equal libjpeg-turbo's on the CPU and on the GPU.
 
     Args:
         encoded: The files' bytes, on the host.
         device: "mixed" or "gpu" decodes on the GPU.
-        output_type: The colour space. `ANY_DATA` keeps the file's own channels, alpha included.
+        output_type: The colour space. `ANY_DATA` keeps the file's own channels: alpha, and all bands.
         adjust_orientation: Turns images upright as their EXIF data says.
         decoder: What decodes JPEGs for the GPU: raydali's own kernels ("auto"), nvJPEG ("nvjpeg"), whose
             pixels may differ slightly, or the CPU ("cpu").
-        dtype: The output's type, which must be `UINT8`.
+        dtype: `UINT8`, `UINT16` or `FLOAT`, in which white is 255, 65535 or 1. `FLOAT` gives a TIFF's floats
+            and its signed or 32-bit integers as they are.
     """
 
     encoded: DataNode
@@ -69,22 +71,29 @@ class Image(Op, name="decoders.image"):
 
     def check(self) -> None:
         super().check()
-        if self.encoded.device == "gpu":
-            raise ArgumentError(
-                'the encoded bytes must be on the host. Pass device="mixed" instead of .gpu().'
-            )
+        _require_on_host(self.encoded)
         if self.decoder == "nvjpeg" and not self.on_gpu:
             raise ArgumentError('decoder="nvjpeg" runs on the GPU. Pass device="mixed" too.')
-        if self.dtype is not DALIDataType.UINT8:
-            raise ArgumentError("`dtype` must be types.UINT8. Convert afterwards with fn.cast.")
+        if self.dtype not in (DALIDataType.UINT8, DALIDataType.UINT16, DALIDataType.FLOAT):
+            raise ArgumentError(
+                "`dtype` must be types.UINT8, types.UINT16 or types.FLOAT. Convert afterwards with fn.cast."
+            )
 
     @property
     def can_run_ahead(self) -> bool:
         return True  # It opens the files, and only plans their decoding.
 
     def run(self, context: Context) -> ImagePlan:
-        images = _opened(context.host(self.encoded), self.output_type, self.adjust_orientation, self.decoder)
-        return ImagePlan.of(images, context.on_gpu)
+        wanted = PixelFormat(self.output_type, self.dtype.numpy, is_mask=False)
+        images = _opened(context.host(self.encoded), wanted, self.adjust_orientation, self.decoder)
+        is_scaled_bytes = self.dtype is not DALIDataType.UINT8 and self.output_type is not DALIImageType.YCbCr
+        if not (is_scaled_bytes and images.headers["height"].all()):
+            return ImagePlan.of(images, context.on_gpu)
+        # JPEGs hold bytes, so scaling those gives the same values, and lets the GPU decode them.
+        as_bytes = replace(images, wanted=wanted._replace(dtype=np.dtype(np.uint8)))
+        scale = np.full((1, 1), white_in(wanted.dtype) / 255, np.float32)
+        finish = Finish(scale, np.zeros_like(scale), wanted.dtype)
+        return replace(ImagePlan.of(as_bytes, context.on_gpu), finish=finish)
 
 
 class ImageRandomCrop(RandomWindow, Image, name="decoders.image_random_crop"):
@@ -127,8 +136,39 @@ class ImageSlice(SliceWindow, Image, name="decoders.image_slice"):
         return extend(context, whole, lambda plan: plan.cropped(windows))
 
 
+class Mask(Op, name="decoders.mask"):
+    """Decodes segmentation masks to their class ids as stored, with the shape (height, width, 1).
+
+    The ids are a palette image's indices or a grey image's values, unscaled. A colour image or a lossy file
+    is a bad sample. By default, `fn.resize` takes a mask's nearest pixel.
+
+    Args:
+        encoded: The files' bytes, on the host.
+        device: "mixed" or "gpu" gives the masks on the GPU.
+        adjust_orientation: Turns masks upright as their EXIF data says.
+        dtype: The output's type. A mask with an id that it cannot hold is a bad sample.
+    """
+
+    encoded: DataNode
+    _: KW_ONLY
+    adjust_orientation: bool = True
+    dtype: DALIDataType = DALIDataType.INT32
+
+    def check(self) -> None:
+        _require_on_host(self.encoded)
+
+    @property
+    def can_run_ahead(self) -> bool:
+        return True
+
+    def run(self, context: Context) -> ImagePlan:
+        wanted = PixelFormat(DALIImageType.ANY_DATA, self.dtype.numpy, is_mask=True)
+        masks = _opened(context.host(self.encoded), wanted, self.adjust_orientation, "cpu")
+        return ImagePlan.of(masks, context.on_gpu)
+
+
 class PeekImageShape(Op, name="peek_image_shape"):
-    """Returns the height, width and channels that each file decodes to. Of a JPEG, only the header is read.
+    """Returns the height, width and channels that each file decodes to. Only its header is read.
 
     Args:
         encoded: The files' bytes, on the host.
@@ -146,15 +186,21 @@ class PeekImageShape(Op, name="peek_image_shape"):
     argument_aliases: ClassVar[Mapping[str, str]] = {"type": "dtype"}
 
     def run(self, context: Context) -> Batch:
-        images = _opened(context.host(self.encoded), self.image_type, self.adjust_orientation, "cpu")
+        wanted = PixelFormat(self.image_type, np.dtype(np.uint8), is_mask=False)
+        images = _opened(context.host(self.encoded), wanted, self.adjust_orientation, "cpu")
         return Batch.from_dense(saturate(images.shapes, self.dtype.numpy))
 
 
-def _opened(files: Batch, colour: DALIImageType, upright: bool, decoder: str) -> EncodedImages:
+def _require_on_host(encoded: DataNode) -> None:
+    if encoded.device == "gpu":
+        raise ArgumentError('the encoded bytes must be on the host. Pass device="mixed" instead of .gpu().')
+
+
+def _opened(files: Batch, wanted: PixelFormat, upright: bool, decoder: str) -> EncodedImages:
     if files.dtype != np.uint8 or files.ndim != 1:
         raise OperatorError(
             f"It takes each file's bytes as 1-D uint8, but got {files.ndim}-D {files.dtype}. "
             "Data that is stored as pixels needs no decoder."
         )
     with timed("parse"):
-        return open_images(files, colour, upright, decoder)
+        return open_images(files, wanted.colour, upright, decoder, wanted.dtype, wanted.is_mask)

@@ -1,6 +1,7 @@
 """`fn.resize` and `fn.random_resized_crop`."""
 
 from dataclasses import KW_ONLY
+from functools import cached_property
 from typing import Literal, get_args
 
 import numpy as np
@@ -11,6 +12,7 @@ from raydali.graph.enums import DALIDataType, DALIInterpType
 from raydali.graph.node import DataNode
 from raydali.jit import compiled
 from raydali.operators.base import FloatArgument, Floats, FloatsArgument, Op
+from raydali.operators.class_ids import Content, content_of, default_filter
 from raydali.operators.context import Context
 from raydali.operators.images import MAX_EXTENT, extend, pairs, plan_of
 from raydali.operators.random_window import RandomWindow
@@ -27,7 +29,8 @@ class Resampler(Op):
 
     Args:
         images: Images with layout HWC, CHW or HW.
-        interp_type: The filter: nearest, linear, cubic, Lanczos or Gaussian.
+        interp_type: The filter: nearest, linear, cubic, Lanczos or Gaussian. By default linear, and nearest
+            for a mask of class ids.
         min_filter: The filter for an axis that shrinks, in place of `interp_type`.
         mag_filter: The filter for an axis that grows, in place of `interp_type`.
         antialias: Widens the filter on an axis that shrinks, so that every source pixel counts.
@@ -36,7 +39,7 @@ class Resampler(Op):
 
     images: DataNode
     _: KW_ONLY
-    interp_type: DALIInterpType | DataNode = DALIInterpType.INTERP_LINEAR
+    interp_type: DALIInterpType | DataNode | None = None
     min_filter: DALIInterpType | DataNode | None = None
     mag_filter: DALIInterpType | DataNode | None = None
     antialias: bool = True
@@ -51,15 +54,21 @@ class Resampler(Op):
         if not plan.sizes.all():
             raise OperatorError("It cannot resize an image with no pixels.")
         kinds, radius = np.empty(step.shape, np.int64), np.empty(step.shape)
-        shrinking, growing = self._filter(context, "min_filter"), self._filter(context, "mag_filter")
+        shrinking, growing = (self._filter(context, name, plan) for name in ("min_filter", "mag_filter"))
         _choose_filters(step, shrinking, growing, self.antialias, kinds, radius)
         dtype = plan.dtype if self.dtype is None else self.dtype.numpy
         resampling = Resampling(origin, step, kinds, radius, dtype)
         return extend(context, plan, lambda plan: plan.resized(resampling, sizes))
 
-    def _filter(self, context: Context, name: str) -> Ints:
+    @cached_property
+    def _content(self) -> Content:
+        return content_of(self.images)
+
+    def _filter(self, context: Context, name: str, plan: ImagePlan) -> Ints:
         """One filter for each sample, or one for all."""
         name = name if self.given(name) else "interp_type"
+        if not self.given(name):
+            return np.array([default_filter(self._content, plan.dtype)], np.int64)
         if (constant := self.constant(name)) is not None:
             return np.array(constant, np.int64)
         kinds = np.array(context.scalars(name, np.int64))

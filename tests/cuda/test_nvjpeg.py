@@ -65,8 +65,9 @@ def test_what_nvjpeg_refuses_is_decoded_by_the_others(decode_with_nvjpeg, tmp_pa
     assert np.median(errors(images, map(libjpeg_turbo, paths))) <= 5
 
 
-def test_a_truncated_file_is_named(decode_with_nvjpeg, tmp_path):
+@pytest.mark.parametrize("ending", [b"", b"\xff\xd9"], ids=["open", "closed"])
+def test_a_truncated_file_is_named(decode_with_nvjpeg, tmp_path, ending):
     file = encode(picture(60, 80))
-    paths = write_files(tmp_path, [file, file[:-200]])
+    paths = write_files(tmp_path, [file, file[:-200] + ending])
     with pytest.raises(SampleError, match=paths[1]):
         decode_with_nvjpeg(paths)

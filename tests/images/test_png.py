@@ -1,4 +1,4 @@
-"""The short way for plain PNGs gives what Pillow's plugin does, and neither way makes up rows."""
+"""PNGs of every kind give Pillow's pixels whatever their metadata, and no rows are made up."""
 
 import io
 import struct
@@ -6,20 +6,18 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from raydali import SampleError, types
-from raydali.cpu.png import decode_plain
-from support.decoding import decode
-from support.images import encode, picture, write_files
+from support.decoding import decode, decode_bytes, shape_of
+from support.images import chunk, encode, picture, png_of, write_files
 
 PIXELS = picture(9, 11)
 FILE = encode(PIXELS, "PNG")
 OPENING, DATA, CLOSING = FILE[:33], FILE[41:-16], FILE[-12:]
-
-
-def chunk(name, content):
-    return struct.pack(">I", len(content)) + name + content + struct.pack(">I", zlib.crc32(name + content))
+KINDS = [(0, depth) for depth in (1, 2, 4, 8, 16)] + [(3, depth) for depth in (1, 2, 4, 8)]
+KINDS += [(colour, depth) for colour in (2, 4, 6) for depth in (8, 16)]
+SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 
 
 def with_chunk(name, content):
@@ -30,32 +28,28 @@ def with_lines(lines):
     return OPENING + chunk(b"IDAT", zlib.compress(lines)) + CLOSING
 
 
-def plain(file, most_pixels=10**6):
-    pixels = decode_plain(np.frombuffer(file, np.uint8), most_pixels)
-    return None if pixels is None else pixels.tolist()
+def pillows(file):
+    image = Image.open(io.BytesIO(file))
+    if image.mode.startswith("I"):
+        return np.atleast_3d(np.rint(np.asarray(image) / 257))
+    return np.atleast_3d(image.convert({"1": "L", "P": "RGB"}.get(image.mode, image.mode)))
 
 
-def plugins(file):
-    return np.atleast_3d(Image.open(io.BytesIO(file))).tolist()
-
-
-PLAIN = {
-    "grey": encode(PIXELS[..., 0], "PNG"),
-    "alpha": encode(np.dstack([PIXELS, PIXELS[..., 0]]), "PNG"),
+SOUND = {
     "pieces": OPENING + b"".join(chunk(b"IDAT", part) for part in (DATA[:1], b"", DATA[1:])) + CLOSING,
-    "text": with_chunk(b"tEXt", b"Comment\0no exif here"),
     "junk after": FILE + b"junk",
-}
-UNUSUAL = {
-    "16 bits": encode(PIXELS[..., 0].astype(np.uint16), "PNG"),
-    "exif": with_chunk(b"eXIf", b"MM"),
-    "exif as text": with_chunk(b"tEXt", b"Raw profile type exif\0"),
-    "xmp as text": with_chunk(b"tEXt", b"XML:com.adobe.xmp\0"),
-    "animated": with_chunk(b"acTL", bytes(8)),
-    "two headers": OPENING + FILE[8:],
-    "two runs": FILE[:-12] + chunk(b"tIME", bytes(7)) + FILE[33:],
-    "too few rows": with_lines(zlib.decompress(DATA)[: 4 * 34]),
+    "no end": FILE[:-12],
     "too many rows": with_lines(zlib.decompress(DATA) + bytes(34)),
+    "damaged exif": with_chunk(b"eXIf", b"MM"),
+    "damaged exif as text": with_chunk(b"tEXt", b"Raw profile type exif\0\n\n\nnot hexadecimal"),
+    "damaged xmp": with_chunk(b"zTXt", b"XML:com.adobe.xmp\0\0not deflated"),
+    "damaged text": OPENING + chunk(b"tEXt", b"a\0b")[:-1] + b"?" + FILE[33:],
+    "long text": with_chunk(b"zTXt", b"History\0\0" + zlib.compress(b"an edit\n" * 10**6)),
+    "long xmp": with_chunk(b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + zlib.compress(b" " * 10**7)),
+    "long profile": with_chunk(b"iCCP", b"profile\0\0" + zlib.compress(bytes(10**7))),
+}
+BAD = {
+    "too few rows": with_lines(zlib.decompress(DATA)[: 4 * 34]),
     "unknown filter": with_lines(b"\5" + zlib.decompress(DATA)[1:]),
     "wrong checksum": OPENING + chunk(b"IDAT", DATA[:-4] + bytes(4)) + CLOSING,
     "no data": OPENING + CLOSING,
@@ -63,51 +57,66 @@ UNUSUAL = {
 }
 
 
-@pytest.mark.parametrize("name", PLAIN)
-def test_plain_files_give_the_plugins_pixels(name):
-    assert plain(PLAIN[name]) == plugins(PLAIN[name])
+@pytest.mark.parametrize("name", SOUND)
+def test_what_holds_no_pixels_changes_none(name):
+    np.testing.assert_array_equal(decode_bytes(SOUND[name]), PIXELS)
 
 
-@pytest.mark.parametrize(("colour", "channels"), [(0, 1), (2, 3), (6, 4)])
-def test_any_mix_of_filters_gives_the_plugins_pixels(colour, channels):
+@pytest.mark.parametrize("name", BAD)
+def test_damaged_data_is_a_bad_sample(name, tmp_path):
+    with pytest.raises(SampleError, match=r"damaged|truncated"):
+        decode(write_files(tmp_path, [BAD[name]]), None)
+
+
+@pytest.mark.parametrize("interlaced", [0, 1])
+@pytest.mark.parametrize(("colour", "depth"), KINDS)
+def test_any_mix_of_filters_gives_pillows_pixels(colour, depth, interlaced):
     rng = np.random.default_rng(colour)
-    for _ in range(100):
-        width, height = rng.integers(1, 40, 2)
+    for _ in range(20):
+        width, height = rng.integers(1, 30, 2).tolist()
         # Few levels make the ties that Paeth's predictor must break in a set order.
-        lines = rng.integers(0, rng.choice([3, 256]), (height, 1 + width * channels), np.uint8)
-        lines[:, 0] = rng.integers(0, 5, height)
-        header = chunk(b"IHDR", struct.pack(">IIBBxxx", width, height, 8, colour))
-        file = FILE[:8] + header + chunk(b"IDAT", zlib.compress(lines.tobytes())) + CLOSING
-        assert plain(file) == plugins(file)
+        levels = rng.choice([3, 256])
+        lines = [
+            bytes([rng.integers(5), *rng.integers(0, levels, len(line) - 1)])
+            for line in black_lines(width, height, depth * SAMPLES[colour], interlaced)
+        ]
+        header = chunk(b"IHDR", struct.pack(">IIBBxxB", width, height, depth, colour, interlaced))
+        palette = chunk(b"PLTE", rng.bytes(3 << depth)) if colour == 3 else b""
+        file = FILE[:8] + header + palette + chunk(b"IDAT", zlib.compress(b"".join(lines))) + CLOSING
+        np.testing.assert_array_equal(decode_bytes(file, types.ANY_DATA), pillows(file))
 
 
-@pytest.mark.parametrize("colour", list(types.DALIImageType))
-def test_both_ways_give_the_same_pixels_in_every_colour_space(colour, tmp_path):
-    files = [encode(picture(40, 50), "PNG"), PLAIN["grey"], PLAIN["alpha"]]
-    private = [file[:33] + chunk(b"prVt", b"") + file[33:] for file in files]
-    assert all(map(plain, files)) and not any(map(plain, private))
-    images, _ = decode(write_files(tmp_path, files + private), None, output_type=colour)
-    assert [image.tolist() for image in images[:3]] == [image.tolist() for image in images[3:]]
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_all_16_bits_are_kept(channels):
+    values = np.random.default_rng(0).integers(0, 65536, (5, 7, channels), np.uint16)
+    found = decode_bytes(png_of(values, 16), types.ANY_DATA, np.uint16)
+    np.testing.assert_array_equal(found, values, strict=True)
 
 
-@pytest.mark.parametrize("name", UNUSUAL)
-def test_unusual_files_are_left(name):
-    assert plain(UNUSUAL[name]) is None
+def test_the_orientation_is_found_wherever_it_is_kept():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    tiff = exif.tobytes()[6:]
+    files = [with_chunk(b"eXIf", tiff), FILE[:-12] + chunk(b"eXIf", tiff) + CLOSING]
+    for packed in (False, True):
+        profile, xmp = PngImagePlugin.PngInfo(), PngImagePlugin.PngInfo()
+        profile.add_text("Raw profile type exif", f"\nexif\n 0\n{exif.tobytes().hex()}", zip=packed)
+        xmp.add_itxt("XML:com.adobe.xmp", " " * 2_000_000 + '<a tiff:Orientation="6"/>', zip=packed)
+        files += [encode(PIXELS, "PNG", pnginfo=text) for text in (profile, xmp)]
+    for file in files:
+        assert shape_of(file) == (11, 9, 3)
+        np.testing.assert_array_equal(decode_bytes(file), np.rot90(PIXELS, -1))
 
 
-def test_too_many_pixels_are_left():
-    assert (plain(FILE, 98), plain(FILE, 99)) == (None, PIXELS.tolist())
-
-
-def test_no_cut_or_flipped_bit_gives_other_pixels_than_the_plugins():
-    rng, file = np.random.default_rng(0), PLAIN["text"]
-    assert all(plain(file[:size]) is None for size in range(len(file)))
-    flipped = [
-        file[:at] + bytes([file[at] ^ 1 << rng.integers(8)]) + file[at + 1 :] for at in range(len(file))
+def test_no_cut_or_flipped_bit_gives_other_pixels():
+    rng = np.random.default_rng(0)
+    files = [FILE[:size] for size in range(len(FILE))]
+    files += [
+        FILE[:at] + bytes([FILE[at] ^ 1 << rng.integers(8)]) + FILE[at + 1 :] for at in range(len(FILE))
     ]
-    taken = [file for file in flipped if plain(file) is not None]
-    assert 0 < len(taken) < len(flipped) // 4
-    assert all(plain(file) == plugins(file) for file in taken)
+    taken = [found for file in files if not isinstance(found := decode_bytes(file), str)]
+    assert 0 < len(taken) < len(files) // 8
+    assert all(np.array_equal(found, PIXELS) for found in taken)
 
 
 def black_lines(width, height, bits, interlaced):
@@ -132,8 +141,3 @@ def test_missing_rows_are_told_from_black_ones(depth, colour, channels, interlac
         assert decode([whole], None)[0][0].tolist() == np.zeros((height, width, 3)).tolist()
         with pytest.raises(SampleError, match="last rows are missing"):
             decode([short], None)
-
-
-def test_a_picture_with_missing_rows_is_a_bad_sample(tmp_path):
-    with pytest.raises(SampleError, match="last rows are missing"):
-        decode(write_files(tmp_path, [UNUSUAL["too few rows"]]), None)

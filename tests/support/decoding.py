@@ -3,8 +3,11 @@
 import numpy as np
 from PIL import Image, ImageOps
 
-from raydali import fn, pipeline_def
+from raydali import fn, pipeline_def, types
+from raydali.batch import Batch
+from raydali.cpu import decode as decoding
 from raydali.engine.executor import Executor, Settings
+from raydali.errors import BadRowsError
 from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
 from support.running import ToHost
@@ -14,10 +17,10 @@ def decode(paths, gpu=0, operator=fn.decoders.image, replace=False, memory=None,
     """The decoded images, and the result that they came in."""
 
     @pipeline_def(batch_size=len(paths))
-    def decoding():
+    def graph():
         return operator(fn.readers.file(files=paths)[0], device="mixed", **arguments)
 
-    program = program_of(decoding())
+    program = program_of(graph())
     ordering = program.ordering()
     settings = Settings(2, substitutes=ordering if replace else None, lane_memory_limit=memory)
     executor = Executor(program, gpu, settings)
@@ -25,6 +28,27 @@ def decode(paths, gpu=0, operator=fn.decoders.image, replace=False, memory=None,
     result = executor.run(request, ToHost())
     executor.close()
     return [result.outputs[0].sample(row) for row in range(len(paths))], result
+
+
+def _opened(file, colour, dtype=np.uint8):
+    files = Batch.from_samples([np.frombuffer(file, np.uint8)])
+    return decoding.open_images(files, colour, True, "cpu", np.dtype(dtype))
+
+
+def decode_bytes(file, colour=types.RGB, dtype=np.uint8):
+    """One file's pixels, or why it is bad. It skips the engine, for tests of thousands of files."""
+    try:
+        return decoding.decode(_opened(file, colour, dtype), 0)
+    except BadRowsError as error:
+        return error.reasons[0]
+
+
+def shape_of(file, colour=types.RGB):
+    """The shape that a file's header gives, or why it is bad."""
+    try:
+        return tuple(_opened(file, colour).shapes[0].tolist())
+    except BadRowsError as error:
+        return error.reasons[0]
 
 
 def libjpeg_turbo(path):

@@ -1,6 +1,8 @@
 """Makes images and image files."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 from PIL import Image
@@ -20,6 +22,42 @@ def encode(pixels, format="JPEG", **options):
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, format, **options)
     return file.getvalue()
+
+
+def tiff_of(values, **options):
+    import tifffile
+
+    file = io.BytesIO()
+    tifffile.imwrite(file, values, **options)
+    return file.getvalue()
+
+
+def chunk(name, content):
+    return struct.pack(">I", len(content)) + name + content + struct.pack(">I", zlib.crc32(name + content))
+
+
+def packed_rows(values, depth):
+    """Each row's values as big-endian numbers of `depth` bits."""
+    bits = values.reshape(len(values), -1, 1) >> np.arange(depth)[::-1] & 1
+    return [row.tobytes() for row in np.packbits(bits.reshape(len(values), -1), axis=1)]
+
+
+def png_of(values, depth, palette=b""):
+    """A PNG of HWC values at any depth, of which Pillow writes only some."""
+    height, width, channels = values.shape
+    colour = 3 if palette else {1: 0, 2: 4, 3: 2, 4: 6}[channels]
+    chunks = [chunk(b"IHDR", struct.pack(">IIBBxxx", width, height, depth, colour))]
+    chunks += [chunk(b"PLTE", palette)] if palette else []
+    chunks.append(chunk(b"IDAT", zlib.compress(b"".join(b"\0" + row for row in packed_rows(values, depth)))))
+    return b"".join([b"\x89PNG\r\n\x1a\n", *chunks, chunk(b"IEND", b"")])
+
+
+def bmp_of(indices, depth, palette):
+    """A BMP with a palette of RGB triples, at any depth."""
+    table = b"".join(palette[at : at + 3][::-1] + b"\0" for at in range(0, len(palette), 3))
+    rows = b"".join(row + bytes(-len(row) % 4) for row in packed_rows(indices[::-1], depth))
+    header = struct.pack("<IiiHH16xI4x", 40, indices.shape[1], len(indices), 1, depth, len(palette) // 3)
+    return b"BM" + struct.pack("<I4xI", 54 + len(table + rows), 54 + len(table)) + header + table + rows
 
 
 def write_files(folder, contents):

@@ -35,20 +35,37 @@ def draw_jpegs(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
             verdicts.append(part.verdicts())
         done += part.count
 
-    def refused() -> Ints:
-        return rows[layout.refused(records, np.concatenate(verdicts).view(layout.VERDICT))]
-
     if lane.doubts is None:
         lane.wait()
-        return refused()
-    lane.doubts.append(lambda: len(refused()) > 0)
+        return _refused(rows, records, verdicts)
+    lane.doubts.append(lambda: len(_refused(rows, records, verdicts)) > 0)
     return rows[:0]
+
+
+def irregular_among(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
+    """Those of these ascending rows of plain JPEGs that `draw_jpegs` would refuse. It makes no pixels."""
+    if not len(rows):
+        return rows
+    lane, records, verdicts = current_lane(), records_of(canvas, images, rows), []
+    done = 0
+    while done < len(rows):
+        with lane.arena() as arena:
+            part = _Part(lane, arena, images.files.data, records[done:])
+            part.locate_blocks()
+            verdicts.append(part.verdicts())
+        done += part.count
+    lane.wait()
+    return _refused(rows, records, verdicts)
+
+
+def _refused(rows: Ints, records: HostArray, verdicts: list[HostArray]) -> Ints:
+    return rows[layout.refused(records, np.concatenate(verdicts).view(layout.VERDICT))]
 
 
 def records_of(canvas: Canvas, images: EncodedImages, rows: Ints) -> HostArray:
     """The `layout.IMAGE` records of these rows, not yet placed."""
     records, channels = np.empty(len(rows), layout.IMAGE), np.ascontiguousarray(images.shapes[:, 2])
-    colour = int(images.colour)
+    colour = int(images.wanted.colour)
     layout.describe(images.headers, images.files.offsets, rows, canvas.regions, channels, colour, records)
     return records
 
@@ -83,10 +100,11 @@ class _Part:
         staged[:zeros], staged[zeros:] = 0, self.records.view(np.uint8)
         lane.copy_to(base + self._verdicts, staged)
 
-    def launch(self) -> None:
+    def locate_blocks(self) -> None:
+        """Queues the kernels that give the verdicts."""
         offsets = (self._images, self._tables, self._contents, self._links, self._verdicts)
         images, tables, contents, links, verdicts = (self._base + offset for offset in offsets)
-        count, (chunks, block_tiles, pixel_tiles) = np.int32(self.count), self._grids
+        count, chunks = np.int32(self.count), self._grids[0]
         shape, kernels = layout.SHAPE, _kernels()
         kernels["build_tables"]((4 * self.count,), (256,), (images, tables))
         kernels["survey"]((chunks,), (_SPAN_THREADS,), (images, count, contents))
@@ -94,6 +112,12 @@ class _Part:
         kernels["locate_blocks"](
             (chunks,), (shape["SLICES_PER_CHUNK"],), (images, count, tables, links, verdicts)
         )
+
+    def launch(self) -> None:
+        self.locate_blocks()
+        images, tables, verdicts = (self._base + at for at in (self._images, self._tables, self._verdicts))
+        count, (_, block_tiles, pixel_tiles) = np.int32(self.count), self._grids
+        shape, kernels = layout.SHAPE, _kernels()
         kernels["sum_dc"]((self.count, 3), (_SUM_THREADS,), (images, verdicts))
         kernels["decode_blocks"]((block_tiles,), (shape["TILE_BLOCKS"],), (images, count, tables, verdicts))
         _assemble(pixel_tiles, images, count, verdicts)

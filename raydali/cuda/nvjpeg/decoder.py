@@ -70,7 +70,7 @@ def _suits(images: EncodedImages, rows: Ints) -> HostArray:
     headers, data, ends = images.headers[rows], images.files.data, images.files.offsets[rows + 1]
     suits = images.shapes[rows, :2].max(axis=1, initial=0) <= _HARDWARE_MAX_SIDE
     suits &= (headers["luma_across"] <= 2) & (headers["luma_down"] <= 2)
-    suits &= (data[ends - 2] == 0xFF) & (data[ends - 1] == 0xD9)  # nvJPEG does not report truncation.
+    suits &= (data[ends - 2] == 0xFF) & (data[ends - 1] == 0xD9)  # nvJPEG is given no trailer.
     return np.asarray(suits)
 
 
@@ -78,7 +78,7 @@ def _can_come_as_rgb(images: EncodedImages, rows: Ints) -> HostArray:
     """Which images are wanted as RGB, and are stored upright and with all their chroma."""
     headers = images.headers[rows]
     is_whole = (headers["components"] == 3) & (headers["luma_across"] * headers["luma_down"] == 1)
-    return np.asarray(is_whole & (headers["orientation"] == 1) & (images.colour is DALIImageType.RGB))
+    return np.asarray(is_whole & (headers["orientation"] == 1) & (images.wanted.colour is DALIImageType.RGB))
 
 
 def _finish(records: HostArray, output: int) -> Ints:
