@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
+from raydali.cpu.pixels import turn_upright
 from raydali.errors import BadRowsError, DatasetError
 from raydali.order.digests import digest_of
 from raydali.sources import coco_json, coco_masks, orientation
@@ -117,7 +118,7 @@ class CocoSource(FileSource):
             for row, index in enumerate(indices.tolist()):
                 try:
                     mask = shapes.draw(index, classes, *sizes[row].tolist())
-                    masks.append(orientation.turn_mask(mask, turns[row]))
+                    masks.append(turn_upright(mask, int(turns[row])))
                 except ValueError as error:
                     reasons[row] = str(error)
             if reasons:

@@ -80,7 +80,7 @@ def parse(location: Location, with_masks: bool) -> Index:
         "text_starts": names.starts,
         "sizes": np.array(sizes, np.int64).reshape(-1, 2),
         "class_ids": categories.values,
-        "class_names": np.array(each("categories", lambda category: str(category.get("name", ""))), np.str_),
+        "class_names": np.array(each("categories", lambda category: _name(category.get("name"))), np.str_),
         "owners": np.array(owners, np.int64),
         "classes": np.array(classes, np.int64),
         "boxes": np.array(boxes, np.float32).reshape(-1, 4),
@@ -131,6 +131,10 @@ def _extent(value: Any) -> int:
     if abs(number := int(float(value or 0))) >= 1 << 31:
         raise ValueError(f"{value} pixels are too many")
     return number
+
+
+def _name(value: Any) -> str:
+    return "" if value is None else str(value)
 
 
 def _truth(value: Any) -> bool:
