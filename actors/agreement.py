@@ -19,16 +19,21 @@ from typing import Any, TypeAlias
 
 from raydali.actors.ranks import train_context
 from raydali.errors import ArgumentError
+from raydali.order.schedule import Step
 from raydali.printable import log
 
 Board: TypeAlias = Callable[[str, str], str]
 """Stores a value under a key unless one is there already, and returns what is then stored."""
 
 _PATIENCE_SECONDS = 10.0
+_SAME_LOOPS = (
+    "Every rank must run the same loops, set the same epoch and load the same state. After a loop that only "
+    "some ranks ran, call set_epoch() on all."
+)
 _made_at: Counter[str] = Counter()
 
 
-def identity() -> str:
+def _identity() -> str:
     """Names the iterator being made, alike on all ranks: by the calls that led here, and their count.
 
     A plain count would pair the wrong iterators once a single rank had made one of its own.
@@ -43,27 +48,75 @@ def identity() -> str:
     return f"{site}-{_made_at[site]}"
 
 
-def check_agreement(name: str, rank: int, terms: Mapping[str, Any]) -> None:
-    """Raises if another rank has posted other terms under `name`."""
-    board = _torch_board() or _jax_board() or _train_board()
-    if board is None:
-        return
-    # torchrun's store outlives a restart, after which the terms may rightly differ.
-    key = f"raydali/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{name}"
-    posted = _ask(board, key, json.dumps({"rank": rank, "terms": terms}))
-    if posted is None:
-        return
-    first = json.loads(posted)
-    differences = [
-        f"{term} is {first['terms'].get(term)!r} on rank {first['rank']} and {value!r} on rank {rank}"
-        for term, value in terms.items()
-        if first["terms"].get(term) != value
-    ]
-    if differences:
-        raise ArgumentError(
-            f"The ranks disagree, so they would repeat or miss samples: {'; '.join(differences)}. "
-            "Give every rank the same seed, data, batch size and last_batch. The iterator does the sharding."
-        )
+def has_store() -> bool:
+    """Whether this process's job has a store in which ranks can be compared."""
+    return _board() is not None
+
+
+class Agreement:
+    """One rank's checks for one iterator. It is made where the iterator is, which is what names it."""
+
+    def __init__(self) -> None:
+        self._name = _identity()
+        self._has_failed = False
+        self._passed: set[str] = set()
+        self._finished: set[int] = set()
+        self._open_loop: str | None = None
+
+    def check(
+        self, topic: str, rank: int, terms: Mapping[str, Any], advice: str, loop: str | None = None
+    ) -> None:
+        """Raises if another rank has posted other terms on this topic, and has not withdrawn its loop."""
+        if topic in self._passed:
+            return
+        first = self._post(topic, {"rank": rank, "loop": loop, "terms": terms})
+        differences = [
+            f"{term} is {first['terms'].get(term)!r} on rank {first['rank']} and {value!r} on rank {rank}"
+            for term, value in terms.items()
+            if first["terms"].get(term) != value
+        ]
+        if differences and not (first["loop"] and self._post(f"withdrawn/{first['loop']}", False)):
+            raise ArgumentError(
+                f"The ranks disagree, so they would repeat or miss samples: {'; '.join(differences)}. "
+                f"{advice}"
+            )
+        self._passed.add(topic)
+
+    def check_place(self, rank: int, loop: int, steps: int | None, step: Step) -> None:
+        """Compares where the ranks stand once a loop has had so many steps, or with None, has run out.
+
+        It does so at powers of two, which costs next to nothing and still comes soon after ranks have parted.
+        The first step is left out, since one rank may peek.
+        """
+        if steps is None or (steps > 1 and steps.bit_count() == 1):
+            self._open_loop = f"{rank}/{loop}"
+            # Counting epochs and not loops lets a single rank run one twice.
+            topic = f"place/{len(self._finished) - (step.epoch in self._finished)}/{steps}"
+            terms = {"the epoch": step.epoch, "the position": step.delivered}
+            self.check(topic, rank, terms, _SAME_LOOPS, self._open_loop)
+        if steps is None:
+            self._finished.add(step.epoch)
+            self._open_loop = None
+
+    def withdraw_place(self) -> None:
+        """Takes back what an unfinished loop posted, since this rank has now been told where to go."""
+        if self._open_loop is not None:
+            self._post(f"withdrawn/{self._open_loop}", True)
+            self._open_loop = None
+
+    def _post(self, topic: str, value: Any) -> Any:
+        """What the first rank posted, which is `value` where there is no other."""
+        if self._has_failed or (board := _board()) is None:
+            return value
+        # torchrun's store outlives a restart, after which the terms may rightly differ.
+        key = f"raydali/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{self._name}/{topic}"
+        posted = _ask(board, key, json.dumps(value))
+        self._has_failed = posted is None
+        return value if posted is None else json.loads(posted)
+
+
+def _board() -> Board | None:
+    return _torch_board() or _jax_board() or _train_board()
 
 
 def _ask(board: Board, key: str, value: str) -> str | None:

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator
 
 from raydali.actors.embedded import Membership
-from raydali.actors.faults import ActorError
+from raydali.actors.faults import ActorError, ClusterLostError
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -39,6 +39,17 @@ def session() -> tuple[str, str] | None:
     return context.get_node_id(), context.get_job_id()
 
 
+def require_running(connection: tuple[str, str] | None) -> None:
+    """Raises if that session was with an embedded cluster which has ended by itself."""
+    if _embedding.has_lost(connection):
+        raise ClusterLostError("The Ray cluster that raydali started on this machine has ended.")
+
+
+def is_usable(connection: tuple[str, str] | None) -> bool:
+    """Whether Ray can still be called about the actors of that session."""
+    return not _embedding.has_lost(connection) and session() == connection
+
+
 class _Embedding:
     """This process's use of the embedded cluster."""
 
@@ -47,13 +58,21 @@ class _Embedding:
         self._users = 0
         self._membership: Membership | None = None
         self._session: tuple[str, str] | None = None
+        self._lost: set[tuple[str, str] | None] = set()
 
     def enter(self) -> None:
         with self._lock:
             self._users += 1
 
+    def has_lost(self, connection: tuple[str, str] | None) -> bool:
+        if self._session is not None and self._membership is not None and self._membership.is_lost:
+            self._lost.add(self._session)
+        return connection in self._lost
+
     def initialise(self) -> None:
         with self._lock:
+            if self.has_lost(self._session):
+                self._disconnect()
             if "ray" in sys.modules and sys.modules["ray"].is_initialized():
                 _refuse_ray_client()
             elif (address := os.environ.get("RAY_ADDRESS", "")) not in ("", "local"):

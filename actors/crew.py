@@ -30,10 +30,10 @@ class Crew:
         replacements: How many have been lost and replaced.
     """
 
-    def __init__(self, launcher: Launcher, timeout: float, can_replay: bool) -> None:
+    def __init__(self, launcher: Launcher, timeout: float) -> None:
         self.members: list[Member] = []
         self.now, self.replacements = 0.0, 0
-        self._launcher, self._timeout, self._can_replay = launcher, timeout, can_replay
+        self._launcher, self._timeout = launcher, timeout
         self._session = cluster.session()
         self._dying: list[Member] = []
         self._failed_starts, self._warned_of_queue = 0, False
@@ -41,6 +41,7 @@ class Crew:
         self._fatal: str | None = None
 
     def require_usable(self) -> None:
+        cluster.require_running(self._session)
         # Any call to Ray after a shutdown would start a new cluster.
         if not ray.is_initialized():
             self._fatal = "Ray was shut down while this iterator was open. Make a new iterator."
@@ -61,6 +62,7 @@ class Crew:
 
         Given `awaited`, it looks at that future alone, which saves a call to Ray.
         """
+        cluster.require_running(self._session)
         senders = {
             future: member
             for member in self.members
@@ -95,13 +97,13 @@ class Crew:
     def close(self) -> None:
         """Ends the actors, and waits for those on this node, which may still write to the ring."""
         try:
-            if cluster.session() == self._session:
+            if cluster.is_usable(self._session):
                 _let_finish(self.members)
         finally:
             self._end_all()
 
     def _end_all(self) -> None:
-        if cluster.session() == self._session:
+        if cluster.is_usable(self._session):
             for member in self.members:
                 with contextlib.suppress(RayError):
                     ray.kill(member.handle)
@@ -157,16 +159,12 @@ class Crew:
             log.warning("Some actors are waiting for room. %s", self._launcher.shortage())
 
     def _replace(self, member: Member, cause: str) -> None:
+        cluster.require_running(self._session)
         actors = len(self.members)
         self._dismiss(member)
         self._failed_starts += member.opening is not None
         if self._failed_starts >= _MOST_FAULTS:
             self._fatal = f"{_MOST_FAULTS} actors in a row failed to start. The last: {cause}"
-        elif member.opening is None and not self._can_replay:
-            self._fatal = (
-                "The actor was lost, and with it the place in the pipeline's iterable source. A source that "
-                f"is a function of the sample's position would survive this. The cause: {cause}"
-            )
         self.scale(actors)
         self.replacements += 1
         log.warning("An actor is replaced, and its batches are asked for again. %s", cause)

@@ -6,6 +6,7 @@ import hashlib
 import json
 import multiprocessing
 import os
+import select
 import shutil
 import socket
 import stat
@@ -67,6 +68,15 @@ class Membership:
         raise ActorError(
             _cannot_start(f"its process keeps ending. See keeper.log under {self._path.parent}.")
         )
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the cluster has ended since `wait`. Its keeper says nothing more, so any news is that."""
+        if self._connection is None:
+            return False
+        poll = select.poll()
+        poll.register(self._connection, select.POLLIN)
+        return bool(poll.poll(0))
 
     def leave(self) -> None:
         if self._connection is not None:

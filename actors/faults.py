@@ -12,6 +12,10 @@ class ActorError(RaydaliError):
     """Ray, or an actor, cannot be started or keeps failing."""
 
 
+class ClusterLostError(ActorError):
+    """The embedded cluster has ended under its users."""
+
+
 class ActorTraceback(Exception):
     """The cause of an exception that was raised in an actor. Its text is the traceback there."""
 

@@ -15,7 +15,7 @@ from raydali.batch import Batch
 from raydali.engine.program import Program
 from raydali.errors import SampleError
 from raydali.order.ordering import Ordering
-from raydali.order.schedule import Step, StridedSchedule
+from raydali.order.schedule import Schedule, Step
 
 SAMPLE_INFO = ("index", "valid")
 
@@ -23,15 +23,23 @@ SAMPLE_INFO = ("index", "valid")
 class Share(NamedTuple):
     """The rows that one device loads, and the GPU that they are delivered on."""
 
-    schedule: StridedSchedule
+    schedule: Schedule
     gpu: int | None
+
+
+class Fetched(NamedTuple):
+    """Each share's batches by name, the samples that were replaced in them, and their sources' digests."""
+
+    parts: list[dict[str, Batch]]
+    replaced: list[SampleError]
+    digests: dict[str, str]
 
 
 class Feed:
     """Fetches a step from each share's loader, and names its outputs. Dropping it closes the loaders.
 
     Attributes:
-        schedule: Counts the steps, which are the same for all shares.
+        schedule: Gives the steps, which are the same for all shares.
         loaders: One for each share.
     """
 
@@ -55,23 +63,20 @@ class Feed:
                 stack.callback(self.loaders[-1].close)
             self._closing = stack.pop_all()
 
-    def fetch(
-        self, step: Step, stream_on: Callable[[int], Any]
-    ) -> tuple[list[dict[str, Batch]], list[SampleError]]:
-        """Each share's batches by name, and the samples that were replaced in them."""
-        parts, replaced = [], list[SampleError]()
+    def fetch(self, step: Step, stream_on: Callable[[int], Any]) -> Fetched:
+        fetched = Fetched([], [], {})
         for loader, gpu in zip(self.loaders, self._gpus, strict=True):
             request, outputs, result = loader.fetch(step, 0 if gpu is None else stream_on(gpu))
             part = dict(zip(self._names, outputs, strict=True))
             if self._sample_info:
-                valid = request.valid.copy()
+                rows = len(outputs[0])  # An external source's batch may be short.
+                indices, valid = request.indices[:rows].copy(), request.valid[:rows].copy()
                 valid[list(result.replaced)] = False
-                part.update(
-                    zip(SAMPLE_INFO, map(Batch.from_dense, (request.indices.copy(), valid)), strict=True)
-                )
-            parts.append(part)
-            replaced += result.replaced.values()
-        return parts, replaced
+                part.update(zip(SAMPLE_INFO, map(Batch.from_dense, (indices, valid)), strict=True))
+            fetched.parts.append(part)
+            fetched.replaced.extend(result.replaced.values())
+            fetched.digests.update(result.digests)
+        return fetched
 
     def stats(self) -> dict[str, Any]:
         report, *others = [loader.stats() for loader in self.loaders]

@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 from typing_extensions import Self
 
-from raydali.actors import agreement
+from raydali.actors.agreement import Agreement, has_store
+from raydali.actors.external import ExternalSources
 from raydali.actors.feed import SAMPLE_INFO, Feed, Share
 from raydali.actors.loop import Loop
 from raydali.actors.producer import LoaderOptions
@@ -24,6 +25,14 @@ from raydali.order.schedule import LastBatch, Step, StridedSchedule, rank_schedu
 from raydali.order.state import load_state, save_state
 from raydali.pipeline import Pipeline, program_of
 from raydali.printable import log
+
+_SAME_TERMS = (
+    "Give every rank the same seed, data, batch size and last_batch. The iterator does the sharding."
+)
+_SAME_SOURCES = (
+    "The ranks divide an external source between them, so it must give all of them the same items. If it "
+    "picks this rank's share itself, pass it sharded=True."
+)
 
 
 class DistributedIterator:
@@ -104,11 +113,11 @@ class DistributedIterator:
                 f"`device` is {device!r}, but the pipeline has device_id={pipeline.device_id}. Drop one."
             )
 
-        self._identity = agreement.identity()
+        self._agreement, self._external = Agreement(), ExternalSources(self._program, self._batch_size)
         self._ranks: Ranks | None = None
         self._feed: Feed | None = None
         self._loops_made = self._running_loop = self._states_loaded = 0
-        self._agreed = self._closed = False
+        self._closed = False
         if self._given_ranks is not None or self._last_batch == "drop":
             # What is wrong for any rank that detection could find is reported now.
             rank_schedule(self._ordering, *(self._given_ranks or (0, 1)), self._batch_size, self._last_batch)
@@ -144,16 +153,18 @@ class DistributedIterator:
     def set_epoch(self, epoch: int) -> None:
         """Makes the next loop run `epoch`. A position just loaded inside that epoch is kept."""
         self._cursor.set_epoch(require_integer("epoch", epoch, 0))
+        self._agreement.withdraw_place()
 
     def state_dict(self) -> dict[str, Any]:
         """Where the stream stands after the batches delivered so far: small JSON, equal on all ranks."""
-        return save_state(self._cursor.resume_at, self._fingerprint)
+        return save_state(self._cursor.resume_at, self._fingerprint) | self._external.state(self._world_size)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next loop resume at `state`, with its seed, under any ranks and batch size."""
-        self._cursor.load(load_state(state, self._fingerprint, self._program.version_1_listings))
+        step = load_state(state, self._fingerprint, self._program.version_1_listings)
+        self._cursor.load(self._external.load(state, step, self._ordering.length, self._world_size))
         self._states_loaded += 1
-        self._agreed = False
+        self._agreement.withdraw_place()
 
     def scale(self, actors: int) -> None:
         """Changes the number of actors for each device, at any step. No batch changes."""
@@ -192,6 +203,10 @@ class DistributedIterator:
         """What each of this process's devices loads."""
         return [rank_schedule(self._ordering, *ranks, self._batch_size, self._last_batch)]
 
+    def _stride(self, ranks: Ranks) -> int:
+        """How far apart this process's rows lie in the global batch."""
+        return ranks.world_size
+
     def _gpus(self) -> list[int | None]:
         """For each schedule, where GPU operators run."""
         if self._device is None:
@@ -211,7 +226,9 @@ class DistributedIterator:
         if self._closed:
             raise RaydaliError("This iterator is closed. Make a new one, and load this one's state_dict().")
         if self._feed is None:
-            schedules = self._schedules(self._resolved_ranks())
+            ranks = self._resolved_ranks()
+            is_compared = ranks.world_size > 1 and has_store()
+            schedules = self._external.schedules(self._schedules(ranks), self._stride(ranks), is_compared)
             gpus = self._gpus() if self._program.graph.uses_gpu else [None] * len(schedules)
             shares = [Share(*share) for share in zip(schedules, gpus, strict=True)]
             substitutes = self._ordering if self._replaces else None
@@ -220,19 +237,38 @@ class DistributedIterator:
             )
         return self._feed
 
-    def _begin_loop(self, serial: int) -> Step:
-        rank, world_size = self._resolved_ranks()
-        if world_size > 1 and not self._agreed:
+    def _begin_loop(self, serial: int) -> tuple[Step, int]:
+        """Where a new loop starts, and how many steps it has."""
+        ranks = self._resolved_ranks()
+        if ranks.world_size > 1:
             terms = {
                 "seed": self._cursor.next_loop.seed,
                 "batch_size": self._batch_size,
                 "last_batch": self._last_batch,
-                "world_size": world_size,
+                "world_size": ranks.world_size,
                 **{f"the dataset's {name}": value for name, value in self._fingerprint.items()},
             }
-            agreement.check_agreement(f"{self._identity}-{self._states_loaded}", rank, terms)
-        self._agreed, self._running_loop = True, serial
-        return self._cursor.begin_loop()
+            self._agreement.check(f"terms/{self._states_loaded}", ranks.rank, terms, _SAME_TERMS)
+        if not self._cursor.is_loaded:
+            self._external.digests.clear()  # An epoch that runs again may be shuffled anew.
+        self._running_loop, step = serial, self._cursor.begin_loop()
+        return step, self._schedules(ranks)[0].steps_left(step.delivered)
+
+    def _check_place(self, serial: int, steps: int | None, step: Step) -> None:
+        if self._ranks is not None and self._ranks.world_size > 1:
+            self._agreement.check_place(self._ranks.rank, serial, steps, step)
+
+    def _check_sources(self, digests: Mapping[str, str]) -> None:
+        self._external.verify(digests)
+        if self._ranks is not None and self._ranks.world_size > 1:
+            for name, digest in digests.items():
+                topic, terms = f"source/{self._states_loaded}/{name}", {"the first item's digest": digest}
+                self._agreement.check(topic, self._ranks.rank, terms, _SAME_SOURCES)
+
+    @property
+    def _world_size(self) -> int | None:
+        """Given only where a state depends on it, since a state may be loaded before the ranks are known."""
+        return self._resolved_ranks().world_size if self._external.depend_on_ranks else None
 
     @property
     def _fingerprint(self) -> dict[str, Any]:
@@ -242,6 +278,7 @@ class DistributedIterator:
         ranks = self._given_ranks or self._detect_ranks()
         if self._ranks is None:
             _check_shards(self._program, ranks)
+            self._external.check(ranks.world_size)
             self._ranks = ranks
         elif ranks != self._ranks and not self._closed:
             raise RaydaliError(
@@ -276,10 +313,11 @@ def _output_names(output_map: Any, count: int, sample_info: bool) -> tuple[str, 
 def _check_readers(program: Program, seed: int, last_batch: LastBatch) -> None:
     for reader in program.readers:
         for name, own in ("seed", reader.seed), ("shuffle_after_epoch_seed", reader.shuffle_after_epoch_seed):
-            if own not in (None, -1, seed):
+            if own not in (None, -1, seed) and not (name == "seed" and program.unpaired):
                 raise ArgumentError(
                     f"{reader} has {name}={own}, but DistributedIterator keys the order with its own `seed`, "
-                    f"which is {seed}. Remove the reader's, and pass one seed to the iterator on all ranks."
+                    f"which is {seed}. Remove the reader's, and pass one seed to the iterator on all ranks. "
+                    "To keep two readers from being paired, give each a seed of its own."
                 )
         if reader.stick_to_shard:
             log.warning(

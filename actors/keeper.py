@@ -39,7 +39,12 @@ def _start_cluster(folder: str) -> tuple[str, Callable[[], bool]]:
             include_dashboard=False,
             log_to_driver=False,
             _temp_dir=folder,
-            _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
+            _system_config={
+                "enable_worker_prestart": False,
+                "prestart_worker_first_driver": False,
+                # After this long without its cluster, Ray ends a trainer's process with no exception.
+                "gcs_rpc_server_reconnect_timeout_s": 1 << 30,
+            },
             **_object_store(folder, get_system_memory()),
         )
     head: Any = worker.global_worker.node

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from raydali.actors import cluster
 from raydali.actors.closing import Closer
+from raydali.actors.faults import ClusterLostError
 from raydali.actors.local import LocalProducer
 from raydali.actors.metrics import Metrics
 from raydali.actors.producer import LoaderOptions, Producer, needs_one_process
@@ -21,10 +22,12 @@ from raydali.engine.program import Program
 from raydali.errors import ArgumentError, DeviceError, RaydaliError
 from raydali.order.ordering import Ordering
 from raydali.order.schedule import Request, Schedule, Step
+from raydali.printable import log
 
 if TYPE_CHECKING:
     from raydali.actors.pool import Pool
 
+_MOST_RESTARTS = 2
 _STEPS_IN_USE = 4
 """Besides those in flight, the ring holds the trainer's last two batches, and two that its stream is on."""
 
@@ -78,8 +81,19 @@ class Loader:
             stream: The CUDA stream on which the caller uses GPU outputs, as a raw pointer or a CuPy stream.
                 Their memory is reused once their arrays are gone and this stream has passed them.
         """
-        asked_at = time.perf_counter()
         self._require_open()
+        for _ in range(_MOST_RESTARTS):
+            try:
+                return self._fetch(step, stream)
+            except ClusterLostError as error:
+                log.warning("%s A new one is started, and no batch changes.", error)
+                self._tally.totals["actors_replaced"] += self._options.actors
+                self.close()
+                self._open(self._options)
+        return self._fetch(step, stream)
+
+    def _fetch(self, step: Step, stream: Any) -> tuple[Request, list[Batch], Result]:
+        asked_at = time.perf_counter()
         producer = self._producer
         producer.reclaim(stream)
         while self._in_flight and self._in_flight[0].step != step:
@@ -105,8 +119,6 @@ class Loader:
         self._check(options)
         if options.actors == self._options.actors:
             return
-        if needs_one_process(self._program.graph):
-            raise ArgumentError("This pipeline's iterable source cannot move to another process.")
         if self._pool is not None and options.actors:
             self._pool.scale(options.actors)
             self._options = options
@@ -161,7 +173,7 @@ class Loader:
         depth = self._producer.depth
         while len(self._in_flight) < min(depth, self._most_in_flight or depth):
             step = self._schedule.after(self._in_flight[-1].step) if self._in_flight else first
-            request = self._schedule.request(step)
+            request = replace(self._schedule.request(step), ahead=len(self._in_flight))
             self._in_flight.append(_InFlight(step, request, self._producer.submit(request)))
 
     def _fit_memory_limit(self, outputs: list[Batch]) -> None:

@@ -32,7 +32,7 @@ class LocalProducer:
         self, program: Program, gpu: int | None, options: LoaderOptions, substitutes: Ordering | None
     ) -> None:
         lanes = options.lanes(program.graph, gpu is not None)
-        settings = Settings(options.threads or fair_threads(), substitutes, options.lane_memory(lanes))
+        settings = Settings(options.threads or fair_threads(), substitutes, options.lane_memory(lanes), True)
         self._pace, self._merges_on_gpu = Pace(lanes, 0, options), program.can_merge and gpu is not None
         self._may_group = not needs_one_process(program.graph)
         self.depth = 1  # The first batch goes alone, or every lane would compile the same kernels.
@@ -61,6 +61,8 @@ class LocalProducer:
         if any(waiting is ticket for _, waiting in self._waiting):
             self._start_group()
         try:
+            with self._executor.generators.lent():
+                ticket.exception()
             result = ticket.result()
             if self._may_group:
                 size = sum(output.data.nbytes for output in result.outputs if isinstance(output, Batch))
@@ -82,6 +84,7 @@ class LocalProducer:
 
     def close(self) -> None:
         self._waiting = []
+        self._executor.generators.close()
         self._threads.shutdown(cancel_futures=True)
         self._executor.close()
         self._buffers.close()

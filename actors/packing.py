@@ -60,4 +60,4 @@ class Packer(Recipient):
             for number, it in enumerate(result.outputs)
         ]
         refusal = None if self._mappings is None else self._mappings.refusal
-        return Shipment(parcels, {**result.replaced}, {**result.counters}, refusal)
+        return Shipment(parcels, {**result.replaced}, {**result.counters}, {**result.digests}, refusal)

@@ -55,12 +55,14 @@ class Shipment(NamedTuple):
         parcels: One for each output.
         replaced: By row, why its sample was replaced.
         counters: What computing it took.
+        digests: As in `Result`.
         ipc_refusal: Why the actor could not map the slots that it was lent, if so.
     """
 
     parcels: list[Parcel]
     replaced: dict[int, SampleError]
     counters: dict[str, float]
+    digests: dict[str, str]
     ipc_refusal: str | None
 
 

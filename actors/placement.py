@@ -1,5 +1,6 @@
 """Where a pool's actors run, what they ask of Ray, and why Ray may not grant it."""
 
+import io
 import json
 import math
 import os
@@ -20,6 +21,7 @@ from raydali.cuda.device import gpu_uuid
 from raydali.engine.executor import Settings
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError
+from raydali.operators.generators import global_generators
 from raydali.order.ordering import Ordering
 from raydali.sources.sharing import is_shared
 
@@ -145,6 +147,21 @@ def _cluster_status() -> Any:
     return get_cluster_status(ray.get_runtime_context().gcs_address, _STATUS_SECONDS)
 
 
+class _ProgramPickler(cloudpickle.Pickler):  # type: ignore[misc, name-defined, unused-ignore]
+    """Sends the global generators by name. `from random import random` would take along a frozen copy."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value).__name__ in ("Random", "RandomState", "Generator"):
+            for name, generator in global_generators().items():
+                if value is generator:
+                    return _global_generator, (name, type(value))  # Its type imports its library.
+        return super().reducer_override(value)
+
+
+def _global_generator(name: str, kind: type) -> Any:
+    return global_generators()[name]
+
+
 def _pickled(program: Program) -> tuple[bytes, list[HostArray]]:
     """The program without the bytes of its shared indexes, and those."""
     indexes: list[HostArray] = []
@@ -156,10 +173,10 @@ def _pickled(program: Program) -> tuple[bytes, list[HostArray]]:
         return True
 
     try:
-        pickled: bytes = cloudpickle.dumps(program, buffer_callback=is_kept_in)
+        _ProgramPickler(pickled := io.BytesIO(), buffer_callback=is_kept_in).dump(program)
     except Exception as error:
         raise ArgumentError(
             f"The pipeline cannot be sent to an actor, since something in it cannot be pickled: {error}. "
             "Create that object inside your function, or pass actors=0."
         ) from error
-    return pickled, indexes
+    return pickled.getvalue(), indexes

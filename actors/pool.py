@@ -16,7 +16,7 @@ from raydali.actors.member import Call, Member, Ticket
 from raydali.actors.pacing import Pace
 from raydali.actors.parcels import Order, Reply, carried_bytes, unpacked
 from raydali.actors.placement import Launcher
-from raydali.actors.producer import LoaderOptions, needs_one_process
+from raydali.actors.producer import LoaderOptions
 from raydali.actors.receiver import Receiver
 from raydali.actors.threads import fair_threads
 from raydali.engine.executor import Result
@@ -35,7 +35,7 @@ class Pool:
     ) -> None:
         launcher = Launcher(program, gpu, options, substitutes)
         transport = options.transport if options.placement == "colocated" else "object_store"
-        self._crew = Crew(launcher, options.timeout, can_replay=not needs_one_process(program.graph))
+        self._crew = Crew(launcher, options.timeout)
         self._crew.scale(options.actors)
         self._receiver = Receiver(program.graph, gpu, transport, options.threads or fair_threads())
         self._lanes, self._prefetch, self._can_merge = launcher.lanes, options.prefetch, program.can_merge

@@ -92,14 +92,16 @@ class Receiver:
             unpacked = {number: self._unpack(number, parcel) for number, parcel in stored.items()}.copy
         # The rest holds no view of the object store, which can therefore be freed before the batch is used.
         in_slots = {number: parcel for number, parcel in enumerate(shipment.parcels) if parcel.data is None}
-        replaced = shipment.replaced
+        replaced, digests = shipment.replaced, shipment.digests
 
         def arrive() -> Result:
             batches = unpacked()
             for number, parcel in in_slots.items():
                 data = self._hand_out(number, parcel, leases[number])
                 batches[number] = Batch(data, parcel.shapes, parcel.layout)
-            return Result(tuple(batches[number] for number in range(len(batches))), replaced, counters)
+            return Result(
+                tuple(batches[number] for number in range(len(batches))), replaced, counters, digests
+            )
 
         return arrive
 

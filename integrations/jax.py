@@ -88,6 +88,9 @@ class DistributedIterator(iterator.DistributedIterator):
             for rows in self._layout.rows
         ]
 
+    def _stride(self, ranks: Ranks) -> int:
+        return 1 if self._spans_processes else ranks.world_size
+
     def _gpus(self) -> list[int | None]:
         devices = [self._target() or _default_device()] if self._layout is None else self._layout.devices
         if devices[0].platform == "gpu":

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import torch
 import torch.distributed
 import torch.utils.dlpack
@@ -22,8 +24,29 @@ def to_torch(array: Array) -> torch.Tensor:
     return torch.from_numpy(array if array.flags.writeable else array.copy())
 
 
+def own_tensor(array: Array) -> torch.Tensor:
+    """A finished tensor. On a GPU it is a copy in PyTorch's own memory, where `record_stream` works."""
+    view = to_torch(array)
+    if not view.is_cuda:
+        return view
+    # On the caller's stream the copy would wait for the last training step, and so would we.
+    with torch.cuda.stream(stream := _copy_stream(view.device)):
+        tensor = view.clone()
+    stream.synchronize()
+    tensor.record_stream(torch.cuda.current_stream(view.device))
+    return tensor
+
+
+@functools.cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call, unused-ignore]
+
+
 class DistributedIterator(iterator.DistributedIterator):
     """`raydali.DistributedIterator` with `torch.Tensor`s, and the rank of `torch.distributed`."""
+
+    batch_sampler = None
+    """Lightning reads this of any loader that has a `sampler`."""
 
     @property
     def sampler(self) -> _Sampler:
@@ -45,7 +68,7 @@ class DistributedIterator(iterator.DistributedIterator):
         return int(torch.cuda.current_stream(gpu).cuda_stream)
 
     def _convert(self, batch: Batch) -> torch.Tensor:
-        return to_torch(batch.dense())
+        return own_tensor(batch.dense())
 
 
 class _Sampler:

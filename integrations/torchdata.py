@@ -31,7 +31,7 @@ class IteratorNode(BaseNode[dict[str, Any]]):  # type: ignore[misc, unused-ignor
         if initial_state is not None:
             self.batches.load_state_dict(initial_state)
         # The new loop skips the rest of an unfinished epoch, so a state saved before its first step must too.
-        self.batches.set_epoch(self.batches._cursor.next_loop.epoch)
+        self.batches._cursor.leave_loop()
         self._epoch = iter(self.batches)
 
     def next(self) -> dict[str, Any]:

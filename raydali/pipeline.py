@@ -211,7 +211,9 @@ class Pipeline:
         """A reader's size and sharding; or those of all readers, by name."""
         program = program_of(self)
         readers = {
-            reader.name or f"__{type(reader).__name__}_{number}": _meta_of(reader, program.length or 0)
+            reader.name or f"__{type(reader).__name__}_{number}": _meta_of(
+                reader, len(program.sources[reader])
+            )
             for number, reader in enumerate(program.readers)
         }
         if name is not None and name not in readers:
@@ -264,7 +266,10 @@ def open_stream(
         pipeline.num_threads or fair_threads(among * (actors or 1)),
         pipeline.iter_setup if feeds else None,
     )
-    stream = pipeline._latest_stream = Stream(setup, schedule, actors)
+    stream = Stream(setup, schedule, actors)
+    if pipeline._latest_stream is not None:  # A source that is read in order carries on, as in DALI.
+        stream.step = stream.step._replace(read=pipeline._latest_stream.step.read)
+    pipeline._latest_stream = stream
     if pipeline._checkpoint is not None:
         stream.restore(pipeline._checkpoint)
     return stream

@@ -18,11 +18,11 @@ from raydali.cuda.device import choose_gpu
 from raydali.engine.executor import Result
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError, StateError
-from raydali.operators.external import EndOfDataError, ExternalSource
+from raydali.operators.external import EndOfDataError
+from raydali.order.external import ExternalSchedule, lone_turn
 from raydali.order.schedule import Request, Schedule, Step
 from raydali.order.shards import CountingSchedule, RunningSchedule, Shards
 from raydali.order.state import load_state, save_state
-from raydali.printable import log
 
 SHARDS_VERSION = 1
 """Names the order that `raydali.order.shards` computes, which checkpoints rely on."""
@@ -38,11 +38,9 @@ def shards_of(program: Program) -> Shards | None:
         for name in _SHARD_ARGUMENTS:
             default = 1 if name == "num_shards" else 0
             if (getattr(other, name) or default) != (getattr(reader, name) or default):
-                raise ArgumentError(f"{reader} and {other} share one order, so they need the same `{name}`.")
-    if len(seeds := {one.seed for one in program.readers if one.seed is not None and one.seed >= 0}) > 1:
-        raise ArgumentError(
-            f"A pipeline's readers share one order, so they need one `seed`, not {sorted(seeds)}."
-        )
+                raise ArgumentError(
+                    f"{reader} and {other} are sharded together, so they need the same `{name}`."
+                )
     return Shards(
         program.ordering(),
         reader.shard_id or 0,
@@ -115,13 +113,19 @@ class Stream:
         program = setup.program
         self.setup, self.shards = setup, shards_of(program)
         self.gpu = choose_gpu(setup.device_id or 0) if program.graph.uses_gpu else None
-        self._externals = [op for op in program.graph.operators if isinstance(op, ExternalSource)]
+        self._externals = program.external_sources
         self._is_aligned = schedule is not None
-        self._schedule = schedule or (
+        self._schedule: Schedule = schedule or (
             RunningSchedule(self.shards, setup.batch_size)
             if self.shards
             else CountingSchedule(setup.batch_size)
         )
+        if self._externals:
+            in_order = [source for source in self._externals if source.needs_one_process]
+            unit = setup.batch_size if any(source.gives_batches for source in self._externals) else 1
+            self._schedule = ExternalSchedule(
+                self._schedule, lone_turn(setup.batch_size), bool(in_order), unit
+            )
         self._options = LoaderOptions(actors=self._choose_actors(actors), threads=setup.threads)
         seeds = [*(reader.seed for reader in program.readers), program.graph.seed, 0]
         self.step = Step(next(seed for seed in seeds if seed is not None and seed >= 0), 0)
@@ -143,7 +147,6 @@ class Stream:
 
     def start(self) -> Loader | _FedLoader:
         if self._loader is None:
-            self._warn_of_lost_places()
             if any(op.source is None for op in self._externals):
                 self._loader = _FedLoader(self.setup, self._schedule, self.gpu, self._options)
             else:
@@ -160,10 +163,12 @@ class Stream:
             if self.ended:
                 raise StopIteration
             request, outputs, _ = self.start().fetch(self.step, cuda_stream)
-        except (EndOfDataError, StopIteration):
+        except (EndOfDataError, StopIteration) as end:
+            lost = end.lost if isinstance(end, EndOfDataError) else 0
+            self.step = self.step._replace(read=self.step.read + lost)
             if not (self.ended or self.taken) and self.step.delivered:
                 # The last loop stopped just short of the source's end, which is not this loop's end.
-                self.step = Step(self.step.seed, self.step.epoch + 1)
+                self.step = self.step.next_epoch()
                 return self.take(cuda_stream)
             self.ended = True
             raise StopIteration from None
@@ -173,7 +178,7 @@ class Stream:
     def reset(self) -> None:
         """Begins the next epoch, unless this one is untouched. A running schedule just carries on."""
         if self.ended or (self._is_aligned and self.step.delivered):
-            self.step = Step(self.step.seed, self.step.epoch + 1)
+            self.step = self.step.next_epoch()
         self.taken, self.ended = 0, False
 
     def close(self) -> None:
@@ -189,7 +194,7 @@ class Stream:
         """What resumes at `place`, by default where the stream stands."""
         step, taken, ended = place or self.place
         if ended:
-            step, taken = Step(step.seed, step.epoch + 1), 0
+            step, taken = step.next_epoch(), 0
         # The offset is kept apart because, padding included, it may pass the dataset's length.
         state = save_state(step._replace(delivered=0), self._fingerprint())
         own = {"shard_id": self._shard_id, "offset": step.delivered, "taken": taken}
@@ -209,17 +214,9 @@ class Stream:
         step = load_state(state, self._fingerprint(), self.setup.program.version_1_listings)
         # Trainers often keep only rank 0's checkpoint, and its seed is not the other ranks'.
         seed = step.seed if shard_id == self._shard_id else self.step.seed
-        self.step, self.taken, self.ended = Step(seed, step.epoch, offset), taken, False
-
-    def _warn_of_lost_places(self) -> None:
-        """A new loader after a checkpoint, a `close` or a takeover cannot know what the last one had read."""
-        for source in self._externals if self.step.epoch or self.step.delivered else ():
-            if source.needs_one_process and source.source is not None:
-                log.warning(
-                    "%s cannot be replayed: the step count resumes, but its data may skip or repeat. "
-                    "A function of one argument resumes exactly.",
-                    source,
-                )
+        is_uncounted = state["version"] == 1 and not (self.is_replayable or self.shards or step.epoch)
+        read = offset if is_uncounted else step.read
+        self.step, self.taken, self.ended = Step(seed, step.epoch, offset, read), taken, False
 
     @property
     def _shard_id(self) -> int:

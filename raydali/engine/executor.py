@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from raydali import counters
 from raydali.cpu.threads import Workers
@@ -15,6 +15,7 @@ from raydali.engine.passes import Pass, Recipient, merged
 from raydali.engine.program import Program
 from raydali.errors import BadRowsError, OperatorError, SampleError
 from raydali.operators.context import Context
+from raydali.operators.generators import Generators
 from raydali.operators.values import Value
 from raydali.order.ordering import Ordering
 from raydali.order.schedule import Request
@@ -31,11 +32,13 @@ class Settings:
         threads: The CPU threads that share one batch's samples.
         substitutes: The order from which a bad sample's stand-in is drawn, or None to raise instead.
         lane_memory_limit: The most GPU memory for each batch in progress, in bytes.
+        beside_trainer: Whether the trainer runs in this process.
     """
 
     threads: int = 1
     substitutes: Ordering | None = None
     lane_memory_limit: int | None = None
+    beside_trainer: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +49,13 @@ class Result:
         outputs: One value for each output of the graph.
         replaced: By row, why its sample was replaced.
         counters: What computing it took, by name.
+        digests: What tells whether each external source gives the data that it gave before.
     """
 
     outputs: tuple[Value, ...]
     replaced: Mapping[int, SampleError]
     counters: Mapping[str, float]
+    digests: Mapping[str, str] = field(default_factory=dict)
 
 
 class Executor:
@@ -63,6 +68,7 @@ class Executor:
         self._lanes = Lanes(gpu, settings.lane_memory_limit)
         self._driver = Driver() if gpu is not None and program.is_repeatable else None
         self._forecasts = Forecasts[Context]()
+        self.generators = Generators(settings.beside_trainer)
 
     def run(self, request: Request, recipient: Recipient | None = None) -> Result:
         """Computes a batch. The GPU has finished when it returns."""
@@ -124,6 +130,7 @@ class Executor:
                 tuple(output[step] for output in outputs),
                 {row - share.start: error for row, error in replaced.items() if row in share},
                 counters.share_of(totals, share, rows),
+                opened.digests,
             )
             for step, share in enumerate(work.shares)
         ]
@@ -164,29 +171,40 @@ class Executor:
     ) -> tuple[list[list[Value]], dict[int, SampleError]]:
         request, substitutes = work.request, self._settings.substitutes
         replaced: dict[int, SampleError] = {}
-        attempts: dict[int, int] = {}
         while True:
             try:
                 return self._evaluation.run(context, work.deliver), replaced
             except BadRowsError as bad:
                 reasons = bad.reasons
             counters.forget("images.")  # The next attempt decodes them all again.
-            indices = request.indices.copy()
+            indices, attempts = request.indices.copy(), dict(context.attempts)
             for row, reason in sorted(reasons.items()):
                 error = SampleError(sample_name(context, row), int(indices[row]), reason)
-                attempts[row] = attempt = attempts.get(row, 0) + 1
+                position = int(request.positions[row])
+                attempts[position] = attempt = attempts.get(position, 0) + 1
                 if substitutes is None or attempt > _MAX_SUBSTITUTES:
                     raise replaced.get(row, error)
                 replaced.setdefault(row, error)
-                position = int(request.positions[row])
                 indices[row] = substitutes.substitute(request.seed, request.epoch, position, attempt)
             request = replace(request, indices=indices)
-            context = self._context(request, context.allocate)
+            context = replace(
+                self._context(request, context.allocate), attempts=attempts, digests=context.digests
+            )
 
     def _context(self, request: Request, allocate: Allocate) -> Context:
         graph, sources = self._program.graph, self._program.sources
         seed = request.seed if graph.seed is None else graph.seed
-        return Context(request, seed, self._ordinals, sources, self._gpu is not None, allocate)
+        return Context(
+            request,
+            seed,
+            self._ordinals,
+            sources,
+            self._gpu is not None,
+            allocate,
+            self._program.unpaired,
+            self.generators,
+            replaces=self._settings.substitutes is not None,
+        )
 
 
 def _epoch_of(request: Request) -> tuple[int, int]:

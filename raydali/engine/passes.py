@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,10 +71,9 @@ def merged(requests: Sequence[Request]) -> Request:
     """One request for steps of one seed and epoch."""
     if len(requests) == 1:
         return requests[0]
-    return Request(
-        requests[0].seed,
-        requests[0].epoch,
-        np.concatenate([request.positions for request in requests]),
-        np.concatenate([request.indices for request in requests]),
-        np.concatenate([request.valid for request in requests]),
+    return replace(
+        requests[0],
+        positions=np.concatenate([request.positions for request in requests]),
+        indices=np.concatenate([request.indices for request in requests]),
+        valid=np.concatenate([request.valid for request in requests]),
     )

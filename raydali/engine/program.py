@@ -10,8 +10,10 @@ from typing import Any
 from raydali.errors import ArgumentError, DatasetError
 from raydali.graph.graph import Graph
 from raydali.graph.operator import Operator
+from raydali.operators.external import ExternalSource
 from raydali.operators.readers.reader import Reader
 from raydali.order.ordering import Ordering
+from raydali.order.unpaired import UnpairedOrder
 from raydali.printable import log
 from raydali.sources.cache import Cache
 from raydali.sources.pairing import paired
@@ -33,7 +35,8 @@ class Program:
         for reader, source in sources.items():
             if not len(source):
                 raise DatasetError(f"{reader} found no samples.")
-        sources = dict(zip(sources, paired({**sources}), strict=True))
+        for group in _paired_groups(list(sources)):
+            sources.update(zip(group, paired({reader: sources[reader] for reader in group}), strict=True))
         for node in (*graph.outputs, *(node for op in graph.operators for node in op.nodes())):
             if isinstance(node.source, Reader):
                 sources[node.source].require_output(node.index)
@@ -54,7 +57,7 @@ class Program:
 
     @property
     def length(self) -> int | None:
-        """The samples in the dataset, or None for a graph without a reader."""
+        """The samples of the first reader, which make an epoch. None for a graph without a reader."""
         return next((len(source) for source in self.sources.values()), None)
 
     @cached_property
@@ -68,17 +71,38 @@ class Program:
         return self.is_repeatable and not any(operator.sees_whole_batch for operator in self.graph.operators)
 
     def ordering(self, size: int | None = None) -> Ordering:
-        """The order that the readers share. `size` gives the epoch's length where there is no reader."""
+        """The order of the first reader and those paired with it. `size` is for a graph without a reader."""
         if self.length is None:
             if size is None:
                 raise ArgumentError("This pipeline has no reader to tell an epoch's length. Pass `size`.")
             return Ordering(size)
         if size not in (None, self.length):
             raise ArgumentError(f"`size` is {size}, but the reader has {self.length} samples. Leave it out.")
-        blocks = next((s.blocks for s in self.sources.values() if s.blocks is not None), None)
-        first, *others = (reader.ordering(self.length, blocks) for reader in self.readers)
+        return self._ordering_of(_paired_groups(self.readers)[0])
+
+    @cached_property
+    def unpaired(self) -> dict[Operator[Any], UnpairedOrder]:
+        """The order of each reader that is not paired with the first."""
+        orders: dict[Operator[Any], UnpairedOrder] = {}
+        for number, group in enumerate(_paired_groups(self.readers)[1:]):
+            # Programs for DALI give each shard's reader another seed, and the shards must stay disjoint.
+            name = f"{number}" if (group[0].num_shards or 1) > 1 else f"{number}:{group[0].seed}"
+            orders |= dict.fromkeys(group, UnpairedOrder(self._ordering_of(group), name, self.length or 0))
+        return orders
+
+    @property
+    def external_sources(self) -> list[ExternalSource]:
+        return [operator for operator in self.graph.operators if isinstance(operator, ExternalSource)]
+
+    def _ordering_of(self, group: list[Reader]) -> Ordering:
+        sources = [self.sources[reader] for reader in group]
+        blocks = next((source.blocks for source in sources if source.blocks is not None), None)
+        first, *others = (reader.ordering(len(sources[0]), blocks) for reader in group)
         if any(other.description != first.description for other in others):
-            raise ArgumentError("The readers of a pipeline share one order, so they must all shuffle alike.")
+            raise ArgumentError(
+                "Paired readers share one order, so they must all shuffle alike. Readers that are not to be "
+                "paired need different seeds."
+            )
         return first
 
     def class_names(self, reader_name: str | None = None) -> list[str] | None:
@@ -101,7 +125,10 @@ class Program:
 
     def fingerprint(self, ordering: Ordering) -> dict[str, Any]:
         """What a saved state must agree on. It survives moving the data."""
-        return {**ordering.description, "names": self._names, "contents": self._contents}
+        found = {**ordering.description, "names": self._names, "contents": self._contents}
+        if self.unpaired:
+            found["unpaired"] = [order.description for order in self.unpaired.values()]
+        return found
 
     @property
     def version_1_listings(self) -> list[str]:
@@ -116,3 +143,13 @@ class Program:
     @cached_property
     def _names(self) -> str:
         return ",".join(source.fingerprint() for source in self.sources.values())
+
+
+def _paired_groups(readers: list[Reader]) -> list[list[Reader]]:
+    """The readers that share each order, as they were defined. One without a seed joins the first seed."""
+    seeds = [None if reader.seed is None or reader.seed < 0 else reader.seed for reader in readers]
+    first = next((seed for seed in seeds if seed is not None), None)
+    groups: dict[int | None, list[Reader]] = {}
+    for reader, seed in zip(readers, seeds, strict=True):
+        groups.setdefault(first if seed is None else seed, []).append(reader)
+    return list(groups.values())

@@ -14,10 +14,12 @@ from raydali.errors import BadRowsError, OperatorError
 from raydali.graph.node import DataNode
 from raydali.graph.operator import Operator
 from raydali.graph.scopes import Scope
+from raydali.operators.generators import Generators
 from raydali.operators.selection import Selection
 from raydali.operators.values import Value, kernel_on, move, realise
 from raydali.order.draws import Draws, derive_key
 from raydali.order.schedule import Request
+from raydali.order.unpaired import UnpairedOrder
 from raydali.sources.source import Allocate, Source
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -34,6 +36,11 @@ class Context:
         sources: Each reader's opened dataset.
         has_gpu: False where the GPU's operators run on the CPU.
         allocate: Makes host buffers for sources to read into.
+        unpaired: The order of each reader that does not follow the request's.
+        generators: Lends the global random generators to users' code.
+        replaces: Whether bad samples are replaced, so that an error in the user's code can be a sample's.
+        attempts: By position, how many times a row's sample has been replaced.
+        digests: What tells whether each external source gives the data that it gave before.
         values: The outputs of the operators that have run and are still needed.
         operator: The operator now running.
         failed: The operator whose output held bad rows, once that has happened.
@@ -46,6 +53,11 @@ class Context:
     sources: Mapping[Operator[Any], Source]
     has_gpu: bool
     allocate: Allocate
+    unpaired: Mapping[Operator[Any], UnpairedOrder] = field(default_factory=dict)
+    generators: Generators = field(default_factory=Generators)
+    replaces: bool = False
+    attempts: dict[int, int] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)
     values: dict[Operator[Any], list[Value]] = field(default_factory=dict)
     operator: Operator[Any] = field(init=False)
     failed: Operator[Any] | None = None

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
-import itertools
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from raydali.batch import Batch
+import numpy as np
+
+from raydali.batch import Batch, Ints
 from raydali.errors import ArgumentError, OperatorError, RaydaliError
 from raydali.graph.enums import DALIDataType
 from raydali.operators.base import Op
 from raydali.operators.context import Context
 from raydali.operators.foreign import batch_of, copy_of, delivered, outputs_in
-from raydali.order.schedule import Request
+from raydali.operators.generators import Seed, States
+from raydali.operators.tape import EndOfTapeError, Stretch, Tape, is_iterable
+from raydali.operators.user_code import call_each
+from raydali.operators.values import move
+from raydali.order.draws import derive_key
+from raydali.order.external import by_rank, lone_turn
+from raydali.order.schedule import Request, Turn
+
+T = TypeVar("T")
+_STEPS_BEHIND = 3
+"""Besides those in flight, a loop may go back over a step that it peeked at, and one that failed."""
 
 
 @dataclass(frozen=True)
@@ -38,18 +51,27 @@ class BatchInfo:
 
 
 class EndOfDataError(RaydaliError):
-    """An external source has ended its epoch. DALI's iterators and `Pipeline.run` raise StopIteration."""
+    """An external source has ended its epoch. DALI's iterators and `Pipeline.run` raise StopIteration.
+
+    Attributes:
+        lost: The rows that it gave to the step before it ended.
+    """
+
+    def __init__(self, message: str, lost: int = 0) -> None:
+        super().__init__(message)
+        self.lost = lost
 
 
 class _Progress:
-    """How far one process has read a source. A copy in another process starts afresh."""
+    """What one process has read of a source. A copy in another process starts afresh."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.iterator: Iterator[Any] | None = None
+        self.tape: Tape[Any] | None = None
+        self.key: int | None = None
+        self.generators: States = {}
+        self.digest: tuple[Any, str] | None = None
         self.fed: deque[tuple[Batch, ...]] = deque()
-        self.ended_epoch: int | None = None
-        self.epoch: int | None = None
         self.last: tuple[Batch, ...] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,8 +82,8 @@ class ExternalSource(Op, name="external_source"):
     """Brings in data from Python: NumPy, CuPy, PyTorch or JAX arrays, numbers, or bytes.
 
     A function of one argument is asked for any step at any time, so it must depend on that argument alone.
-    Such a source is shared among actors, and resumes exactly. Any other source can only be read in order:
-    it runs in one actor, and after a resume or that actor's death it starts again from its own beginning.
+    Any other source is read in order, in one actor, and after a resume it is read again up to its place.
+    `DistributedIterator` gives each rank a share of either kind.
 
     Args:
         source: A function of one argument, a function of none, a generator function or an iterable. Raising
@@ -79,6 +101,8 @@ class ExternalSource(Op, name="external_source"):
         ndim: The number of dimensions that each output's samples must have.
         repeat_last: Without a source, repeats the last batch where no new one was fed.
         parallel: Makes `batch=False` the default, as in DALI. To run a source in parallel, use more actors.
+        sharded: Whether the source gives only this rank's share, so that `DistributedIterator` takes all of
+            it, and tells a function the rank's own count of steps or samples.
     """
 
     source: Any = None
@@ -93,6 +117,7 @@ class ExternalSource(Op, name="external_source"):
     ndim: int | Sequence[int] | None = None
     repeat_last: bool = False
     parallel: bool = False
+    sharded: bool | None = None
 
     tuning_hints = frozenset({"no_copy", "prefetch_queue_depth", "use_copy_kernel"})
     runs_user_code = True
@@ -106,13 +131,17 @@ class ExternalSource(Op, name="external_source"):
     def needs_one_process(self) -> bool:
         return not self._is_replayable
 
+    @property
+    def gives_batches(self) -> bool:
+        return not self._by_sample
+
     def check(self) -> None:
         self.require_within("num_outputs", 1)
         for name in ("layout", "dtype", "ndim"):
             self.require_length(name, *{1, self.output_count})
         self._progress = _Progress()
         self._by_sample = self.parallel if self.batch is None else not self.batch
-        self._is_iterable = hasattr(self.source, "__iter__") or _is_generator_function(self.source)
+        self._is_iterable = is_iterable(self.source)
         self._is_replayable = not self._is_iterable and callable(self.source) and _takes_argument(self.source)
         if not (self._is_iterable or callable(self.source) or self.source is None):
             raise ArgumentError(
@@ -139,45 +168,117 @@ class ExternalSource(Op, name="external_source"):
 
     def run(self, context: Context) -> tuple[Batch, ...]:
         request = context.request
-        with self._progress.lock:
-            try:
-                outputs = self._ask(context) if self._is_replayable else self._read_on(request)
-            except StopIteration:
-                raise EndOfDataError(
-                    f"{self} ran out at step {request.iteration} of epoch {request.epoch}. "
-                    "Pass a `size` that it can fill, or make it cycle."
-                ) from None
+        turn = request.turn or _turn_of(request)
+        try:
+            if self.source is None:
+                outputs = self._next_fed()
+            elif self._by_sample and self._is_replayable:
+                outputs = self._call(context, turn, lambda seed: self._ask_each(context, turn, seed))
+            else:
+                outputs = self._take(context, turn)
+        except (StopIteration, EndOfTapeError) as end:
+            lost = end.number - turn.read if isinstance(end, EndOfTapeError) and self._by_sample else 0
+            raise EndOfDataError(
+                f"{self} ran out at step {request.iteration} of epoch {request.epoch}. Pass a `size` that it "
+                "can fill, or make it cycle. If it gives only this rank's share, pass sharded=True.",
+                lost if 0 < lost < turn.global_batch else 0,
+            ) from None
         self._agree_on_rows(context, {len(output) for output in outputs})
         return delivered(outputs, context.on_gpu)
 
-    def _ask(self, context: Context) -> tuple[Batch, ...]:
-        request = context.request
-        if not self._by_sample:
-            info = BatchInfo(request.iteration, request.epoch)
-            return self._from_batch(self.source(info if self.batch_info else info.iteration))
-        places = (request.positions if context.sources else request.indices).tolist()
-        infos = [SampleInfo(place, row, request.iteration, request.epoch) for row, place in enumerate(places)]
-        return self._from_samples([self.source(info) for info in infos])
+    def _call(self, context: Context, turn: Turn, work: Callable[[Seed | None], T]) -> T:
+        def in_turn(seed: Seed | None) -> T:
+            with self._progress.lock:
+                return work(seed)
 
-    def _read_on(self, request: Request) -> tuple[Batch, ...]:
-        progress = self._progress
-        opens_epoch = progress.epoch not in (None, request.epoch, progress.ended_epoch)
-        progress.epoch = request.epoch
-        if progress.ended_epoch == request.epoch:  # Steps past the end were already in flight.
-            raise StopIteration
-        if self.source is None:
-            return self._next_fed()
-        try:
-            try:
-                return self._next(len(request.positions))
-            except StopIteration:
-                if not opens_epoch:
-                    raise
-                # The last epoch took exactly all that there was, so this is its end and not the new one's.
-                return self._next(len(request.positions))
-        except StopIteration:
-            progress.ended_epoch = request.epoch
-            raise
+        # Programs for DALI seed each rank's generators themselves, and all their ranks number steps alike.
+        return context.generators.run(in_turn) if turn.is_shared else in_turn(None)
+
+    def _ask_each(self, context: Context, turn: Turn, seed: Seed | None) -> tuple[Batch, ...]:
+        request = context.request
+        places = request.positions if context.sources else request.indices
+        if self.sharded:
+            places = places // (turn.global_batch // len(turn.own))
+        infos = [
+            SampleInfo(it, row, request.iteration, request.epoch) for row, it in enumerate(places.tolist())
+        ]
+        return self._from_samples(call_each(context, seed, lambda row: self._kept(self.source(infos[row]))))
+
+    def _take(self, context: Context, turn: Turn) -> tuple[Batch, ...]:
+        """The step's rows, of a source whose items are numbered."""
+        request, size = context.request, 1 if self._by_sample else len(turn.own)
+        has_laps = self.cycle == "raise" and (turn.is_shared or not context.sources)
+        ranks = turn.global_batch // len(turn.own) if self.sharded else 1
+        first = (turn.delivered if self._is_replayable or has_laps else turn.read) // (size * ranks)
+        count = max(-(-turn.fresh // (size * ranks)), 1)
+        numbers, rows = np.divmod(self._places(turn, _rows_in(context, turn)), size)
+        numbers = first + numbers.clip(max=count - 1)  # Padding repeats the last item.
+        if self._is_replayable:
+            items = self._call(
+                context, turn, lambda seed: self._ask(context, turn, set(numbers.tolist()), seed)
+            )
+        else:
+            ours = first + (self._places(turn, turn.own) // size).clip(max=count - 1)
+            stretch = Stretch(
+                request.epoch if has_laps else 0,
+                range(first, first + count),
+                {*ours.tolist(), *numbers.tolist()},
+                opens_epoch=not turn.delivered,
+                steps_kept=request.ahead + _STEPS_BEHIND,
+            )
+            items = self._read(context, turn, stretch)
+        if self._by_sample:
+            return self._from_samples([items[number] for number in numbers.tolist()])
+        return _gathered([items[number] for number in numbers.tolist()], rows, size)
+
+    def _places(self, turn: Turn, rows: Ints) -> Ints:
+        """Where these rows of the global batch lie among the samples that the step takes from the source."""
+        if self.sharded:
+            return turn.own.searchsorted(rows)
+        return rows if self._by_sample else by_rank(rows, turn.global_batch, turn.stride)
+
+    def _ask(self, context: Context, turn: Turn, numbers: set[int], seed: Seed | None) -> dict[int, Any]:
+        request = context.request
+
+        def ask(number: int, epoch: int) -> tuple[Batch, ...]:
+            if seed is not None:
+                seed(derive_key(self._key(context, turn), epoch, number))
+            return self._from_batch(self.source(BatchInfo(number, epoch) if self.batch_info else number))
+
+        if turn.is_compared and not self.sharded:
+            progress, asked_with = self._progress, (request.seed, seed)
+            if progress.digest is None or progress.digest[0] != asked_with:
+                progress.digest = asked_with, _digest(ask(0, 0))
+            context.digests[f"{context.ordinals[self]}/0"] = progress.digest[1]
+        return {number: ask(number, request.epoch) for number in numbers}
+
+    def _read(self, context: Context, turn: Turn, stretch: Stretch) -> dict[int, Any]:
+        progress, key = self._progress, self._key(context, turn) if turn.is_shared else None
+        with ExitStack() as stack:
+            if key is not None:
+                seed = stack.enter_context(context.generators.resumed(progress.generators, key))
+            stack.enter_context(progress.lock)
+            if progress.tape is None or progress.key != key:
+                cycle = self.cycle if isinstance(self.cycle, str) else "quiet" if self.cycle else "no"
+                keep = self._kept if self._by_sample else self._from_batch
+                progress.tape, progress.key = Tape(self.source, cycle, keep), key
+            items = progress.tape.take(
+                stretch, lambda lap: None if key is None else seed(derive_key(key, lap))
+            )
+            first = progress.tape.firsts.get(stretch.lap)
+            if key is not None and not self.sharded and first is not None:
+                if progress.digest is None or progress.digest[0] is not first:
+                    progress.digest = (
+                        first,
+                        _digest(self._from_samples([first]) if self._by_sample else first),
+                    )
+                context.digests[f"{context.ordinals[self]}/{stretch.lap}"] = progress.digest[1]
+        return items
+
+    def _key(self, context: Context, turn: Turn) -> int:
+        """Seeds the source alike on all the ranks that divide it."""
+        rank = int(turn.own[0]) if self.sharded else ""
+        return derive_key("source", context.request.seed, context.ordinals[self], rank)
 
     def _next_fed(self) -> tuple[Batch, ...]:
         progress = self._progress
@@ -189,32 +290,10 @@ class ExternalSource(Op, name="external_source"):
             )
         return progress.last
 
-    def _next(self, rows: int) -> tuple[Batch, ...]:
-        if self._by_sample:
-            # A generator may write each sample into the same array.
-            return self._from_samples([self._kept(self._next_item()) for _ in range(rows)])
-        return self._from_batch(self._next_item())
-
     def _kept(self, item: Any) -> Any:
         if self.num_outputs is None:
             return copy_of(item)
         return [copy_of(output) for output in outputs_in(item, self.num_outputs)]
-
-    def _next_item(self) -> Any:
-        progress = self._progress
-        if not self._is_iterable:
-            return self.source()
-        for attempt in itertools.count():
-            if progress.iterator is None:
-                progress.iterator = iter(self.source if hasattr(self.source, "__iter__") else self.source())
-            try:
-                return next(progress.iterator)
-            except StopIteration:
-                if self.cycle not in (False, "no"):
-                    progress.iterator = None
-                if attempt or self.cycle not in (True, "quiet"):
-                    break
-        raise StopIteration
 
     def _from_batch(self, result: Any) -> tuple[Batch, ...]:
         outputs = [result] if self.num_outputs is None else outputs_in(result, self.num_outputs)
@@ -254,8 +333,42 @@ class ExternalSource(Op, name="external_source"):
             context.request = replace(request, **cut)
 
 
-def _is_generator_function(source: Any) -> bool:
-    return inspect.isgeneratorfunction(source) or inspect.isgeneratorfunction(type(source).__call__)
+def _turn_of(request: Request) -> Turn:
+    """The turn of a request that no iterator numbered."""
+    before = request.iteration * len(request.positions)
+    return replace(lone_turn(len(request.positions)), delivered=before, read=before)
+
+
+def _rows_in(context: Context, turn: Turn) -> Ints:
+    """Each row's place in the global batch. A row that is being replaced takes that of one that is not."""
+    positions = context.request.positions
+    rows = positions - turn.delivered if turn.is_shared else np.arange(len(positions))
+    is_bad = np.isin(positions, list(context.attempts))
+    if not context.sources and is_bad.any() and not is_bad.all():
+        rows[is_bad] = np.resize(rows[~is_bad], is_bad.sum())
+    return rows
+
+
+def _gathered(items: list[tuple[Batch, ...]], rows: Ints, size: int) -> tuple[Batch, ...]:
+    """Row `rows[i]` of batch `items[i]` for each i. Those past the end of a short batch are left out."""
+    for lengths in {tuple(map(len, item)) for item in items}:
+        if len(set(lengths)) > 1 or not 0 < lengths[0] <= size:
+            found = " and ".join(map(str, sorted(set(lengths))))
+            raise OperatorError(f"it gave {found} samples, but this step has {size}.")
+    if all(item is items[0] for item in items) and (rows == np.arange(len(rows))).all():
+        return tuple(batch.part(range(min(len(rows), len(batch)))) for batch in items[0])
+    found_rows = [(item, row) for item, row in zip(items, rows.tolist(), strict=True) if row < len(item[0])]
+    return tuple(
+        Batch.from_samples([item[output].sample(row) for item, row in found_rows], batch.layout)
+        for output, batch in enumerate(items[0])
+    )
+
+
+def _digest(outputs: tuple[Batch, ...]) -> str:
+    digest = hashlib.blake2b(digest_size=16)
+    for batch in outputs:
+        digest.update(move(batch, to_gpu=False).data.tobytes())
+    return digest.hexdigest()
 
 
 def _takes_argument(function: Any) -> bool:

@@ -12,6 +12,8 @@ from raydali.graph.node import DataNode
 from raydali.operators.base import Op
 from raydali.operators.context import Context
 from raydali.operators.foreign import batch_of, delivered, outputs_in
+from raydali.operators.generators import Seed
+from raydali.operators.user_code import call_each, call_once
 
 
 class UserFunction(Op):
@@ -21,7 +23,7 @@ class UserFunction(Op):
         inputs: What the function is called with.
         device: Where the function's arrays live. By default the GPU if an input is there, else the host.
         function: Must be pure, since steps run in any order, on several threads, and again after a crash.
-            Pass it random numbers as inputs.
+            It may draw from `random`, `numpy.random` and `torch`, which are seeded for each sample.
         num_outputs: How many arrays the function returns.
         output_layouts: The layout of all outputs, or of each.
     """
@@ -81,13 +83,23 @@ class PythonFunction(UserFunction, name="python_function"):
         return self.batch_processing
 
     def run(self, context: Context) -> tuple[Batch, ...]:
-        copies = [batch.with_data(batch.data.copy()) for batch in map(context.input, self.inputs)]
-        rows = range(context.batch_size)
-        inputs = [[self.wrap(batch.sample(row)) for row in rows] for batch in copies]
-        if self.batch_processing:
-            return self.batches_of(self.call(*inputs), context)
-        results = [self.call(*(samples[row] for samples in inputs)) for row in rows]
-        return self.batches_of(list(zip(*results, strict=True)), context)
+        inputs = [context.input(node) for node in self.inputs]
+
+        def call_on(rows: range) -> Sequence[Any]:
+            return self.call(*(self._samples(batch.part(rows)) for batch in inputs))
+
+        def work(seed: Seed | None) -> tuple[Batch, ...]:
+            if self.batch_processing:
+                return self.batches_of(call_once(context, seed, call_on), context)
+            samples = [self._samples(batch) for batch in inputs]
+            results = call_each(context, seed, lambda row: self.call(*(column[row] for column in samples)))
+            return self.batches_of(list(zip(*results, strict=True)), context)
+
+        return context.generators.run(work)
+
+    def _samples(self, batch: Batch) -> list[Any]:
+        copy = batch.with_data(batch.data.copy())
+        return [self.wrap(copy.sample(row)) for row in range(len(copy))]
 
     def wrap(self, array: Array) -> Any:
         """A sample as the function takes it."""

@@ -10,32 +10,56 @@ class Cursor:
         epoch: The epoch last begun or set.
         resume_at: The step that a state saved now would resume at.
         next_loop: The step at which the next loop starts.
+        is_loaded: Whether that step is a loaded state's.
     """
 
     epoch: int
     resume_at: Step
     next_loop: Step
-    _loaded: bool
+    is_loaded: bool
 
     def __init__(self, seed: int) -> None:
         self._aim(Step(seed, 0), loaded=False)
 
     def set_epoch(self, epoch: int) -> None:
         # Training loops load a state and then set its epoch, which must not lose the position.
-        if self._loaded and epoch == self.next_loop.epoch:
+        if self.is_loaded and epoch == self.next_loop.epoch:
             self.load(self.next_loop)
         else:
-            self._aim(Step(self.next_loop.seed, epoch), loaded=False)
+            self._aim(self.next_loop._replace(epoch=epoch, delivered=0), loaded=False)
 
     def load(self, step: Step) -> None:
         self._aim(step, loaded=True)
 
+    def leave_loop(self) -> None:
+        """Moves to where the next loop starts."""
+        self.epoch, self.resume_at = self.next_loop.epoch, self.next_loop
+
     def begin_loop(self) -> Step:
-        """Uses up an epoch, and returns the step at which its loop starts."""
-        start = self.next_loop
-        self._aim(start, loaded=False)
-        self.next_loop = Step(start.seed, start.epoch + 1)
-        return start
+        """The step at which a new loop starts."""
+        self.leave_loop()
+        self._may_be_peek, self._steps, self._is_aimed = self._steps != 1, 0, False
+        return self.next_loop
+
+    def advance(self, step: Step) -> None:
+        """Notes that the running loop has delivered a batch, and stands at `step`."""
+        self.resume_at, self._steps = step, self._steps + 1
+        if self._steps > 1 or not self._may_be_peek:
+            self._use_epoch()
+
+    def end_loop(self, step: Step) -> None:
+        """Notes that the running loop has run out at `step`."""
+        if not self._is_aimed:
+            self.resume_at, self._steps = step, 0
+            self._use_epoch()
+
+    def _use_epoch(self) -> None:
+        if self._is_aimed:  # It was set while this loop ran, and only follows the sources that loop reads.
+            if not self.is_loaded:
+                self.next_loop = self.next_loop._replace(read=self.resume_at.read)
+        else:
+            self.next_loop, self.is_loaded = self.resume_at._replace(epoch=self.epoch + 1, delivered=0), False
 
     def _aim(self, step: Step, loaded: bool) -> None:
-        self.epoch, self.resume_at, self.next_loop, self._loaded = step.epoch, step, step, loaded
+        self.epoch, self.resume_at, self.next_loop, self.is_loaded = step.epoch, step, step, loaded
+        self._is_aimed, self._may_be_peek, self._steps = True, False, 0

@@ -14,11 +14,43 @@ LastBatch = Literal["pad", "drop", "partial"]
 
 
 class Step(NamedTuple):
-    """A point in the stream, with `delivered` positions of `epoch` behind it."""
+    """A point in the stream, with `delivered` positions of `epoch` behind it.
+
+    Where a source can only be read in order, `read` counts the rows that it has given in all epochs.
+    """
 
     seed: int
     epoch: int
     delivered: int = 0
+    read: int = 0
+
+    def next_epoch(self) -> "Step":
+        return self._replace(epoch=self.epoch + 1, delivered=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Turn:
+    """A step as external sources see it.
+
+    Attributes:
+        global_batch: The rows of all ranks together.
+        own: This process's rows among those, in ascending order.
+        stride: How far apart the rows of one rank's batch lie.
+        is_shared: Whether the ranks divide the sources between them, as `DistributedIterator`'s do.
+        is_compared: Whether they check that their sources give the same data.
+        delivered: As in `Step`.
+        read: As in `Step`.
+        fresh: How many rows of the global batch take new items. The rest are padding.
+    """
+
+    global_batch: int
+    own: Ints
+    stride: int = 1
+    is_shared: bool = False
+    is_compared: bool = False
+    delivered: int = 0
+    read: int = 0
+    fresh: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +64,9 @@ class Request:
         indices: Each row's sample.
         valid: False for the rows that are padding.
         iteration: The step's number within its epoch.
+        shared_seed: Keys what all ranks must order alike, where `seed` may differ between them.
+        turn: What the step takes from external sources, if there are any.
+        ahead: How many earlier steps were still undelivered when it was asked for.
     """
 
     seed: int
@@ -40,6 +75,9 @@ class Request:
     indices: Ints
     valid: NDArray[np.bool_]
     iteration: int = 0
+    shared_seed: int | None = None
+    turn: Turn | None = None
+    ahead: int = 0
 
 
 class Schedule(Protocol):
@@ -89,7 +127,7 @@ class StridedSchedule:
     def after(self, step: Step) -> Step:
         if self.steps_left(step.delivered) > 1:
             return step._replace(delivered=step.delivered + self.global_batch)
-        return Step(step.seed, step.epoch + 1)
+        return step.next_epoch()
 
 
 def rank_schedule(

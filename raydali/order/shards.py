@@ -65,7 +65,8 @@ class Shards:
             indices = self._samples(step.seed, step.epoch, offsets.clip(max=len(span) - 1))
         else:
             indices = np.concatenate(list(self._running_on(step, offsets)))
-        return Request(step.seed, step.epoch, positions, indices, valid, iteration)
+        shared_seed = self.shared_seed if self.count == 1 else self.shared_seed or 0
+        return Request(step.seed, step.epoch, positions, indices, valid, iteration, shared_seed)
 
     def _shard(self, epoch: int) -> int:
         return (self.first + epoch * self.rotate) % self.count

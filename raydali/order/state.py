@@ -11,7 +11,8 @@ _SINCE_VERSION_2 = ("contents",)
 
 
 def save_state(step: Step, fingerprint: Mapping[str, Any]) -> dict[str, Any]:
-    return {"version": VERSION, **step._asdict(), "fingerprint": dict(fingerprint)}
+    place = {name: value for name, value in step._asdict().items() if value or name != "read"}
+    return {"version": VERSION, **place, "fingerprint": dict(fingerprint)}
 
 
 def load_state(state: Any, fingerprint: Mapping[str, Any], version_1_listings: Sequence[str] = ()) -> Step:
@@ -26,6 +27,7 @@ def load_state(state: Any, fingerprint: Mapping[str, Any], version_1_listings: S
             f"This state has format version {state['version']!r}, and this release reads versions up to "
             f"{VERSION}. Upgrade raydali to load it."
         )
+    state = {"read": 0, **state}
     for name in Step._fields:
         value = state.get(name)
         if not isinstance(value, int) or isinstance(value, bool) or value < 0:
@@ -53,4 +55,4 @@ def load_state(state: Any, fingerprint: Mapping[str, Any], version_1_listings: S
     step = Step(*(state[name] for name in Step._fields))
     if step.delivered > fingerprint["length"]:
         raise StateError(f"The state is damaged: {step.delivered} of {fingerprint['length']} were delivered.")
-    return Step(step.seed, step.epoch + 1) if step.delivered == fingerprint["length"] else step
+    return step.next_epoch() if step.delivered == fingerprint["length"] else step

@@ -179,7 +179,7 @@ class _DaliBaseIterator:
         except BaseException as error:
             ended = any(stream.ended for stream in self._streams)
             for stream, place in zip(self._streams, before, strict=True):
-                stream.place = place._replace(ended=ended)
+                stream.place = stream.place if stream.ended else place._replace(ended=ended)
             if isinstance(error, StopIteration) and self._auto_reset:
                 self.reset()
             raise
@@ -243,6 +243,11 @@ class _DaliBaseIterator:
             if len(values := {meta[key] for meta in metas}) > 1:
                 raise ArgumentError(f"The pipelines' readers must agree on {key}, but have {sorted(values)}.")
         assert shards is not None
+        if metas[0]["epoch_size"] != shards.ordering.length:
+            raise ArgumentError(
+                f"An epoch is a pass over the pipeline's first reader, and {self._reader_name!r} has another "
+                "length. Define that reader first, or name the first."
+            )
         self._size_no_pad, self._shards_num = shards.ordering.length, shards.count
         rows = shards.smallest if self._drops else shards.largest
         steps = steps_in(rows, self.batch_size, self._drops)

@@ -1,10 +1,12 @@
 """Any Python object that has a length and can be indexed."""
 
 import copy
+import hashlib
 import os
 import threading
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,18 +21,24 @@ from raydali.sources.ragged import host_bytes
 from raydali.sources.retries import attempts, given_up
 from raydali.sources.source import Allocate, Source
 
-_PROBED_ITEMS = 8
+_PROBED_ITEMS, _DIGESTED_ITEMS, _DIGESTED_BYTES = 8, 1024, 4096
 _NUMBER_KINDS = "buif"
 
 
 class DatasetSource(Source):
-    """The chosen fields of each item. The first sound item settles each one's dtype and rank."""
+    """The chosen fields of each item. The first sound item settles each one's dtype and rank.
+
+    Attributes:
+        is_plain: Whether indexing it runs none of the user's code.
+    """
 
     def __init__(self, dataset: Any, fields: Sequence[str | int] | None) -> None:
         self._dataset = _keeping_images_encoded(dataset, fields)
         self._fields, self._length = fields, len(dataset)
         self._lock = threading.Lock()  # Datasets are written for one thread, and often share a file handle.
         self.class_names = _class_names(dataset, fields)
+        is_table = hasattr(dataset, "cast_column") and dataset.format["type"] != "custom"
+        self.is_plain = is_table or type(dataset) in (list, tuple, range, np.ndarray, np.memmap)
         self._kinds = self._probe() if self._length else []
 
     def __getstate__(self) -> dict[str, Any]:
@@ -43,8 +51,30 @@ class DatasetSource(Source):
         return self._length
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
+        return self.batches_of(self.items(indices.tolist()), allocate)
+
+    def items(
+        self, indices: list[int], seed_row: Callable[[int], None] | None = None, replaces: bool = False
+    ) -> list[Any]:
+        """Each item, or the failure to get it. With `replaces`, any error in the dataset's code is one."""
+        with self._lock:
+            if seed_row is None and callable(getattr(type(self._dataset), "__getitems__", None)):
+                try:
+                    items = self._dataset.__getitems__(indices)
+                except Exception:  # Asking one by one tells whose fault it is.
+                    items = None
+                if isinstance(items, list) and len(items) == len(indices):  # Some return a collated batch.
+                    return items
+            items = []
+            for row, index in enumerate(indices):
+                if seed_row is not None:
+                    seed_row(row)
+                items.append(self._item(index, replaces))
+            return items
+
+    def batches_of(self, items: list[Any], allocate: Allocate) -> tuple[Batch, ...]:
         rows, bad = [], {}
-        for row, item in enumerate(self._items(indices.tolist())):
+        for row, item in enumerate(items):
             try:
                 if isinstance(item, _Failure):
                     raise item
@@ -68,6 +98,18 @@ class DatasetSource(Source):
     def fingerprint(self) -> str:
         return "dataset"  # Its items have no names, so only its length is compared.
 
+    def contents(self) -> str:
+        """Covers the class names, torchvision's `targets`, and items from all over a plain collection."""
+        values = [self.class_names, getattr(self._dataset, "targets", None)]
+        digest = hashlib.blake2b(b"".join(map(_stable_bytes, values)), digest_size=16)
+        if self.is_plain:
+            indices = np.linspace(0, self._length - 1, min(self._length, _DIGESTED_ITEMS)).astype(np.int64)
+            for index in indices.tolist():
+                with suppress(_Failure):
+                    for value in self._pick(self._item(index)):
+                        digest.update(_stable_bytes(value)[:_DIGESTED_BYTES])
+        return digest.hexdigest()
+
     def _probe(self) -> list[tuple[str, np.dtype[Any], int, str]]:
         failures = []
         for index in range(min(self._length, _PROBED_ITEMS)):
@@ -83,31 +125,20 @@ class DatasetSource(Source):
                 failures.append(failure)
         raise DatasetError(f"Cannot read {self.describe(0)}: {failures[0]}.") from failures[0].__cause__
 
-    def _items(self, indices: list[int]) -> list[Any]:
-        """Each item, or the failure to get it."""
-        with self._lock:
-            if callable(getattr(type(self._dataset), "__getitems__", None)):
-                try:
-                    items = self._dataset.__getitems__(indices)
-                except Exception:  # Asking one by one tells whose fault it is.
-                    items = None
-                if isinstance(items, list) and len(items) == len(indices):  # Some return a collated batch.
-                    return items
-            return [self._item(index) for index in indices]
-
-    def _item(self, index: int) -> Any:
+    def _item(self, index: int, replaces: bool = False) -> Any:
         for _ in attempts():
             try:
                 return self._dataset[index]
             except StopIteration as error:  # It would pass for the end of the epoch.
                 raise DatasetError(f"Getting {self.describe(index)} raised StopIteration.") from error
             except Exception as error:
-                if _is_samples_fault(error):
+                is_replaced = replaces and not (_may_pass(error) or isinstance(error, MemoryError))
+                if is_replaced or _is_samples_fault(error):
                     failure = _Failure(f"getting it raised {type(error).__name__}: {error}")
                     failure.__cause__ = error
                     return failure
                 if not _may_pass(error):
-                    raise  # A bug in the dataset's code, which replacing samples would hide.
+                    raise
                 passing = error
         raise given_up(self.describe(index), passing) from passing
 
@@ -160,6 +191,20 @@ def _choices(item: Any) -> str:
 
 def _is_file(value: Mapping[Any, Any]) -> bool:
     return value.keys() == {"bytes", "path"}
+
+
+def _stable_bytes(value: Any) -> bytes:
+    """The bytes of numbers, of bytes and of text. A path may move with the data, so only its name counts."""
+    if isinstance(value, str | os.PathLike):
+        return os.fsencode(os.path.basename(value))
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, list | tuple) and value and isinstance(value[0], str):
+        return b"\0".join(map(_stable_bytes, value))
+    if isinstance(value, int | float | list | tuple) or hasattr(value, "__array__"):
+        with suppress(_Failure):
+            return _array(value).tobytes()
+    return b""
 
 
 def _file_bytes(path: Any) -> HostArray:

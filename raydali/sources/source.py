@@ -58,6 +58,6 @@ class Source(ABC):
     def contents(self) -> str:
         """A digest of what tells this dataset from another with the same names, such as its labels.
 
-        It survives moving the data, and reads no more than opening did. It is a stored format too.
+        It survives moving the data, and reads only a small part of it. It is a stored format too.
         """
         return ""

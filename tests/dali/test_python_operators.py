@@ -1,7 +1,6 @@
 """External sources, and functions in NumPy, PyTorch and JAX."""
 
 import itertools
-import logging
 
 import jax
 import numpy as np
@@ -126,25 +125,32 @@ def test_an_iterable_fills_distributed_iterators_epochs_or_says_that_it_cannot()
         list(DistributedIterator(sourced(generate), ["x"], size=12, actors=0))
 
 
-def test_resuming_an_iterable_says_that_its_data_starts_again(caplog):
-    first = sourced(generate)
-    first.run()
-    with caplog.at_level(logging.WARNING, "raydali"):
-        (again,) = sourced(generate, settings={"checkpoint": first.checkpoint()}).run()
-    assert "cannot be replayed" in caplog.text
-    assert again.as_array().tolist() == [0, 1, 2]
+@pytest.mark.parametrize("kind", ["quiet cycle", "raising cycle", "rewinding iterator", "samples"])
+@pytest.mark.parametrize("steps", [1, 3, 4, 5])
+def test_a_checkpoint_resumes_an_iterable(kind, steps):
+    def events(pipeline, count):
+        for _ in range(count):
+            try:
+                yield pipeline.run()[0].as_array().tolist()
+            except StopIteration:
+                yield pipeline.reset()
+
+    (source, arguments), (again, _) = SOURCES[kind](), SOURCES[kind]()
+    first = sourced(source, **arguments)
+    list(events(first, steps))
+    resumed = sourced(again, settings={"checkpoint": first.checkpoint()}, **arguments)
+    assert list(filter(None, events(resumed, 9)))[:5] == list(filter(None, events(first, 9)))[:5]
 
 
-def test_an_iterable_says_that_it_loses_its_place_in_a_takeover_or_a_close(caplog):
-    old = DALIGenericIterator(sourced(generate, cycle=True), ["x"], actors=0)
-    next(old)
-    assert "cannot be replayed" not in caplog.text
+@pytest.mark.parametrize("make", [lambda: (generate, True), lambda: (generate(), False)])
+def test_an_iterable_keeps_its_place_in_a_takeover_or_a_close(make):
+    source, cycle = make()
+    old = DALIGenericIterator(sourced(source, cycle=cycle), ["x"], actors=0)
+    steps = [next(old)]
     new = DALIGenericIterator(old, ["x"], actors=0)
-    next(new)
-    assert caplog.text.count("may skip or repeat") == 1
+    steps.append(next(new))
     new.close()
-    next(new)
-    assert caplog.text.count("may skip or repeat") == 2
+    assert values([*steps, next(new)]) == np.array(BATCHES).tolist()
 
 
 def test_big_endian_arrays_arrive_in_this_machines_order(device):

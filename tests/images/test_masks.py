@@ -130,6 +130,8 @@ RESIZES = {
     "resize": lambda masks: fn.resize(masks, size=(9, 50)),
     "random": lambda masks: fn.random_resized_crop(masks, size=17),
     "fused": lambda masks: fn.resize_crop_mirror(masks, resize_shorter=30, crop=(20, 20)),
+    "rotate": lambda masks: fn.rotate(masks, angle=20),
+    "warp": lambda masks: fn.warp_affine(masks, matrix=[0.9, 0.2, 0, 0, 1.1, 0]),
     "twice": lambda masks: fn.resize(fn.resize(fn.flip(masks), size=40), size=7),
     "cast": lambda masks: fn.resize(fn.cast(masks, dtype=types.FLOAT), size=30),
     "arithmetic": lambda masks: fn.resize(fn.cast(masks * (masks < 255), dtype=types.UINT8), size=30),

@@ -184,7 +184,7 @@ def test_a_slow_actor_is_given_little(tmp_path):
     assert (makers == slow).sum() < 15
 
 
-def test_an_iterable_source_is_read_in_order_and_never_replayed():
+def test_an_iterable_source_is_read_in_order_and_again_by_a_new_actor():
     def counting():
         for step in range(10**6):
             time.sleep(0.002 * (step % 3))
@@ -195,8 +195,7 @@ def test_an_iterable_source_is_read_in_order_and_never_replayed():
         with pytest.raises(ArgumentError, match="iterable source"):
             stream.loader.scale(2)
         ray.kill(*stream.loader.actor_handles)
-        with pytest.raises(ActorError, match="place in the pipeline's iterable source"):
-            stream.numbers(10**5)
+        assert stream.numbers(200) == list(range(60, 260))
 
 
 def test_what_cannot_reach_an_actor_is_refused():

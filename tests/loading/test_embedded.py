@@ -44,7 +44,7 @@ for command in sys.stdin:
             loop = iter(batches)
         step = next(loop)["data"][0, 0]
         ray = sys.modules["ray"]
-        _, actor = ray.get(batches.actor_handles[0].whereabouts.remote())
+        actor = None if step else ray.get(batches.actor_handles[0].whereabouts.remote())[1]
         print(step, ray.get_runtime_context().gcs_address, actor, flush=True)
 """
 
@@ -158,6 +158,20 @@ def test_a_killed_keeper_is_succeeded_and_a_killed_trainer_leaves_nothing(job):
     second.kill()
     assert not still_running(processes, after=30)
     assert not job.files()
+
+
+@pytest.mark.parametrize("victim", ["raylet", "gcs_server"])
+@pytest.mark.parametrize("width", [1, 1 << 20], ids=["inline", "object store"])
+def test_a_trainer_outlives_its_cluster_and_misses_no_step(job, victim, width):
+    trainer = job.start(width=width)
+    _, address, _ = ask(trainer)
+    [process] = [process for process in job.processes() if process.name() == victim]
+    process.kill()
+    answers = [ask(trainer) for _ in range(150)]
+    assert [answer[0] for answer in answers] == [str(step) for step in range(1, 151)]
+    assert answers[-1][1] != address
+    trainer.communicate()
+    assert trainer.returncode == 0
 
 
 def test_only_loopback_is_used_from_a_fresh_home_with_little_shared_memory(job):

@@ -171,7 +171,7 @@ def test_each_way_to_write_a_path(name, roots):
         read(lambda: form.read(f"{root}/*.none"))
 
 
-def test_folders_of_splits_are_not_mixed_silently(roots, tmp_path, caplog):
+def test_folders_of_splits_are_not_mixed_silently(roots, tmp_path):
     shard = min(roots["parquet"].iterdir())
     for path in (
         "nested/train/0.parquet",
@@ -185,8 +185,8 @@ def test_folders_of_splits_are_not_mixed_silently(roots, tmp_path, caplog):
     with pytest.raises(DatasetError, match=r"holds no Parquet files. It holds: train/"):
         open_program(lambda: reader(tmp_path / "nested"))
     assert open_program(lambda: reader(tmp_path / "hive")).length == 134
-    assert open_program(lambda: reader(tmp_path / "flat")).length == 268
-    assert "train and test" in caplog.text
+    with pytest.raises(DatasetError, match="more than one split"):
+        open_program(lambda: reader(tmp_path / "flat"))
 
 
 def test_other_schemes_are_refused_by_name():

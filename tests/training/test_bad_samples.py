@@ -92,9 +92,9 @@ def test_errors_and_warnings_escape_what_a_terminal_would_obey(load, files, capl
     assert caught.value.name == files[0]
     assert all(r"e\x1b[31m\nvil.jpg" in text for text in (str(caught.value), caplog.text))
 
-    (tmp_path / "root/\x07empty").mkdir(parents=True)
     listed = pipeline_def(lambda: fn.readers.file(file_root=tmp_path / "root", name="r"), batch_size=1)
     write_files(tmp_path / "root/full", [b"x"])
+    (tmp_path / "root/full/\x07empty.heic").write_bytes(b"x")
     listed().build()
     assert r"\x07empty" in caplog.text
     with pytest.raises(RaydaliError, match=r"no folder .*\\x07gone"):

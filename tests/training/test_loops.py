@@ -32,11 +32,30 @@ def state_after(steps, epoch):
         return batches.state_dict()
 
 
-@pytest.mark.parametrize("steps", [1, 3, None], ids=["left by break", "stopped at len", "run out"])
+@pytest.mark.parametrize("steps", [2, 3, None], ids=["left by break", "stopped at len", "run out"])
 def test_a_later_loop_starts_the_next_epoch(batches, epochs, steps):
     for epoch in range(3):
         assert numbers(islice(batches, steps)) == epochs[epoch][: 4 * (steps or 3)]
         assert batches.epoch == epoch
+
+
+def test_a_peek_uses_no_epoch_unless_it_follows_another(batches, epochs):
+    for epoch in range(2):
+        assert numbers(islice(batches, 1)) == epochs[epoch][:4]
+        assert (numbers(batches), batches.epoch) == (epochs[epoch], epoch)
+    assert [numbers(islice(batches, 1)) for _ in range(4)] == [epochs[epoch][:4] for epoch in (2, 2, 3, 4)]
+
+
+def test_a_peek_keeps_a_loaded_position(batches, epochs):
+    batches.load_state_dict(state_after(1, epoch=2))
+    next(iter(batches))
+    batches.set_epoch(2)
+    assert numbers(batches) == epochs[2][4:]
+
+
+def test_an_epoch_of_one_step_is_used_by_a_loop_that_runs_out():
+    with iterate(4, 4) as batches:
+        assert [(len(list(batches)), batches.epoch) for _ in range(3)] == [(1, 0), (1, 1), (1, 2)]
 
 
 def test_iter_alone_changes_nothing(batches, epochs):
@@ -58,10 +77,10 @@ def test_a_new_loop_retires_older_ones_loudly(batches, epochs):
         with pytest.raises(RaydaliError, match=r"retired.*make two iterators"):
             next(loop)
     assert list(finished) == []
-    assert first + numbers(newest) == epochs[2]
+    assert first + numbers(newest) == epochs[1]
 
 
-def test_set_epoch_undoes_a_peek_and_repeats_an_epoch(batches, epochs):
+def test_set_epoch_repeats_an_epoch(batches, epochs):
     next(iter(batches))
     for _ in range(2):
         batches.set_epoch(0)

@@ -8,6 +8,7 @@ import pytest
 
 from raydali import fn, pipeline_def, types
 from raydali.actors import agreement
+from raydali.plugin.pytorch import DALIGenericIterator
 from support.numbered import NAMES, iterate, numbered, numbers
 from support.programs import run_ranks
 
@@ -66,6 +67,45 @@ def test_a_busy_stream_reads_each_batch_before_it_is_reused(actors):
                 torch.cuda._sleep(10_000_000)
                 copies.append(batch["number"].clone())
         assert torch.cat(copies).tolist() == numbers(iterate(400, 4))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["distributed", "dali"])
+@pytest.mark.parametrize("waits", [False, True], ids=["at once", "after the current stream"])
+@pytest.mark.parametrize("actors", [0, 1])
+def test_no_batch_changes_under_a_side_stream(actors, waits, kind):
+    def load(gpu):
+        pipeline = numbered(500, gpu=gpu, batch_size=4, name="reader")
+        if kind == "distributed":
+            return DistributedIterator(pipeline, NAMES, actors=actors)
+        return (step[0] for step in DALIGenericIterator(pipeline, NAMES, reader_name="reader", actors=actors))
+
+    side, copies = torch.cuda.Stream(), []
+    for batch in load(gpu=True):
+        if waits:
+            side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(10_000_000)
+            copies.append(batch["number"].clone())
+        batch["number"].record_stream(side)
+    side.synchronize()
+    assert torch.cat(copies).tolist() == numbers(load(gpu=False))
+
+
+@pytest.mark.parametrize("stage", ["validate", "test", "predict"])
+def test_lightning_evaluates_each_sample_once(stage):
+    lightning, seen = pytest.importorskip("lightning"), []
+
+    class Model(lightning.LightningModule):
+        def test_step(self, batch, number):
+            seen.extend(numbers([batch]))
+            return 0
+
+        validation_step = predict_step = test_step
+
+    with iterate(10, 4, DistributedIterator, last_batch="partial") as batches:
+        getattr(lightning.Trainer(accelerator="cpu", barebones=True), stage)(Model(), batches)
+    assert sorted(seen) == list(range(10))
 
 
 def test_ranks_are_detected_and_told_when_they_disagree(tmp_path):

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from raydali.graph.enums import DALIDataType, DALIInterpType
 from raydali.graph.node import DataNode
 from raydali.jit import compiled
 from raydali.operators.base import FloatArgument, FloatsArgument, Op
+from raydali.operators.class_ids import Content, content_of, default_filter
 from raydali.operators.context import Context
 from raydali.operators.images import MAX_EXTENT
 from raydali.operators.planes import height_axis, planes_of
@@ -26,19 +28,23 @@ class Sampler(Op):
 
     Args:
         images: Images or sequences, with layout HWC, CHW, HW, FHWC, FCHW or FHW.
-        interp_type: `INTERP_LINEAR` or `INTERP_NN`.
+        interp_type: `INTERP_LINEAR` or `INTERP_NN`. By default linear, and nearest for a mask of class ids.
         fill_value: What lies outside the image, in the input's type. By default the nearest pixel.
     """
 
     images: DataNode
     _: KW_ONLY
-    interp_type: DALIInterpType = DALIInterpType.INTERP_LINEAR
+    interp_type: DALIInterpType | None = None
     fill_value: float | None = None
 
     def check(self) -> None:
         super().check()
-        if self.interp_type not in (DALIInterpType.INTERP_LINEAR, DALIInterpType.INTERP_NN):
+        if self.interp_type not in (None, DALIInterpType.INTERP_LINEAR, DALIInterpType.INTERP_NN):
             raise ArgumentError("`interp_type` must be types.INTERP_LINEAR or types.INTERP_NN.")
+
+    @cached_property
+    def _content(self) -> Content:
+        return content_of(self.images)
 
     def sample(self, context: Context, data: Array, out: Array, jobs: Ints, matrices: HostArray) -> None:
         """Carries out these jobs, whose matrices lead from the target to the source."""
@@ -47,7 +53,8 @@ class Sampler(Op):
         if self.fill_value is None and not jobs[jobs[:, 1, 1:].all(axis=1), 0, 1:].all():
             raise OperatorError("An image has no pixels to repeat. Pass `fill_value`.")
         fill = None if self.fill_value is None else _as_type(self.fill_value, data.dtype)
-        linear = self.interp_type is DALIInterpType.INTERP_LINEAR
+        kind = default_filter(self._content, data.dtype) if self.interp_type is None else self.interp_type
+        linear = kind is DALIInterpType.INTERP_LINEAR
         context.kernel(warp)(data, out, jobs, matrices.astype(np.float32), linear, fill)
 
 

@@ -4,8 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
+from raydali.batch import Batch
+from raydali.counters import timed
 from raydali.errors import ArgumentError
+from raydali.operators.context import Context
+from raydali.operators.generators import Generators, Seed
 from raydali.operators.readers.reader import Reader
+from raydali.operators.user_code import row_seeder
 from raydali.sources.dataset import DatasetSource
 
 
@@ -16,7 +21,8 @@ class Dataset(Reader, name="readers.dataset"):
     pixels. The images of a Hugging Face dataset stay encoded, for `fn.decoders`.
 
     Args:
-        source: The dataset. It is pickled to the actors, and one index must always give the same item.
+        source: The dataset. It is pickled to the actors, and an item must depend only on its index and on
+            draws from `random`, `numpy.random` and `torch`, which are seeded for each sample.
         fields: The keys, attributes or tuple positions to return, one output each. By default the whole
             item is the only output.
     """
@@ -48,4 +54,17 @@ class Dataset(Reader, name="readers.dataset"):
             raise ArgumentError("`fields` is empty. Name at least one, or leave it out.")
 
     def open(self) -> DatasetSource:
-        return DatasetSource(self.source, self.constant("fields"))
+        with Generators().resumed({}, 0):  # Opening gets an item, which may draw.
+            return DatasetSource(self.source, self.constant("fields"))
+
+    def run(self, context: Context) -> tuple[Batch, ...]:
+        source, indices = context.sources[self], self.indices(context).tolist()
+        assert isinstance(source, DatasetSource)
+
+        def get(seed: Seed | None) -> list[Any]:
+            with timed("read"):
+                return source.items(indices, row_seeder(context, seed), context.replaces)
+
+        items = get(None) if source.is_plain else context.generators.run(get)
+        with timed("read"):
+            return source.batches_of(items, context.allocate)

@@ -26,6 +26,7 @@ class Reader(Op):
             compressed or Parquet data that is larger than the disk cache.
         weights: One weight a sample. Each epoch then draws its samples with replacement, in proportion.
         seed: Keys the order under DALI's iterators. `DistributedIterator` takes its own `seed` instead.
+            Under either, readers with different seeds are not paired: each has its own order and length.
         shuffle_after_epoch_seed: Keys the permutation that all shards share, under DALI's iterators.
         shard_id: This pipeline's shard. Under `DistributedIterator` it must equal the rank, or be left out.
         num_shards: The number of shards. Under `DistributedIterator` it must equal the world size, or be
@@ -86,10 +87,15 @@ class Reader(Op):
 
     def run(self, context: Context) -> tuple[Batch, ...]:
         with timed("read"):
-            return context.sources[self].read(context.request.indices, context.allocate)
+            return context.sources[self].read(self.indices(context), context.allocate)
+
+    def indices(self, context: Context) -> Ints:
+        """The sample of each row."""
+        order = context.unpaired.get(self)
+        return context.request.indices if order is None else order.indices(context.request, context.attempts)
 
     def sample_name(self, context: Context, row: int) -> str:
-        return context.sources[self].describe(int(context.request.indices[row]))
+        return context.sources[self].describe(int(self.indices(context)[row]))
 
 
 def _checked_weights(given: Any) -> Any:

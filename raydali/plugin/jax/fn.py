@@ -15,6 +15,7 @@ from raydali.graph.functions import outputs_of
 from raydali.integrations.jax_arrays import outside_mesh, to_jax
 from raydali.operators.context import Context
 from raydali.operators.python_function import UserFunction
+from raydali.operators.user_code import call_once
 
 __all__ = ["jax_function"]
 
@@ -33,8 +34,12 @@ class JaxFunction(UserFunction, name="jax_function"):
             current_lane().wait()
             device = _jax_gpu(current_lane().device)
         device = device or jax.local_devices(backend="cpu")[0]
+
+        def call_on(rows: range) -> Sequence[Any]:
+            return self.call(*(to_jax(batch.part(rows).dense(), device) for batch in inputs))
+
         with outside_mesh(), jax.default_device(device):
-            outputs = self.call(*(to_jax(batch.dense(), device) for batch in inputs))
+            outputs = context.generators.run(lambda seed: call_once(context, seed, call_on))
             batches = list(self.batches_of(jax.block_until_ready(outputs), context))
         if self.output_layouts is None:
             for number, (source, batch) in enumerate(zip(inputs, batches, strict=False)):

@@ -1,12 +1,13 @@
 """One of two ranks in a real process group: `torch_ranks.py RANK RENDEZVOUS`."""
 
 import sys
+from itertools import islice
 
 import pytest
 import torch
 import torch.distributed as dist
 
-from raydali import RaydaliError
+from raydali import RaydaliError, fn, pipeline_def
 from raydali.integrations.torch import DistributedIterator
 from support.numbered import iterate, numbers
 
@@ -44,6 +45,45 @@ for options, message in [
     if rank == 1:
         with pytest.raises(RaydaliError, match=message):
             numbers(batches)
+
+
+def assert_only_rank_1_raises(batches, message):
+    if rank == 0:
+        list(batches)
+    dist.barrier()
+    if rank == 1:
+        with pytest.raises(RaydaliError, match=message):
+            list(batches)
+
+
+for first in (
+    lambda it: it.set_epoch(1),
+    lambda it: list(islice(it, 3)),
+    lambda it: [next(iter(it)) for _ in "12"],
+):
+    batches = make(40)
+    if rank == 0:
+        first(batches)
+    assert_only_rank_1_raises(batches, "the epoch is 1 on rank 0 and 0 on rank 1")
+
+for steps, start in (1, None), (3, 5), (None, 0):  # One rank looks at the data, and all then train alike.
+    batches = make(40)
+    if rank == 0:
+        list(islice(batches, steps))
+    if start is not None:
+        batches.set_epoch(start)
+    dist.barrier()
+    assert [len(list(islice(batches, count))) for count in (None, 5, None)] == [10, 5, 10]
+
+for own in [[rank, rank]] * 8, lambda step: [step + 100 * rank] * 2:
+    plain, declared = (
+        DistributedIterator(
+            pipeline_def(fn.external_source)(own, sharded=sharded, batch_size=2), ["x"], size=16, actors=0
+        )
+        for sharded in (None, True)
+    )
+    assert_only_rank_1_raises(plain, "sharded=True")
+    assert len(list(declared)) == 4
 
 batches = make(seed=rank)  # A state brings its own seed, so the ranks agree after all.
 batches.load_state_dict(make(seed=5).state_dict())

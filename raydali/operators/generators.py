@@ -1,0 +1,168 @@
+"""Seeds the global generators of `random`, NumPy and PyTorch for users' code, and puts them back afterwards.
+
+A process has one of each, which code such as `from random import random` reaches past any patch. So code that
+draws runs one call at a time, and in the trainer's process only while the trainer waits for a batch.
+"""
+
+from __future__ import annotations
+
+import pickle
+import random
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, thread  # noqa: F401  (Its exit hook must run after ours.)
+from contextlib import contextmanager
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from raydali.order.draws import derive_key
+
+T = TypeVar("T")
+States: TypeAlias = dict[str, Any]
+Seed: TypeAlias = Callable[[int], None]
+"""Seeds every global generator from a key."""
+
+
+class Generators:
+    """Lends the global generators to the users' code of one executor.
+
+    Args:
+        beside_trainer: Whether the trainer runs in this process, and so has to call `lent` as it waits.
+    """
+
+    def __init__(self, beside_trainer: bool = False) -> None:
+        self._changed = threading.Condition()
+        self._is_lent, self._is_closed = not beside_trainer, False
+        self._has_drawn = self._is_exclusive = False
+        self._waiting = self._users = 0
+        self._saved: States = {}
+        if beside_trainer:
+            _beside_trainer.add(self)
+
+    def run(self, work: Callable[[Seed | None], T]) -> T:
+        """The result of `work`, which calls the seed that it is given before each call of the user's.
+
+        Most code draws nothing, and seeding would cost more than it does. So `work` runs unseeded, and beside
+        other work, until some is seen to have drawn. That is then done again.
+        """
+        if not self._has_drawn:
+            with self._borrowed(exclusive=False):
+                try:
+                    result = work(None)
+                except Exception:
+                    if not self._notice_draws():
+                        raise
+                else:
+                    if not self._notice_draws():
+                        return result
+        with self._borrowed(exclusive=True):
+            return work(_seed)
+
+    @contextmanager
+    def resumed(self, states: States, key: int) -> Iterator[Seed]:
+        """Gives the block the generators as it left them in `states`. Those not there yet start at `key`."""
+        with self._borrowed(exclusive=True):
+            _seed(key)
+            _restore(states)
+            try:
+                yield _seed
+            finally:
+                states.update(_capture())
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Lets users' code run during the block, which ends once all that was waiting to has run."""
+        with self._changed:
+            self._is_lent = True
+            self._changed.notify_all()
+        try:
+            yield
+            with self._changed:
+                self._changed.wait_for(lambda: not (self._waiting or self._users))
+                self._is_lent = False
+        except BaseException:
+            with self._changed:
+                self._is_lent = False
+            raise
+
+    def close(self) -> None:
+        """Cancels the work that waits for its turn."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+
+    def _notice_draws(self) -> bool:
+        if _capture() != self._saved:
+            self._has_drawn = True
+        return self._has_drawn
+
+    @contextmanager
+    def _borrowed(self, exclusive: bool) -> Iterator[None]:
+        def is_free() -> bool:
+            return self._is_lent and not (self._users and (exclusive or self._is_exclusive))
+
+        with self._changed:
+            self._waiting += 1
+            self._changed.wait_for(lambda: self._is_closed or is_free())
+            self._waiting -= 1
+            if self._is_closed:
+                raise CancelledError
+            if not self._users:
+                self._saved, self._is_exclusive = _capture(), exclusive
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._users -= 1
+                if not self._users and (self._is_exclusive or self._has_drawn):
+                    _restore(self._saved)
+                self._changed.notify_all()
+
+
+def global_generators() -> dict[str, Any]:
+    """This process's own, by names that another process shares."""
+    return {"random": vars(random)["_inst"], "numpy": vars(np.random.mtrand)["_rand"], **_torch_generators()}
+
+
+def _close_all() -> None:
+    for generators in list(_beside_trainer):
+        generators.close()
+
+
+_beside_trainer: weakref.WeakSet[Generators] = weakref.WeakSet()
+# Python waits for the threads that wait for a turn before it calls `atexit`'s functions.
+vars(threading)["_register_atexit"](_close_all)
+
+
+def _torch_generators() -> dict[str, Any]:
+    cuda = getattr(torch := sys.modules.get("torch"), "cuda", None)
+    if torch is None or not hasattr(cuda, "default_generators"):  # It may be halfway through its import.
+        return {}
+    return {str(it.device): it for it in (torch.default_generator, *torch.cuda.default_generators)}
+
+
+def _capture() -> States:
+    """The generators' states, in forms that `==` compares."""
+    states = {name: it.get_state().numpy().tobytes() for name, it in _torch_generators().items()}
+    return {**states, "random": random.getstate(), "numpy": pickle.dumps(np.random.get_state(legacy=False))}
+
+
+def _restore(states: States) -> None:
+    if states:
+        random.setstate(states["random"])
+        np.random.set_state(pickle.loads(states["numpy"]))
+    for name, generator in _torch_generators().items():
+        if name in states:
+            generator.set_state(sys.modules["torch"].from_numpy(np.frombuffer(states[name], np.uint8).copy()))
+
+
+def _seed(key: int) -> None:
+    # All three are Mersenne twisters, which one key would make draw alike.
+    random.seed(derive_key("random", key))
+    np.random.seed(divmod(derive_key("numpy", key), 1 << 32))
+    for generator in _torch_generators().values():
+        generator.manual_seed(key)
