@@ -147,7 +147,10 @@ def _cluster_status() -> Any:
     return get_cluster_status(ray.get_runtime_context().gcs_address, _STATUS_SECONDS)
 
 
-class _ProgramPickler(cloudpickle.Pickler):  # type: ignore[misc, name-defined, unused-ignore]
+_PICKLER: Any = cloudpickle.Pickler
+
+
+class _ProgramPickler(_PICKLER):  # type: ignore[misc]
     """Sends the global generators by name. `from random import random` would take along a frozen copy."""
 
     def reducer_override(self, value: Any) -> Any:

@@ -17,6 +17,7 @@ class Cursor:
     resume_at: Step
     next_loop: Step
     is_loaded: bool
+    _steps: int
 
     def __init__(self, seed: int) -> None:
         self._aim(Step(seed, 0), loaded=False)
