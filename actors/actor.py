@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import ray
 
 from raydali.actors.faults import Failure
-from raydali.actors.packing import Packer
-from raydali.actors.parcels import Order, Reply, packed
+from raydali.actors.messages import Order, Reply, packed
+from raydali.actors.sender import Packer
 from raydali.batch import HostArray
 from raydali.cpu.buffers import HostBuffers
 from raydali.cuda.device import choose_gpu, gpu_count

@@ -2,7 +2,7 @@
 
 import time
 
-from raydali.actors.stats import Tally
+from raydali.loading.stats import Tally
 
 _PUBLISH_SECONDS = 1.0
 _TAGS_AND_DESCRIPTIONS = {

@@ -23,7 +23,7 @@ from raydali.engine.program import Program
 from raydali.errors import ArgumentError
 from raydali.operators.generators import global_generators
 from raydali.order.ordering import Ordering
-from raydali.sources.sharing import is_shared
+from raydali.sources.storage.sharing import is_shared
 
 _ACTOR_CLASS: Any = ray.remote(LoaderActor)
 # A JAX function in a pipeline would otherwise take three quarters of the GPU from the trainer.

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakSet
 
-from raydali.actors.parcels import Parcel, Shipment, carried_bytes
+from raydali.actors.messages import Parcel, Shipment, carried_bytes
 from raydali.actors.producer import Transport
 from raydali.batch import Array, Batch
 from raydali.counters import TIMES, collecting, timed
@@ -18,9 +18,9 @@ from raydali.cpu.threads import Workers
 from raydali.engine.executor import Result
 from raydali.engine.lanes import Lanes
 from raydali.errors import DeviceError
+from raydali.fusion.plan import ImagePlan
 from raydali.graph.graph import Graph
 from raydali.operators.values import move, realise
-from raydali.plan import ImagePlan
 from raydali.printable import log
 
 if TYPE_CHECKING:

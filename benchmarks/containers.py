@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from raydali.sources.crc32c import masked_checksums
+from raydali.sources.storage.crc32c import masked_checksums
 
 SHARD_SAMPLES = 1000
 

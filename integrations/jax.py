@@ -9,13 +9,13 @@ import jax
 from jax._src import distributed  # Has the rank that jax.process_index() would start a back end to find.
 from jax.sharding import NamedSharding
 
-from raydali.actors import iterator
-from raydali.actors.ranks import Ranks
 from raydali.batch import Batch
 from raydali.cuda.device import choose_gpu, gpu_count
 from raydali.errors import ArgumentError
 from raydali.integrations.jax_arrays import to_jax
 from raydali.integrations.jax_layout import Layout, named_shardings
+from raydali.loading import iterator
+from raydali.loading.ranks import Ranks
 from raydali.order.schedule import StridedSchedule
 from raydali.pipeline import Pipeline
 from raydali.printable import log

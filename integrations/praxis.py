@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from praxis import base_input, py_utils  # type: ignore[import-not-found, unused-ignore]
 
-from raydali.actors.iterator import DistributedIterator
 from raydali.batch import Array
 from raydali.errors import ArgumentError
 from raydali.integrations.jax_arrays import to_jax, within_reach
+from raydali.loading.iterator import DistributedIterator
 from raydali.pipeline import Pipeline
 
 __all__ = ["PipelineInput"]

@@ -8,10 +8,10 @@ import torch
 import torch.distributed
 import torch.utils.dlpack
 
-from raydali.actors import iterator
-from raydali.actors.ranks import Ranks
 from raydali.batch import Array, Batch
 from raydali.cuda.device import choose_gpu, on_gpu
+from raydali.loading import iterator
+from raydali.loading.ranks import Ranks
 
 __all__ = ["DistributedIterator"]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from torchdata.nodes import BaseNode  # type: ignore[import-untyped, unused-ignore]
 
-from raydali.actors.iterator import DistributedIterator
 from raydali.errors import ArgumentError
+from raydali.loading.iterator import DistributedIterator
 
 __all__ = ["IteratorNode"]
 

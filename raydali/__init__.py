@@ -1,9 +1,9 @@
 """Deterministic GPU data loading on Ray, with pipelines written as in NVIDIA DALI."""
 
 from raydali import fn, math, ops, tensors, tfrecord, types
-from raydali.actors.iterator import DistributedIterator
 from raydali.errors import RaydaliError, SampleError
 from raydali.graph.indexing import newaxis
+from raydali.loading.iterator import DistributedIterator
 from raydali.pipeline import Pipeline, pipeline_def
 
 __all__ = [

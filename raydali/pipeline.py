@@ -26,7 +26,7 @@ from raydali.order.schedule import Schedule
 from raydali.tensors import Describe, tensor_list
 
 if TYPE_CHECKING:
-    from raydali.stream import Stream
+    from raydali.loading.stream import Stream
 
 __all__ = ["DataNode", "Pipeline", "do_not_convert", "experimental", "pipeline_def"]
 
@@ -256,7 +256,7 @@ def open_stream(
 ) -> Stream:
     """The pipeline's batches in DALI's order, from any checkpoint. `among` streams share the cores."""
     from raydali.actors.threads import fair_threads
-    from raydali.stream import Setup, Stream
+    from raydali.loading.stream import Setup, Stream
 
     feeds = type(pipeline).iter_setup is not Pipeline.iter_setup
     setup = Setup(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from raydali.errors import ArgumentError
-from raydali.sources.example import Feature, FeatureType
+from raydali.sources.records.example import Feature, FeatureType
 
 __all__ = ["Feature", "FixedLenFeature", "VarLenFeature", "float32", "int64", "string"]
 

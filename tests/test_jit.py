@@ -40,8 +40,8 @@ def test_a_second_process_compiles_nothing():
     program = """
 import numpy as np
 from numba.core import event
-from raydali.sources.crc32c import masked_checksums
-from raydali.sources.ragged import gather
+from raydali.sources.storage.crc32c import masked_checksums
+from raydali.sources.storage.ragged import gather
 
 data = np.arange(9, dtype=np.uint8)
 addresses, sizes = np.array([data.ctypes.data]), np.array([9])

@@ -11,11 +11,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from raydali.actors.stats import bottleneck
 from raydali.batch import Batch
 from raydali.cli import target
 from raydali.cli.recipes import for_training
 from raydali.cli.text import counted, print_rows, progress
+from raydali.loading.stats import bottleneck
 from raydali.pipeline import program_of
 
 _BATCH_SIZE = 256

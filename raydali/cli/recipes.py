@@ -5,13 +5,13 @@ from typing import Any
 from raydali import fn, types
 from raydali.batch import Batch
 from raydali.cli.outputs import is_planar
+from raydali.fusion.plan import ImagePlan
 from raydali.graph.node import DataNode
 from raydali.operators.context import Context
 from raydali.operators.decoders import Image
 from raydali.operators.images import plan_over
 from raydali.operators.readers.detect import Detected, detect
 from raydali.operators.readers.file import File
-from raydali.plan import ImagePlan
 
 _SIDE = 224
 

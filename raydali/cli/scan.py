@@ -26,9 +26,9 @@ from raydali.errors import RaydaliError
 from raydali.graph.graph import Graph
 from raydali.operators.readers.detect import IMAGE_FOLDER
 from raydali.printable import plain
-from raydali.sources.folders import DEFAULT_FILTERS, Tree
-from raydali.sources.remote import absolute
+from raydali.sources.files.folders import DEFAULT_FILTERS, Tree
 from raydali.sources.source import Source
+from raydali.sources.storage.remote import absolute
 
 _SAMPLES_A_CALL, _SAMPLES_A_TASK = 32, 256
 _SILENT_SECONDS = 600

@@ -11,8 +11,8 @@ from raydali.cli.outputs import is_planar, text_of
 from raydali.cpu.decode import decode, open_images
 from raydali.errors import BadRowsError
 from raydali.graph.enums import DALIImageType
-from raydali.sources.ragged import host_bytes
 from raydali.sources.source import Source
+from raydali.sources.storage.ragged import host_bytes
 
 GPU_KIND = "baseline JPEG"
 _SIGNATURES = {

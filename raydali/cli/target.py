@@ -10,9 +10,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from raydali.actors.iterator import DistributedIterator
 from raydali.batch import Batch
 from raydali.errors import ArgumentError
+from raydali.loading.iterator import DistributedIterator
 from raydali.operators.external import EndOfDataError
 from raydali.pipeline import SETTINGS, Pipeline, pipeline_def, program_of
 

@@ -13,9 +13,9 @@ from raydali.cpu.formats.image import BadImageError, Header, Pixels
 from raydali.cpu.jpeg_header import parse_headers
 from raydali.cpu.pixels import Luma, as_class_ids, as_image, turn_upright
 from raydali.errors import BadRowsError, RaydaliError
+from raydali.fusion.plan import EncodedImages, PixelFormat
 from raydali.graph.enums import DALIImageType
 from raydali.jit import compiled
-from raydali.plan import EncodedImages, PixelFormat
 
 MAX_PIXELS = 256_000_000
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from raydali.batch import HostArray, saturate
 from raydali.cpu.formats.image import BadImageError, Pixels
+from raydali.fusion.plan import PixelFormat
 from raydali.graph.enums import DALIDataType, DALIImageType
 from raydali.jit import compiled
-from raydali.plan import PixelFormat
 
 Luma = tuple[tuple[int, int, int], int, int]
 """Grey from bytes, in fixed point: the weights, the bias and the fraction bits."""

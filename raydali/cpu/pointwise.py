@@ -8,7 +8,7 @@ import numpy as np
 from raydali.batch import Array, Batch, HostArray, Ints, offsets_of, saturate
 from raydali.cpu.copy import gather
 from raydali.cpu.threads import for_each_row
-from raydali.terms import Leaf, Step, Term
+from raydali.fusion.terms import Leaf, Step, Term
 
 SMALL_SAMPLE = 4096
 """Samples of up to this many elements cost less all at once than one by one on several threads."""

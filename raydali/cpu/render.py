@@ -10,8 +10,8 @@ from raydali.cpu.decode import decode
 from raydali.cpu.resample import nearest, resample
 from raydali.cpu.threads import for_each_row
 from raydali.errors import BadRowsError
+from raydali.fusion.plan import EncodedImages, Finish, ImagePlan, Resampling
 from raydali.graph.enums import DALIInterpType
-from raydali.plan import EncodedImages, Finish, ImagePlan, Resampling
 
 _CHUNK = 1 << 17  # The numbers read and written that make a call from Python worth its cost.
 _BYTE_VALUES = np.arange(256, dtype=np.float32)

@@ -10,9 +10,9 @@ import numpy as np
 from raydali.batch import Array, HostArray, Ints
 from raydali.cuda.compiler import kernel
 from raydali.cuda.lane import current_lane, pinned_bytes
+from raydali.fusion.plan import ImagePlan
 from raydali.graph.enums import DALIInterpType
 from raydali.jit import compiled
-from raydali.plan import ImagePlan
 
 _TILE_COLUMNS, _TILE_ROWS, _RUN = 32, 16, 4
 _NEAREST = int(DALIInterpType.INTERP_NN)

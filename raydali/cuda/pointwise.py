@@ -7,7 +7,7 @@ from raydali.batch import Array, Ints, offsets_of
 from raydali.cuda.compiler import C_TYPES, kernel
 from raydali.cuda.lane import upload
 from raydali.cuda.rows import launch_over_rows
-from raydali.terms import Leaf, Step, Term
+from raydali.fusion.terms import Leaf, Step, Term
 
 
 def evaluate(term: Term, shapes: Ints, out: Array | None) -> Array:

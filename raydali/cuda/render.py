@@ -14,7 +14,7 @@ from raydali.cuda.jpeg import layout
 from raydali.cuda.jpeg.decoder import draw_jpegs, irregular_among
 from raydali.cuda.lane import pinned_bytes, upload
 from raydali.cuda.surfaces import surfaces_at
-from raydali.plan import EncodedImages, ImagePlan
+from raydali.fusion.plan import EncodedImages, ImagePlan
 
 
 def render(plan: ImagePlan, out: Array | None = None) -> Batch:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from raydali.sources.ragged import host_bytes
 from raydali.sources.source import Allocate
+from raydali.sources.storage.ragged import host_bytes
 
 if TYPE_CHECKING:
     from raydali.cuda.lane import Lane

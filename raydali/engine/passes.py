@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from raydali.batch import Array, offsets_of
+from raydali.fusion.plan import ImagePlan
 from raydali.operators.values import Value, realise
 from raydali.order.schedule import Request
-from raydali.plan import ImagePlan
 
 
 class Recipient:

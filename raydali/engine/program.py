@@ -15,11 +15,11 @@ from raydali.operators.readers.reader import Reader
 from raydali.order.ordering import Ordering
 from raydali.order.unpaired import UnpairedOrder
 from raydali.printable import log
-from raydali.sources.cache import Cache
-from raydali.sources.pairing import paired
-from raydali.sources.sharing import share_arrays
+from raydali.sources.files.pairing import paired
 from raydali.sources.source import Source
-from raydali.sources.unpacked import THRASHING_ADVICE
+from raydali.sources.storage.cache import Cache
+from raydali.sources.storage.sharing import share_arrays
+from raydali.sources.storage.unpacked import THRASHING_ADVICE
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,8 @@ import numpy as np
 
 from raydali.batch import Batch, Ints, saturate
 from raydali.errors import ArgumentError, OperatorError
+from raydali.fusion.plan import Finish, ImagePlan
+from raydali.fusion.terms import saturated
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.operators.base import IntsArgument, Op
@@ -15,8 +17,6 @@ from raydali.operators.context import Context
 from raydali.operators.tensors.axes import require_layout
 from raydali.operators.tensors.expression import pointwise
 from raydali.operators.values import Value
-from raydali.plan import Finish, ImagePlan
-from raydali.terms import saturated
 
 
 class Copy(Op, name="copy"):

@@ -10,13 +10,13 @@ import numpy as np
 
 from raydali.batch import HostArray, Ints
 from raydali.errors import ArgumentError, OperatorError
+from raydali.fusion.plan import Finish, ImagePlan
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.jit import compiled
 from raydali.operators.base import FloatArgument, Floats, FloatsArgument, IntArgument, Op
 from raydali.operators.context import Context
 from raydali.operators.images import MAX_EXTENT, extend, pairs, plan_of
-from raydali.plan import Finish, ImagePlan
 
 
 class CropWindow(Op):

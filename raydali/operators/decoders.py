@@ -11,6 +11,7 @@ from raydali.counters import timed
 from raydali.cpu.decode import open_images
 from raydali.cpu.pixels import white_in
 from raydali.errors import ArgumentError, OperatorError
+from raydali.fusion.plan import EncodedImages, Finish, ImagePlan, PixelFormat
 from raydali.graph.enums import DALIDataType, DALIImageType
 from raydali.graph.node import DataNode
 from raydali.operators.base import Op
@@ -19,7 +20,6 @@ from raydali.operators.crop import CropWindow
 from raydali.operators.images import extend
 from raydali.operators.random_window import RandomWindow
 from raydali.operators.tensors.window import SliceWindow
-from raydali.plan import EncodedImages, Finish, ImagePlan, PixelFormat
 
 
 class Image(Op, name="decoders.image"):

@@ -8,10 +8,10 @@ import numpy as np
 from raydali.batch import Batch, HostArray, strides_of
 from raydali.cpu.copy import gather
 from raydali.errors import OperatorError
+from raydali.fusion.plan import ImagePlan
 from raydali.graph.node import DataNode
 from raydali.operators.context import Context
 from raydali.operators.values import realise
-from raydali.plan import ImagePlan
 
 MAX_EXTENT = 1 << 24
 """The largest height, width or coordinate. Up to it float32 counts pixels exactly, and no size overflows."""

@@ -10,6 +10,7 @@ from raydali.batch import Batch, HostArray, Ints
 from raydali.cpu.draws import first_of_each, standard_numbers
 from raydali.cpu.pointwise import computed
 from raydali.errors import ArgumentError, OperatorError
+from raydali.fusion.terms import Term, converted, looked_up, saturated, step
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.operators.base import FloatArgument, IntsArgument, RandomOp
@@ -18,7 +19,6 @@ from raydali.operators.sizes import require_countable
 from raydali.operators.tensors.expression import pointwise
 from raydali.operators.values import Value
 from raydali.order.draws import Draws, derive_key
-from raydali.terms import Term, converted, looked_up, saturated, step
 
 
 class Shaped(RandomOp):

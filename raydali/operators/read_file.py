@@ -13,8 +13,8 @@ from raydali.errors import ArgumentError, BadRowsError, OperatorError
 from raydali.graph.node import DataNode
 from raydali.operators.base import Op
 from raydali.operators.context import Context
-from raydali.sources.files import WholeFiles
-from raydali.sources.names import Names
+from raydali.sources.files.whole import WholeFiles
+from raydali.sources.storage.names import Names
 
 _names_read: weakref.WeakKeyDictionary[Context, dict[Op, Names]] = weakref.WeakKeyDictionary()
 """The paths that each `io.file.read` was given, as a later operator may fail after they have been freed."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from raydali.batch import HostArray, Ints
 from raydali.errors import ArgumentError, OperatorError
+from raydali.fusion.plan import ImagePlan, Resampling
 from raydali.graph.enums import DALIDataType, DALIInterpType
 from raydali.graph.node import DataNode
 from raydali.jit import compiled
@@ -16,7 +17,6 @@ from raydali.operators.class_ids import Content, content_of, default_filter
 from raydali.operators.context import Context
 from raydali.operators.images import MAX_EXTENT, extend, pairs, plan_of
 from raydali.operators.random_window import RandomWindow
-from raydali.plan import ImagePlan, Resampling
 
 _RADII = np.array([0.5, 1.0, 2.0, 3.0, 1.0, 1.0])  # By DALIInterpType.
 Mode = Literal["default", "stretch", "not_larger", "not_smaller"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from raydali.batch import Array, Batch, Ints
 from raydali.cpu.render import render
-from raydali.plan import ImagePlan
+from raydali.fusion.plan import ImagePlan
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -13,11 +13,11 @@ from typing_extensions import Self
 from raydali.batch import Batch
 from raydali.errors import ArgumentError, StateError
 from raydali.graph.arguments import conform, require_integer
+from raydali.loading.stream import Place, Stream, shards_of
 from raydali.order.schedule import Request, steps_in
 from raydali.order.shards import EpochSchedule, Shards
 from raydali.pipeline import Pipeline, open_stream, program_of
 from raydali.printable import log
-from raydali.stream import Place, Stream, shards_of
 
 __all__ = ["LastBatchPolicy"]
 

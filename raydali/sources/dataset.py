@@ -14,12 +14,12 @@ from PIL import Image, UnidentifiedImageError
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import BadRowsError, DatasetError
-from raydali.sources import posix
-from raydali.sources.files import WholeFiles
-from raydali.sources.names import Names
-from raydali.sources.ragged import host_bytes
-from raydali.sources.retries import attempts, given_up
+from raydali.sources.files.whole import WholeFiles
 from raydali.sources.source import Allocate, Source
+from raydali.sources.storage import posix
+from raydali.sources.storage.names import Names
+from raydali.sources.storage.ragged import host_bytes
+from raydali.sources.storage.retries import attempts, given_up
 
 _PROBED_ITEMS, _DIGESTED_ITEMS, _DIGESTED_BYTES = 8, 1024, 4096
 _NUMBER_KINDS = "buif"

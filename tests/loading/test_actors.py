@@ -16,9 +16,9 @@ from ray._private.authentication.http_token_authentication import get_auth_heade
 
 from raydali import SampleError, fn, pipeline_def
 from raydali.actors.faults import ActorError
-from raydali.actors.loader import Loader
 from raydali.actors.producer import LoaderOptions
 from raydali.errors import ArgumentError
+from raydali.loading.loader import Loader
 from raydali.order.ordering import Ordering
 from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from raydali.actors import closing
+from raydali.loading import closing
 from support.programs import run_python
 
 PROGRAM = """
 import gc, threading, time
 import numpy as np
 from raydali import fn, pipeline_def
-from raydali.actors import closing
+from raydali.loading import closing
 
 closing._PATIENCE_SECONDS = 0.2
 gc.disable()

@@ -208,7 +208,7 @@ def test_only_loopback_is_used_from_a_fresh_home_with_little_shared_memory(job):
 def test_a_folder_that_others_can_open_is_refused(job):
     (job.folder / f"raydali-{os.getuid()}").mkdir()
     (job.folder / f"raydali-{os.getuid()}").chmod(0o777)
-    command = [sys.executable, "-c", "from raydali.actors.embedded import Membership; Membership()"]
+    command = [sys.executable, "-c", "from raydali.actors.cluster.embedded import Membership; Membership()"]
     result = subprocess.run(command, env=job.environment, capture_output=True, text=True)
     assert "only you can open" in result.stderr
 

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
-from raydali.actors import crew
+from raydali.actors import supervisor
 from raydali.actors.faults import ActorError
 from support.clusters import actor_pids, shared_ray, still_running  # noqa: F401
 from support.loading import Stream, augmented, by_step, numbered, undisturbed
@@ -54,7 +54,7 @@ def test_a_batch_that_kills_its_actors_is_an_error_at_its_own_step():
 
 
 def test_a_batch_that_always_hangs_is_an_error(monkeypatch):
-    monkeypatch.setattr(crew, "_COMPILE_SECONDS", 0)
+    monkeypatch.setattr(supervisor, "_COMPILE_SECONDS", 0)
     with (
         Stream(by_step(lambda step: time.sleep(600)), timeout=0.5) as stream,
         pytest.raises(ActorError, match=r"silent for 0\.5 s.*raise `timeout`"),
@@ -94,7 +94,7 @@ def test_a_request_that_cannot_be_met_says_what_is_needed_and_free():
 @pytest.mark.parametrize("ending", ["close", "scale"])
 def test_an_actor_that_is_no_longer_needed_finishes_its_calls(ending, tmp_path, monkeypatch):
     """Ray can abort, with a long stack trace, in an actor that it kills between two calls."""
-    monkeypatch.setattr(crew, "_FINISH_SECONDS", 60)
+    monkeypatch.setattr(supervisor, "_FINISH_SECONDS", 60)
 
     def marking(step):
         (mark := tmp_path / f"{os.getpid()}-{step}").touch()
@@ -120,7 +120,7 @@ def test_ctrl_c_while_calls_finish_still_ends_the_actors(monkeypatch):
     large = by_step(lambda _: np.full((2, 100_000), os.getpid()))  # For the receiver's threads to copy.
     with pytest.raises(KeyboardInterrupt), Stream(large) as stream:
         actor = psutil.Process(*stream.numbers(1))
-        monkeypatch.setattr(crew, "_let_finish", interrupt)
+        monkeypatch.setattr(supervisor, "_let_finish", interrupt)
     assert actor.pid != os.getpid()
     assert psutil.wait_procs([actor], timeout=30) == ([actor], [])
     assert not [thread for thread in set(threading.enumerate()) - before if "receiver" in thread.name]

@@ -9,8 +9,8 @@ from collections import defaultdict
 import pytest
 
 from raydali import counters
-from raydali.actors.stats import Tally, bottleneck
 from raydali.engine.driver import Driver
+from raydali.loading.stats import Tally, bottleneck
 from support.loading import Stream, augmented
 
 

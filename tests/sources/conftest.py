@@ -12,4 +12,4 @@ def cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("raydali.sources.retries.DELAYS", (0, 0, 0))
+    monkeypatch.setattr("raydali.sources.storage.retries.DELAYS", (0, 0, 0))

@@ -13,7 +13,7 @@ import pytest
 
 from raydali import SampleError, fn, tfrecord, types
 from raydali.errors import ArgumentError, DatasetError
-from raydali.sources import crc32c
+from raydali.sources.storage import crc32c
 from support import containers as c
 from support.formats import CONTAINERS, FEATURES, open_program, pairs, read, samples, written
 from support.running import assert_same, run, run_dali
@@ -224,7 +224,7 @@ def test_features(tmp_path):
     "feature", [tfrecord.VarLenFeature(tfrecord.int64), tfrecord.FixedLenFeature([1], tfrecord.int64, -1)]
 )
 def test_a_rare_feature_is_found_and_a_misspelt_one_refused(tmp_path, feature, monkeypatch):
-    monkeypatch.setattr("raydali.sources.tfrecord._SEARCH_BYTES", 1000)
+    monkeypatch.setattr("raydali.sources.records.tfrecord._SEARCH_BYTES", 1000)
     records = [c.example(label=n, **({"rare": 7} if n == 998 else {})) for n in range(1000)]
     path = c.write(tmp_path / "a", c.tfrecord_bytes(records))
     assert read(lambda: fn.readers.tfrecord(path=path, features={"rare": feature}), [998])[0][0] == [7]

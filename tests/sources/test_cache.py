@@ -20,9 +20,9 @@ from raydali.order.schedule import Step
 from raydali.order.shards import Shards
 from raydali.order.windows import Windows
 from raydali.pipeline import program_of
-from raydali.sources.cache import Cache
-from raydali.sources.sharing import is_shared, share_arrays
-from raydali.sources.table_files import Rows
+from raydali.sources.storage.cache import Cache
+from raydali.sources.storage.sharing import is_shared, share_arrays
+from raydali.sources.tables.files import Rows
 from support import containers as c
 from support.formats import CONTAINERS, open_program, pairs, pipeline_of, read, read_program, samples, written
 

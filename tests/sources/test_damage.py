@@ -12,7 +12,7 @@ from raydali import SampleError, fn
 from raydali.batch import Batch
 from raydali.cpu.jpeg_header import parse_headers
 from raydali.errors import DatasetError
-from raydali.sources.crc32c import masked_checksum
+from raydali.sources.storage.crc32c import masked_checksum
 from support import containers as c
 from support.formats import (
     CONTAINERS,
@@ -138,7 +138,7 @@ def test_cutting_the_bulk_out_of_a_record_changes_no_verdict(name, tmp_path, mon
     program = open_program(lambda: FORMATS[name].read(path))
 
     def verdict(index, whole_up_to):
-        monkeypatch.setattr("raydali.sources.records._SMALL_RECORD_BYTES", whole_up_to)
+        monkeypatch.setattr("raydali.sources.records.fields._SMALL_RECORD_BYTES", whole_up_to)
         try:
             return [pairs([output]) for output in read_program(program, [index, 0, index])]
         except SampleError as error:

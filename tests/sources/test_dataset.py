@@ -10,7 +10,7 @@ from PIL import Image
 
 from raydali import SampleError, fn, pipeline_def, types
 from raydali.errors import ArgumentError, DatasetError
-from raydali.sources import transfers
+from raydali.sources.storage import transfers
 from support.formats import open_program, pairs, read, read_program
 from support.images import encode
 

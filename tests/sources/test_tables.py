@@ -166,8 +166,8 @@ def test_a_huge_row_group_is_unpacked_in_bounded_memory(tmp_path):
     pq.write_table(pa.table({"image": images.cast(pa.binary())}), tmp_path / "a.parquet", **options)
     script = f"""
 import numpy as np, pyarrow as pa
-from raydali.sources.ragged import host_bytes
-from raydali.sources.tables import TableSource
+from raydali.sources.storage.ragged import host_bytes
+from raydali.sources.tables.table import TableSource
 (batch,) = TableSource("Parquet", [{str(tmp_path)!r}], ["image"]).read(np.array([1023]), host_bytes)
 print(len(batch.data), pa.default_memory_pool().max_memory())
 """

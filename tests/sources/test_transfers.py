@@ -9,9 +9,9 @@ import pytest
 
 from raydali.cpu.threads import Workers
 from raydali.errors import BadRowsError, DatasetError
-from raydali.sources import crc32c, posix
-from raydali.sources.names import Names
-from raydali.sources.ragged import host_bytes, starts_of
+from raydali.sources.storage import crc32c, posix
+from raydali.sources.storage.names import Names
+from raydali.sources.storage.ragged import host_bytes, starts_of
 
 
 @pytest.fixture(params=[1, 4], autouse=True)

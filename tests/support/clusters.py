@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from raydali.actors import cluster
-from raydali.actors.embedded import LOOPBACK_ONLY
+from raydali.actors.cluster.embedded import LOOPBACK_ONLY
 
 
 @pytest.fixture(scope="module")

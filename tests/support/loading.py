@@ -9,9 +9,9 @@ import time
 import numpy as np
 
 from raydali import fn, pipeline_def, types
-from raydali.actors.loader import Loader
 from raydali.actors.producer import LoaderOptions
 from raydali.cuda.device import choose_gpu
+from raydali.loading.loader import Loader
 from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
 

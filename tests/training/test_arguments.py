@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from raydali import DistributedIterator, RaydaliError, fn, pipeline_def
-from raydali.actors import ranks
+from raydali.loading import ranks
 from support.numbered import NAMES, iterate, numbered, numbers
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from raydali import fn, pipeline_def, types
-from raydali.actors import agreement
+from raydali.loading import agreement
 from raydali.plugin.pytorch import DALIGenericIterator
 from support.numbered import NAMES, iterate, numbered, numbers
 from support.programs import run_ranks

@@ -10,7 +10,7 @@ from raydali.batch import HostArray
 from raydali.cpu.formats import pillow
 from raydali.cpu.formats.image import Header, Pixels, from_tiff_extra, least_bytes_of_blank, needs_all_bits
 from raydali.errors import OperatorError
-from raydali.plan import PixelFormat
+from raydali.fusion.plan import PixelFormat
 
 _CONFIGURATION = re.compile(rb"av1C\x81.(.)", re.DOTALL)  # Its third byte holds these two flags.
 _HIGH_DEPTH, _TWELVE_BITS = 0x40, 0x20

@@ -8,7 +8,7 @@ import numpy as np
 from raydali.batch import HostArray
 from raydali.cpu.formats import pillow
 from raydali.cpu.formats.image import Header, Pixels, least_bytes_of_blank
-from raydali.plan import PixelFormat
+from raydali.fusion.plan import PixelFormat
 
 _FILE_HEADER_BYTES, _OLD_HEADER_BYTES = 14, 12
 _RUN_LENGTHS = (1, 2)  # Kinds of compression.

@@ -7,7 +7,7 @@ import numpy as np
 from raydali.batch import HostArray
 from raydali.cpu.formats import pillow
 from raydali.cpu.formats.image import BadImageError, Header, Pixels, least_bytes_of_blank
-from raydali.plan import PixelFormat
+from raydali.fusion.plan import PixelFormat
 
 LZW_RATIO = 4096 * 8 // 12
 """The most bytes that one byte of an LZW stream stands for: each 12-bit code is the longest string."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from raydali.batch import HostArray
 from raydali.errors import OperatorError
-from raydali.plan import PixelFormat
+from raydali.fusion.plan import PixelFormat
 
 BLANK_PIXELS = 1 << 25
 """How large a blank image may be in a format that can describe one in a few bytes: an 8K frame."""

@@ -8,8 +8,8 @@ from raydali.batch import Batch, HostArray
 from raydali.cpu.formats import jpeg_scans, pillow
 from raydali.cpu.formats.image import BadImageError, Header, Pixels
 from raydali.cpu.jpeg_header import parse_headers
+from raydali.fusion.plan import PixelFormat
 from raydali.graph.enums import DALIImageType
-from raydali.plan import PixelFormat
 
 _END_OF_IMAGE = b"\xff\xd9"
 

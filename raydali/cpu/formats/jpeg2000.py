@@ -15,7 +15,7 @@ from raydali.cpu.formats.image import (
     needs_all_bits,
     white_of,
 )
-from raydali.plan import PixelFormat
+from raydali.fusion.plan import PixelFormat
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
 

@@ -14,8 +14,8 @@ import numpy as np
 from raydali.batch import HostArray
 from raydali.cpu.formats import pillow
 from raydali.cpu.formats.image import BadImageError, Header, Pixels, needs_all_bits, palette_of
+from raydali.fusion.plan import PixelFormat
 from raydali.jit import borrowing, compiled
-from raydali.plan import PixelFormat
 
 DEFLATE_RATIO = 1032
 """The most bytes that one byte of a deflate stream stands for."""

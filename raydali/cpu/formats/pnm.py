@@ -7,7 +7,7 @@ import numpy as np
 from raydali.batch import HostArray
 from raydali.cpu.formats import pillow
 from raydali.cpu.formats.image import BadImageError, Header, Pixels, needs_all_bits
-from raydali.plan import PixelFormat
+from raydali.fusion.plan import PixelFormat
 
 _COMMENT = re.compile(rb"#[^\r\n]*")
 _AS_TEXT, _AS_BYTES = (b"P2", b"P3"), (b"P5", b"P6")  # The kinds whose header ends in their largest value.

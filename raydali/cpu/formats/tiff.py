@@ -22,8 +22,8 @@ from raydali.cpu.formats.image import (
     white_of,
 )
 from raydali.cpu.formats.png import DEFLATE_RATIO
+from raydali.fusion.plan import PixelFormat
 from raydali.graph.enums import DALIImageType
-from raydali.plan import PixelFormat
 
 _WIDTH, _HEIGHT, _BITS, _COMPRESSION, _PHOTOMETRIC, _DESCRIPTION = 256, 257, 258, 259, 262, 270
 _STRIP_OFFSETS, _SAMPLES, _STRIP_ROWS, _STRIP_BYTES, _PLANAR, _PREDICTOR = 273, 277, 278, 279, 284, 317

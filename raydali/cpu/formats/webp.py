@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from raydali.batch import HostArray
 from raydali.cpu.formats import pillow
 from raydali.cpu.formats.image import BadImageError, Header, Pixels, least_bytes_of_blank
-from raydali.plan import PixelFormat
+from raydali.fusion.plan import PixelFormat
 
 _FIRST_CHUNK, _FRAME_HEADER_BYTES = 12, 16
 _HAS_XMP, _HAS_EXIF, _HAS_ALPHA = 4, 8, 16

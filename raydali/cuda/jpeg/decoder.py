@@ -12,7 +12,7 @@ from raydali.cuda.jobs import Tables
 from raydali.cuda.jpeg import layout
 from raydali.cuda.lane import Lane, current_lane, pinned_bytes
 from raydali.cuda.workspace import Arena
-from raydali.plan import EncodedImages
+from raydali.fusion.plan import EncodedImages
 
 _SPAN_THREADS = layout.CHUNK_BYTES // 32
 _SUM_THREADS = 512

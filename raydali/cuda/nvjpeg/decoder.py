@@ -18,8 +18,8 @@ from raydali.cuda.nvjpeg.batches import PLANES, RGB, BatchDecoder, Inspector
 from raydali.cuda.nvjpeg.library import handle
 from raydali.cuda.surfaces import surfaces_at
 from raydali.cuda.workspace import Arena
+from raydali.fusion.plan import EncodedImages
 from raydali.graph.enums import DALIImageType
-from raydali.plan import EncodedImages
 
 _HARDWARE_MAX_SIDE = 16384
 _ALIGNMENT = 256

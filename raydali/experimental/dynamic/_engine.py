@@ -16,6 +16,7 @@ from raydali.engine.evaluation import Evaluation
 from raydali.errors import ArgumentError, BadRowsError, OperatorError, SampleError
 from raydali.experimental.dynamic._device import Device
 from raydali.experimental.dynamic.random import RNG, get_default_rng
+from raydali.fusion.plan import EncodedImages, ImagePlan
 from raydali.graph.arguments import require_integer
 from raydali.graph.graph import Graph
 from raydali.graph.node import DataNode
@@ -23,8 +24,7 @@ from raydali.operators.base import Op
 from raydali.operators.context import Context
 from raydali.operators.values import Value, realise
 from raydali.order.schedule import Request
-from raydali.plan import EncodedImages, ImagePlan
-from raydali.sources.ragged import host_bytes
+from raydali.sources.storage.ragged import host_bytes
 
 if TYPE_CHECKING:
     from raydali.cuda.lane import Lane

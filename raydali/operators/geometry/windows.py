@@ -6,13 +6,13 @@ from dataclasses import KW_ONLY
 import numpy as np
 
 from raydali.errors import OperatorError
+from raydali.fusion.plan import Finish, ImagePlan
 from raydali.graph.node import DataNode
 from raydali.operators.base import FloatArgument, IntArgument, Op
 from raydali.operators.context import Context
 from raydali.operators.crop import CropWindow
 from raydali.operators.images import MAX_EXTENT, extend, plan_of
 from raydali.operators.resize import Resize
-from raydali.plan import Finish, ImagePlan
 
 
 class Paste(Op, name="paste"):

@@ -8,11 +8,11 @@ from raydali.errors import ArgumentError
 from raydali.graph.enums import DALIDataType
 from raydali.operators.base import Path
 from raydali.operators.readers.reader import Reader
-from raydali.sources.example import Feature
-from raydali.sources.recordio import RecordIOSource
-from raydali.sources.tar_samples import Components
-from raydali.sources.tfrecord import TFRecordSource
-from raydali.sources.webdataset import WebdatasetSource
+from raydali.sources.records.example import Feature
+from raydali.sources.records.recordio import RecordIOSource
+from raydali.sources.records.tar_samples import Components
+from raydali.sources.records.tfrecord import TFRecordSource
+from raydali.sources.records.webdataset import WebdatasetSource
 
 
 class TFRecord(Reader, name="readers.tfrecord"):

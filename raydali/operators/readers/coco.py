@@ -12,9 +12,9 @@ from raydali.operators.base import Path
 from raydali.operators.context import Context
 from raydali.operators.decoders import Image
 from raydali.operators.readers.reader import Reader
-from raydali.sources.coco import CocoOptions, CocoSource
-from raydali.sources.locations import look_up
-from raydali.sources.remote import absolute
+from raydali.sources.coco.instances import CocoOptions, CocoSource
+from raydali.sources.storage.locations import look_up
+from raydali.sources.storage.remote import absolute
 
 
 class Coco(Reader, name="readers.coco"):

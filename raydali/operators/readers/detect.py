@@ -16,21 +16,21 @@ from raydali.operators.readers.numpy import Numpy
 from raydali.operators.readers.reader import Reader
 from raydali.operators.readers.tables import Arrow, Parquet
 from raydali.printable import log
-from raydali.sources import table_files
-from raydali.sources.caffe import CaffeSource
-from raydali.sources.columns import is_bytes, is_file
-from raydali.sources.compression import compression_of, decompressed
-from raydali.sources.example import Feature, FeatureType
-from raydali.sources.faults import identify
-from raydali.sources.file_list import has_labels
-from raydali.sources.folders import DEFAULT_FILTERS, Tree, matches_default_filters
-from raydali.sources.lmdb_keys import MixedKeysError
-from raydali.sources.locations import Location, children, find, is_partition, look_up
-from raydali.sources.partitions import partitions_of
-from raydali.sources.remote import absolute
-from raydali.sources.tar_samples import Components
-from raydali.sources.tfrecord import TFRecordSource
-from raydali.sources.webdataset import WebdatasetSource
+from raydali.sources.files.file_list import has_labels
+from raydali.sources.files.folders import DEFAULT_FILTERS, Tree, matches_default_filters
+from raydali.sources.records.caffe import CaffeSource
+from raydali.sources.records.example import Feature, FeatureType
+from raydali.sources.records.lmdb_keys import MixedKeysError
+from raydali.sources.records.tar_samples import Components
+from raydali.sources.records.tfrecord import TFRecordSource
+from raydali.sources.records.webdataset import WebdatasetSource
+from raydali.sources.storage.compression import compression_of, decompressed
+from raydali.sources.storage.faults import identify
+from raydali.sources.storage.locations import Location, children, find, is_partition, look_up
+from raydali.sources.storage.remote import absolute
+from raydali.sources.tables import files as table_files
+from raydali.sources.tables.columns import is_bytes, is_file
+from raydali.sources.tables.partitions import partitions_of
 
 IMAGE_FOLDER = "image folder"
 _IMAGE_NAMES = ("image/encoded", "image", "img", "image_raw", "jpg", "jpeg", "png", "webp", "data")

@@ -10,14 +10,14 @@ from raydali.errors import ArgumentError, DatasetError
 from raydali.operators.base import Path
 from raydali.operators.readers.reader import Reader
 from raydali.printable import log
-from raydali.sources.class_folders import list_classes
-from raydali.sources.file_list import read_file_list
-from raydali.sources.files import FileSource, Listing
-from raydali.sources.folders import DEFAULT_FILTERS, Tree
-from raydali.sources.labels import Labels
-from raydali.sources.locations import look_up
-from raydali.sources.names import Names
-from raydali.sources.remote import absolute
+from raydali.sources.files.class_folders import list_classes
+from raydali.sources.files.file_list import read_file_list
+from raydali.sources.files.folders import DEFAULT_FILTERS, Tree
+from raydali.sources.files.labels import Labels
+from raydali.sources.files.whole import FileSource, Listing
+from raydali.sources.storage.locations import look_up
+from raydali.sources.storage.names import Names
+from raydali.sources.storage.remote import absolute
 
 
 class FilesReader(Reader):

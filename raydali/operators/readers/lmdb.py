@@ -6,8 +6,8 @@ from dataclasses import KW_ONLY
 from raydali.errors import ArgumentError
 from raydali.operators.base import Path
 from raydali.operators.readers.reader import Reader
-from raydali.sources.caffe import Caffe2Layout, Caffe2Source, CaffeSource, LabelType
-from raydali.sources.lmdb import LmdbSource
+from raydali.sources.records.caffe import Caffe2Layout, Caffe2Source, CaffeSource, LabelType
+from raydali.sources.records.lmdb import LmdbSource
 
 
 class Caffe(Reader, name="readers.caffe"):

@@ -13,9 +13,9 @@ from raydali.operators.base import FloatsArgument, IntsArgument
 from raydali.operators.context import Context
 from raydali.operators.readers.file import FilesReader
 from raydali.operators.tensors.axes import distinct_axes
-from raydali.sources.class_folders import list_all
-from raydali.sources.folders import Tree
-from raydali.sources.npy import NumpySource
+from raydali.sources.files.class_folders import list_all
+from raydali.sources.files.folders import Tree
+from raydali.sources.files.npy import NumpySource
 
 _ALL_FILES = "*.npy"
 _STARTS = ("roi_start", "rel_roi_start")

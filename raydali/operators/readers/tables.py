@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY
 from raydali.errors import ArgumentError
 from raydali.operators.base import Path
 from raydali.operators.readers.reader import Reader
-from raydali.sources.tables import TableSource
+from raydali.sources.tables.table import TableSource
 
 
 class Table(Reader):

@@ -9,6 +9,7 @@ import numpy as np
 
 from raydali.batch import Batch, saturate
 from raydali.errors import ArgumentError, OperatorError
+from raydali.fusion.terms import Term, converted, looked_up, step, where
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.operators.base import Floats, Op
@@ -18,7 +19,6 @@ from raydali.operators.sizes import MOST_CLASSES
 from raydali.operators.tensors.axes import distinct_axes, require_letter, with_axis
 from raydali.operators.tensors.expression import Expression, expression, pointwise
 from raydali.operators.values import Value
-from raydali.terms import Term, converted, looked_up, step, where
 
 
 class Arithmetic(Op, name="_arithmetic"):

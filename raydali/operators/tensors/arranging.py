@@ -10,6 +10,7 @@ import numpy as np
 from raydali.batch import Batch, Ints, offsets_of, saturate, strides_of
 from raydali.cpu.arrange import allocate
 from raydali.errors import ArgumentError, OperatorError
+from raydali.fusion.plan import ImagePlan
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.operators.base import Op
@@ -26,7 +27,6 @@ from raydali.operators.tensors.axes import (
 from raydali.operators.tensors.expression import small_array
 from raydali.operators.tensors.views import paste, samples_of, viewed
 from raydali.operators.values import Value
-from raydali.plan import ImagePlan
 
 
 class Shapes(Op, name="shapes"):

@@ -9,6 +9,7 @@ import numpy as np
 
 from raydali.batch import HostArray, Ints, saturate
 from raydali.errors import ArgumentError, OperatorError
+from raydali.fusion.terms import saturated
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.operators.base import Floats, IntsArgument, Op
@@ -17,7 +18,6 @@ from raydali.operators.selection import Selection
 from raydali.operators.sizes import MOST_CONSTANT_ELEMENTS, require_countable
 from raydali.operators.tensors.axes import require_layout
 from raydali.operators.tensors.expression import Expression, Operand, broadcast_shapes, expression
-from raydali.terms import saturated
 
 
 class Repeated(Op):

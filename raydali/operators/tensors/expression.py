@@ -11,11 +11,11 @@ import numpy as np
 from raydali.batch import Array, Batch, HostArray, Ints
 from raydali.cpu.pointwise import SMALL_SAMPLE, computed, evaluate
 from raydali.errors import OperatorError
+from raydali.fusion.terms import Leaf, Term, parts_of
 from raydali.graph.node import DataNode
 from raydali.operators.context import Context
 from raydali.operators.selection import Selection
 from raydali.operators.values import Value, kernel_on, move, realise
-from raydali.terms import Leaf, Term, parts_of
 
 _MOST_PARTS = 64
 """Where a formula stops growing, which bounds its compile time and the buffers that it keeps alive."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from raydali.batch import Batch, HostArray
 from raydali.errors import ArgumentError, OperatorError
+from raydali.fusion.terms import Term, converted, saturated, step, where
 from raydali.graph.node import DataNode
 from raydali.operators.base import RandomOp
 from raydali.operators.context import Context
@@ -15,7 +16,6 @@ from raydali.operators.sizes import MOST_CLASSES
 from raydali.operators.tensors.axes import axis_named
 from raydali.operators.tensors.expression import Expression, expression
 from raydali.order.draws import Draws
-from raydali.terms import Term, converted, saturated, step, where
 
 
 class Mix(RandomOp):

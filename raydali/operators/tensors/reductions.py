@@ -9,6 +9,7 @@ import numpy as np
 from raydali.batch import Batch, HostArray
 from raydali.cpu.reduce import Reduction, reduce_axes
 from raydali.errors import ArgumentError, OperatorError
+from raydali.fusion.terms import Step, Term, converted, saturated, step, where
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.operators.base import FloatArgument
@@ -18,7 +19,6 @@ from raydali.operators.selection import Selection
 from raydali.operators.tensors.axes import Axes, layout_of
 from raydali.operators.tensors.expression import Operand, expression, pointwise
 from raydali.operators.values import Value, realise
-from raydali.terms import Step, Term, converted, saturated, step, where
 
 _FLOAT, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 

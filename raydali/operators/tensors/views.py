@@ -5,11 +5,11 @@ import numpy as np
 from raydali.batch import Array, Batch, Ints, offsets_of, strides_of
 from raydali.cpu.arrange import place
 from raydali.cpu.copy import gather
+from raydali.fusion.plan import ImagePlan
 from raydali.graph.node import DataNode
 from raydali.operators.context import Context
 from raydali.operators.selection import Selection
 from raydali.operators.values import Value
-from raydali.plan import ImagePlan
 
 
 def samples_of(context: Context, node: DataNode) -> Selection:

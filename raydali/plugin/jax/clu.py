@@ -12,8 +12,8 @@ import numpy as np
 from typing_extensions import Self
 
 from raydali.errors import OperatorError
+from raydali.loading.stream import Place
 from raydali.plugin.jax.iterator import DALIGenericIterator, iterator_def
-from raydali.stream import Place
 
 __all__ = ["DALIGenericPeekableIterator", "peekable_data_iterator"]
 

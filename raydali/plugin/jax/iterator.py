@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
-from raydali.actors.iterator import naming_output
 from raydali.batch import Array
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.arguments import require_integer
 from raydali.integrations.jax_arrays import outside_mesh, to_jax
+from raydali.loading.iterator import naming_output
 from raydali.pipeline import Pipeline, pipeline_def
 from raydali.plugin.base_iterator import Delivery, LastBatchPolicy, _DaliBaseIterator
 

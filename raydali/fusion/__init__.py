@@ -1,0 +1,1 @@
+"""Work that several operators share, as plain data: image plans and formulas."""

@@ -1,0 +1,1 @@
+"""The trainer's side: the iterator, its cursor, the ranks, delivery and statistics."""

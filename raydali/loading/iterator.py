@@ -1,0 +1,337 @@
+"""`DistributedIterator`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Literal
+
+from typing_extensions import Self
+
+from raydali.actors.producer import LoaderOptions
+from raydali.batch import Batch
+from raydali.cuda.device import choose_gpu, on_gpu
+from raydali.engine.program import Program
+from raydali.errors import ArgumentError, OperatorError, RaydaliError
+from raydali.graph.arguments import conform, require_integer
+from raydali.loading.agreement import Agreement, has_store
+from raydali.loading.cursor import Cursor
+from raydali.loading.external import ExternalSources
+from raydali.loading.feed import SAMPLE_INFO, Feed, Share
+from raydali.loading.loop import Loop
+from raydali.loading.ranks import Ranks, given_device, given_ranks, launcher_gpu, launcher_ranks
+from raydali.order.schedule import LastBatch, Step, StridedSchedule, rank_schedule
+from raydali.order.state import load_state, save_state
+from raydali.pipeline import Pipeline, program_of
+from raydali.printable import log
+
+_SAME_TERMS = (
+    "Give every rank the same seed, data, batch size and last_batch. The iterator does the sharding."
+)
+_SAME_SOURCES = (
+    "The ranks divide an external source between them, so it must give all of them the same items. If it "
+    "picks this rank's share itself, pass it sharded=True."
+)
+
+
+class DistributedIterator:
+    """Delivers one rank's batches of a pipeline, as dicts of NumPy or CuPy arrays, an epoch a loop.
+
+    The dataset is opened here. The rank and the GPU are found, and the actors started, at first use.
+
+    Args:
+        pipeline: What to run. Its batch size is this rank's.
+        output_map: A name for each of the pipeline's outputs.
+        rank: This process's place among those that share the dataset. By default the framework's, Ray
+            Train's, or `RANK`. With model parallelism, pass the data-parallel rank.
+        world_size: How many share the dataset. Pass it with `rank`.
+        device: Where GPU operators run: a GPU's number, "cuda:N" or "cpu". By default this rank's GPU.
+        seed: Keys the order, and must be equal on all ranks. It also keys augmentation, unless the pipeline
+            or the operator has its own.
+        last_batch: "pad" fills an epoch's last step, "drop" leaves it out, "partial" gives short batches.
+        sample_info: Adds "index", each sample's place in the dataset, and "valid", which is False for
+            padding and replacements. Both are on the host.
+        on_error: "raise" stops at a bad sample. "replace" logs it and puts another in its place.
+        max_errors: The most samples that a rank replaces in an epoch.
+        actors: Ray actors for each of this rank's devices. 0 runs in this process, without Ray.
+        placement: "colocated" uses the trainer's node and GPU. "cluster" spreads the actors over nodes.
+        actor_options: Ray's options for each actor, under placement="cluster".
+        transport: How batches leave an actor: "ipc", "object_store", or "auto" for the best that works.
+        prefetch: The batches in flight.
+        gpu_memory_limit: The most GPU memory for an actor and its ring, in bytes.
+        timeout: The seconds without progress after which an actor is given up.
+        size: The samples in an epoch, for a pipeline whose source has no length.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        output_map: Sequence[str],
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        device: Any = None,
+        seed: int = 0,
+        last_batch: LastBatch = "pad",
+        sample_info: bool = False,
+        on_error: Literal["raise", "replace"] = "raise",
+        max_errors: int = 100,
+        actors: int = 1,
+        placement: Literal["colocated", "cluster"] = "colocated",
+        actor_options: dict[str, Any] | None = None,
+        transport: Literal["auto", "ipc", "object_store"] = "auto",
+        prefetch: int | None = None,
+        gpu_memory_limit: int | None = None,
+        timeout: float = 300,
+        size: int | None = None,
+    ) -> None:
+        self._given_ranks, self._device = given_ranks(rank, world_size), given_device(device)
+        self._cursor = Cursor(require_integer("seed", seed, 0))
+        self._last_batch: LastBatch = conform("last_batch", last_batch, LastBatch)
+        self._sample_info: bool = conform("sample_info", sample_info, bool)
+        self._replaces = conform("on_error", on_error, Literal["raise", "replace"]) == "replace"
+        self._max_errors = require_integer("max_errors", max_errors, 0)
+        options = LoaderOptions(
+            actors, placement, actor_options, transport, prefetch, gpu_memory_limit, timeout
+        )
+
+        self._program = program_of(pipeline)
+        if pipeline.is_restored_from_checkpoint:
+            raise ArgumentError(
+                "The pipeline's `checkpoint` is a place in DALI's shards, which DistributedIterator does not "
+                "use. Leave it out, and resume with state_dict() and load_state_dict()."
+            )
+        self._options, self._batch_size = replace(options, threads=pipeline.num_threads), pipeline.batch_size
+        self._names = _output_names(output_map, len(self._program.graph.outputs), self._sample_info)
+        self._ordering = self._program.ordering(None if size is None else require_integer("size", size, 1))
+        _check_readers(self._program, self._cursor.next_loop.seed, self._last_batch)
+        if self._device is None:
+            self._device = pipeline.device_id
+        elif pipeline.device_id not in (None, self._device):
+            raise ArgumentError(
+                f"`device` is {device!r}, but the pipeline has device_id={pipeline.device_id}. Drop one."
+            )
+
+        self._agreement, self._external = Agreement(), ExternalSources(self._program, self._batch_size)
+        self._ranks: Ranks | None = None
+        self._feed: Feed | None = None
+        self._loops_made = self._running_loop = self._states_loaded = 0
+        self._closed = False
+        if self._given_ranks is not None or self._last_batch == "drop":
+            # What is wrong for any rank that detection could find is reported now.
+            rank_schedule(self._ordering, *(self._given_ranks or (0, 1)), self._batch_size, self._last_batch)
+        if self._given_ranks is not None:
+            self._resolved_ranks()
+
+    def __len__(self) -> int:
+        """The steps of a whole epoch, which are equal on all ranks."""
+        return self._schedules(self._resolved_ranks())[0].steps_left(0)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """A loop over one epoch. Its first `next()` starts that epoch, and retires older loops."""
+        self._loops_made += 1
+        return Loop(self, self._loops_made)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def epoch(self) -> int:
+        """The epoch last begun or set."""
+        return self._cursor.epoch
+
+    @property
+    def actor_handles(self) -> list[Any]:
+        """The Ray handles of this rank's actors. Asking for them starts the actors."""
+        loaders = [] if self._closed else self._started().loaders
+        return [handle for loader in loaders for handle in loader.actor_handles]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next loop run `epoch`. A position just loaded inside that epoch is kept."""
+        self._cursor.set_epoch(require_integer("epoch", epoch, 0))
+        self._agreement.withdraw_place()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the stream stands after the batches delivered so far: small JSON, equal on all ranks."""
+        return save_state(self._cursor.resume_at, self._fingerprint) | self._external.state(self._world_size)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next loop resume at `state`, with its seed, under any ranks and batch size."""
+        step = load_state(state, self._fingerprint, self._program.version_1_listings)
+        self._cursor.load(self._external.load(state, step, self._ordering.length, self._world_size))
+        self._states_loaded += 1
+        self._agreement.withdraw_place()
+
+    def scale(self, actors: int) -> None:
+        """Changes the number of actors for each device, at any step. No batch changes."""
+        for loader in self._started().loaders:
+            loader.scale(actors)
+
+    def stats(self) -> dict[str, Any]:
+        """What loading has done so far, and where its time went. It starts the actors, if no loop has."""
+        return (self._feed or self._started()).stats()
+
+    def close(self) -> None:
+        """Stops the actors and frees their memory. Batches already handed out stay valid."""
+        self._closed = True
+        if self._feed is not None:
+            self._feed.close()
+
+    # What an integration overrides.
+
+    def _detect_ranks(self) -> Ranks:
+        return launcher_ranks()
+
+    def _detect_gpu(self) -> int | None:
+        return launcher_gpu()
+
+    def _stream(self, gpu: int) -> Any:
+        """The CUDA stream on which the caller will use the batch."""
+        import cupy
+
+        with on_gpu(gpu):
+            return cupy.cuda.get_current_stream()
+
+    def _convert(self, batch: Batch) -> Any:
+        return batch.dense()
+
+    def _schedules(self, ranks: Ranks) -> list[StridedSchedule]:
+        """What each of this process's devices loads."""
+        return [rank_schedule(self._ordering, *ranks, self._batch_size, self._last_batch)]
+
+    def _stride(self, ranks: Ranks) -> int:
+        """How far apart this process's rows lie in the global batch."""
+        return ranks.world_size
+
+    def _gpus(self) -> list[int | None]:
+        """For each schedule, where GPU operators run."""
+        if self._device is None:
+            return [self._detect_gpu()]
+        return [choose_gpu(self._device) if isinstance(self._device, int) else None]
+
+    def _assemble(self, parts: list[dict[str, Batch]]) -> dict[str, Any]:
+        arrays = {}
+        for name, batch in parts[0].items():
+            with naming_output(name):
+                arrays[name] = self._convert(batch)
+        return arrays
+
+    # What a loop calls.
+
+    def _started(self) -> Feed:
+        if self._closed:
+            raise RaydaliError("This iterator is closed. Make a new one, and load this one's state_dict().")
+        if self._feed is None:
+            ranks = self._resolved_ranks()
+            is_compared = ranks.world_size > 1 and has_store()
+            schedules = self._external.schedules(self._schedules(ranks), self._stride(ranks), is_compared)
+            gpus = self._gpus() if self._program.graph.uses_gpu else [None] * len(schedules)
+            shares = [Share(*share) for share in zip(schedules, gpus, strict=True)]
+            substitutes = self._ordering if self._replaces else None
+            self._feed = Feed(
+                self._program, shares, self._options, substitutes, self._names, self._sample_info
+            )
+        return self._feed
+
+    def _begin_loop(self, serial: int) -> tuple[Step, int]:
+        """Where a new loop starts, and how many steps it has."""
+        ranks = self._resolved_ranks()
+        if ranks.world_size > 1:
+            terms = {
+                "seed": self._cursor.next_loop.seed,
+                "batch_size": self._batch_size,
+                "last_batch": self._last_batch,
+                "world_size": ranks.world_size,
+                **{f"the dataset's {name}": value for name, value in self._fingerprint.items()},
+            }
+            self._agreement.check(f"terms/{self._states_loaded}", ranks.rank, terms, _SAME_TERMS)
+        if not self._cursor.is_loaded:
+            self._external.digests.clear()  # An epoch that runs again may be shuffled anew.
+        self._running_loop, step = serial, self._cursor.begin_loop()
+        return step, self._schedules(ranks)[0].steps_left(step.delivered)
+
+    def _check_place(self, serial: int, steps: int | None, step: Step) -> None:
+        if self._ranks is not None and self._ranks.world_size > 1:
+            self._agreement.check_place(self._ranks.rank, serial, steps, step)
+
+    def _check_sources(self, digests: Mapping[str, str]) -> None:
+        self._external.verify(digests)
+        if self._ranks is not None and self._ranks.world_size > 1:
+            for name, digest in digests.items():
+                topic, terms = f"source/{self._states_loaded}/{name}", {"the first item's digest": digest}
+                self._agreement.check(topic, self._ranks.rank, terms, _SAME_SOURCES)
+
+    @property
+    def _world_size(self) -> int | None:
+        """Given only where a state depends on it, since a state may be loaded before the ranks are known."""
+        return self._resolved_ranks().world_size if self._external.depend_on_ranks else None
+
+    @property
+    def _fingerprint(self) -> dict[str, Any]:
+        return self._program.fingerprint(self._ordering)
+
+    def _resolved_ranks(self) -> Ranks:
+        ranks = self._given_ranks or self._detect_ranks()
+        if self._ranks is None:
+            _check_shards(self._program, ranks)
+            self._external.check(ranks.world_size)
+            self._ranks = ranks
+        elif ranks != self._ranks and not self._closed:
+            raise RaydaliError(
+                f"This iterator was first used as rank {self._ranks.rank} of {self._ranks.world_size}, but "
+                f"the process is now rank {ranks.rank} of {ranks.world_size}. Set up distributed training "
+                "before len() or the first loop, or pass `rank` and `world_size`."
+            )
+        return self._ranks
+
+
+@contextmanager
+def naming_output(name: str) -> Iterator[None]:
+    """Says which output the block failed to convert."""
+    try:
+        yield
+    except OperatorError as error:
+        raise OperatorError(f"Output {name!r}: {error}") from None
+
+
+def _output_names(output_map: Any, count: int, sample_info: bool) -> tuple[str, ...]:
+    names: tuple[str, ...] = conform("output_map", output_map, Sequence[str])
+    if len(names) != count:
+        raise ArgumentError(f"`output_map` has {len(names)} names, but the pipeline has {count} outputs.")
+    for name in names:
+        if names.count(name) > 1:
+            raise ArgumentError(f"`output_map` has {name!r} twice. Give each output a name of its own.")
+        if sample_info and name in SAMPLE_INFO:
+            raise ArgumentError(f"`sample_info` adds {name!r} to each batch, so rename that output.")
+    return names
+
+
+def _check_readers(program: Program, seed: int, last_batch: LastBatch) -> None:
+    for reader in program.readers:
+        for name, own in ("seed", reader.seed), ("shuffle_after_epoch_seed", reader.shuffle_after_epoch_seed):
+            if own not in (None, -1, seed) and not (name == "seed" and program.unpaired):
+                raise ArgumentError(
+                    f"{reader} has {name}={own}, but DistributedIterator keys the order with its own `seed`, "
+                    f"which is {seed}. Remove the reader's, and pass one seed to the iterator on all ranks. "
+                    "To keep two readers from being paired, give each a seed of its own."
+                )
+        if reader.stick_to_shard:
+            log.warning(
+                "%s: stick_to_shard has no effect, as DistributedIterator deals each epoch afresh.", reader
+            )
+        if reader.pad_last_batch and last_batch != "pad":
+            log.warning("%s: pad_last_batch gives way to the iterator's last_batch=%r.", reader, last_batch)
+
+
+def _check_shards(program: Program, ranks: Ranks) -> None:
+    for reader in program.readers:
+        if reader.shard_id not in (None, ranks.rank) or reader.num_shards not in (None, ranks.world_size):
+            raise ArgumentError(
+                f"{reader} has shard_id={reader.shard_id} and num_shards={reader.num_shards}, but this is "
+                f"rank {ranks.rank} of {ranks.world_size}. DistributedIterator does the sharding: leave "
+                "both out of the reader, or pass the iterator the same `rank` and `world_size`."
+            )

@@ -1,0 +1,1 @@
+"""COCO's instances, and their masks."""

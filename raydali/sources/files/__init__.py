@@ -1,0 +1,1 @@
+"""Datasets of one file a sample: class folders, file lists and their labels."""

@@ -1,0 +1,1 @@
+"""Containers of records: tar, TFRecord, RecordIO and LMDB."""

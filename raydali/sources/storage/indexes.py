@@ -1,0 +1,90 @@
+"""Builds the index of each container once, and keeps it in the cache under the file's identity."""
+
+import contextlib
+import functools
+import zipfile
+from collections.abc import Callable, Sequence
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+
+from raydali.batch import HostArray
+from raydali.errors import DatasetError
+from raydali.printable import log
+from raydali.sources.storage.cache import Cache, CacheError
+from raydali.sources.storage.faults import FormatError
+from raydali.sources.storage.locations import Location
+from raydali.sources.storage.remote import overlapped
+
+Index: TypeAlias = dict[str, HostArray]
+
+
+_VERSION = 2
+"""Part of every key. Raise it when an index's arrays change their meaning."""
+_LIMIT = 8 << 30
+_LOCAL_THREADS, _REMOTE_THREADS = 4, 16
+
+
+def index_each(locations: Sequence[Location], kind: str | None, build: Callable[[int], Index]) -> list[Index]:
+    """`build(number)` of each file. `kind` is all else that it depends on, or None where it is not kept."""
+    refusals: list[CacheError] = []
+
+    def index(number: int) -> Index:
+        location = locations[number]
+
+        def explained() -> Index:
+            try:
+                return build(number)
+            except FormatError as error:
+                raise error.naming(location.path) from None
+
+        return (
+            explained() if kind is None else cached(f"{kind}:{location.identity}", explained, refusals.append)
+        )
+
+    threads = _REMOTE_THREADS if any(location.remote for location in locations) else _LOCAL_THREADS
+    indexes = overlapped(index, range(len(locations)), threads)
+    if refusals:
+        _warn(refusals[0])
+    return indexes
+
+
+def _warn(refusal: CacheError) -> None:
+    log.warning("%s Until then, the dataset is indexed at every start.", refusal)
+
+
+def cached(key: str, build: Callable[[], Index], on_refusal: Callable[[CacheError], None] = _warn) -> Index:
+    """`build()`, or what it gave before under this key."""
+
+    @functools.cache
+    def build_once() -> Index:
+        try:
+            return build()
+        except CacheError as error:  # It is the blocks' section that refused.
+            raise DatasetError(str(error)) from None
+
+    try:
+        return _through(Cache("indexes", _LIMIT, is_checksummed=True), f"{_VERSION}:{key}", build_once)
+    except CacheError as error:
+        on_refusal(error)
+    return build_once()
+
+
+def column(indexes: Sequence[Index], name: str) -> HostArray:
+    """One array of every index, end to end."""
+    return np.concatenate([index[name] for index in indexes])
+
+
+def _through(cache: Cache, key: str, build: Callable[[], Index]) -> Index:
+    def write(out: BinaryIO, limit: int) -> None:
+        arrays: dict[str, Any] = build()
+        np.savez(out, **arrays)
+
+    damage = zipfile.BadZipFile, ValueError, EOFError, OSError, RuntimeError
+    with cache.open(key, write) as file, contextlib.suppress(*damage):
+        if zipfile.ZipFile(file).testzip() is None:  # NumPy would act on a header before it saw the checksum.
+            file.seek(0)
+            with np.load(file, allow_pickle=False) as arrays:
+                return dict(arrays)
+    cache.discard(key)
+    return build()

@@ -1,0 +1,136 @@
+"""Reads whole local files and ranges of them, and tells the samples' own faults from passing errors."""
+
+import errno
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from raydali.batch import Batch, HostArray, Ints
+from raydali.cpu.threads import allowed_threads
+from raydali.errors import BadRowsError, DatasetError
+from raydali.jit import compiled
+from raydali.sources.source import Allocate
+from raydali.sources.storage import transfers
+from raydali.sources.storage.names import Names
+from raydali.sources.storage.ragged import starts_of
+from raydali.sources.storage.retries import attempts, given_up
+from raydali.sources.storage.transfers import (
+    ADDRESS,
+    ERROR,
+    PATH,
+    SIZE,
+    START,
+    SUM,
+    WORKING_FOLDER,
+    Transfers,
+)
+
+SAMPLE_FAULTS = (
+    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG),
+    *(errno.ESPIPE, errno.EFBIG, transfers.NOT_REGULAR),
+)
+_OWN_REASONS = {
+    transfers.SHRANK: "it is shorter than when it was opened",
+    transfers.GREW: "it is longer than when it was opened",
+    transfers.NOT_REGULAR: "it is a pipe, a socket or a device, not a file",
+    transfers.DAMAGED: "its checksum is wrong",
+}
+
+# A thread repays its start with about half a millisecond of copying. A system call costs as much as 8 kB.
+_THREAD_BYTES, _CALL_BYTES, _MOST_THREADS = 2 << 20, 8 << 10, 3
+
+
+def read_files(root: str, names: Names, indices: Ints, allocate: Allocate) -> Batch:
+    """The whole files at `indices` of `names`, which are absolute or relative to the folder `root`."""
+    paths = names.text.ctypes.data + names.starts[indices]
+    return _retrying(
+        lambda: _read_files(root, paths, allocate), lambda row: os.path.join(root, names[indices[row]])
+    )
+
+
+def read_ranges(
+    paths: Names,
+    files: Ints,
+    starts: Ints,
+    sizes: Ints,
+    addresses: Ints,
+    sums: Ints | None = None,
+    task: int = transfers.COPY_AND_SUM,
+) -> Ints:
+    """Copies ranges of the files `paths[files]` to `addresses`. Returns each range's error number, or 0.
+
+    Given `sums`, it takes each range into its running CRC-32C there, or does that other `task`.
+    """
+    table, order = Transfers(len(files), WORKING_FOLDER), files.argsort(kind="stable")
+    total = _tabulate(paths.text, paths.starts, order, files, starts, sizes, addresses, table.rows)
+    if sums is not None:
+        table.rows[:, SUM] = sums[order]
+    table.run(transfers.COPY if sums is None else task, _threads_for(len(files), total))
+    if sums is not None:
+        sums[order] = table.rows[:, SUM]
+    errors = np.empty(len(files), np.int64)
+    errors[order] = table.rows[:, ERROR]
+    return errors
+
+
+def reason_for(code: int) -> str:
+    return _OWN_REASONS.get(code) or os.strerror(code).lower()
+
+
+def _read_files(root: str, paths: Ints, allocate: Allocate) -> tuple[Batch, Ints]:
+    """Learns all sizes first, so that threads can then read side by side into one buffer."""
+    try:
+        folder = os.open(root, os.O_PATH | os.O_DIRECTORY)
+    except OSError as error:
+        raise DatasetError(
+            f"Cannot open the folder {root}: {error.strerror}. Every node needs the data at this path."
+        ) from None
+    try:
+        table = Transfers(len(paths), folder)
+        table.rows[:, PATH] = paths
+        table.run(transfers.MEASURE, _threads_for(len(paths), 0))
+        sizes = table.rows[:, SIZE].copy()
+        places = starts_of(sizes)
+        buffer = allocate(int(places[-1]))
+        table.rows[:, ADDRESS] = buffer.ctypes.data + places[:-1]
+        table.run(transfers.COPY_WHOLE, _threads_for(len(paths), len(buffer)))
+    finally:
+        os.close(folder)
+    return Batch(buffer, sizes[:, None]), table.rows[:, ERROR]
+
+
+def _threads_for(calls: int, total_bytes: int) -> int:
+    repaid = int(total_bytes + calls * _CALL_BYTES) // _THREAD_BYTES
+    return max(min(repaid, _MOST_THREADS, allowed_threads()), 1)
+
+
+def _retrying(read: Callable[[], tuple[Batch, Ints]], path_of: Callable[[int], str]) -> Batch:
+    """Sorts failures into the samples' own faults and I/O errors, which may pass."""
+    for _ in attempts():
+        batch, errors = read()
+        if not errors.any():
+            return batch
+        failed = {int(row): int(errors[row]) for row in np.flatnonzero(errors)}
+        passing = [row for row, code in failed.items() if code not in SAMPLE_FAULTS]
+        if not passing:
+            raise BadRowsError({row: reason_for(code) for row, code in failed.items()})
+    raise given_up(path_of(passing[0]), reason_for(failed[passing[0]]))
+
+
+@compiled
+def _tabulate(
+    text: HostArray,
+    names: Ints,
+    order: Ints,
+    files: Ints,
+    starts: Ints,
+    sizes: Ints,
+    addresses: Ints,
+    rows: Ints,
+) -> int:
+    """Enters the ranges in this order, and returns their total size."""
+    for at, given in enumerate(order):
+        rows[at, PATH] = np.int64(text.ctypes.data) + names[files[given]]
+        rows[at, START], rows[at, SIZE], rows[at, ADDRESS] = starts[given], sizes[given], addresses[given]
+    return int(sizes.sum())

@@ -1,0 +1,73 @@
+"""Notices that a local file is no longer the one that was indexed."""
+
+import os
+import socket
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from raydali.batch import HostArray, Ints
+from raydali.jit import compiled
+from raydali.sources.storage.faults import changed_while_read
+from raydali.sources.storage.names import Names
+from raydali.sources.storage.transfers import STATUS, WORKING_FOLDER, statx
+
+_BASIC_STATS = 0x7FF
+
+
+class Stamp(NamedTuple):
+    """What the file system says of a file. The times are in nanoseconds."""
+
+    size: int
+    modified: int
+    changed: int
+    inode: int
+    taken: int
+    host: str
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        times = status.st_mtime_ns, status.st_ctime_ns
+        return cls(status.st_size, *times, status.st_ino % (1 << 63), time.time_ns(), socket.gethostname())
+
+
+class Stamps:
+    """The stamps of numbered files, which are compared after each read so that no change slips in between."""
+
+    def __init__(self, paths: Names, stamps: Sequence[Stamp | None]) -> None:
+        self._paths = paths
+        self._table = np.array([stamp[:5] if stamp else (0,) * 5 for stamp in stamps], np.int64)
+        self._host = next((stamp.host for stamp in stamps if stamp), None)
+
+    def require_unchanged(self, files: Ints) -> None:
+        is_elsewhere = socket.gethostname() != self._host
+        file = _first_changed(self._paths.text, self._paths.starts, self._table, files, is_elsewhere)
+        if file >= 0:
+            advice = " Copy data to a node before the run starts, or with its times, as `rsync -t` does."
+            raise changed_while_read(self._paths[file], advice * is_elsewhere)
+
+
+@compiled
+def _first_changed(text: HostArray, names: Ints, stamps: Ints, files: Ints, is_elsewhere: bool) -> int:
+    status, is_seen = np.empty(1, STATUS), np.zeros(len(stamps), np.bool_)
+    for file in files:
+        if is_seen[file]:
+            continue
+        is_seen[file] = True
+        if statx(
+            WORKING_FOLDER, np.int64(text.ctypes.data) + names[file], 0, _BASIC_STATS, status.ctypes.data
+        ):
+            return int(file)
+        now = status[0]
+        size, modified, changed, inode, taken = stamps[file]
+        is_modified = now["mtime"] * 10**9 + now["mtime_ns"] != modified
+        changed_now = now["ctime"] * 10**9 + now["ctime_ns"]
+        if is_elsewhere:  # Another machine may have a copy of its own, made earlier.
+            differs = is_modified and changed_now > taken
+        else:  # chmod alone moves the ctime, and some FUSE mounts renumber their inodes.
+            differs = is_modified or (changed_now != changed and now["inode"] & (1 << 63) - 1 != inode)
+        if differs or now["size"] != size:
+            return int(file)
+    return -1

@@ -1,0 +1,235 @@
+"""Opens Parquet and Arrow files with pyarrow, and unpacks their rows for reading by number."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import mmap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from raydali.batch import Ints
+from raydali.errors import DatasetError, RaydaliError
+from raydali.sources.storage.cache import require_room
+from raydali.sources.storage.faults import FormatError, wrong_format
+from raydali.sources.storage.indexes import Index
+from raydali.sources.storage.locations import Location
+from raydali.sources.tables.columns import Kind, cells_of, kind_of, route_to
+
+_BATCH_BYTES = 16 << 20
+_READ_BUFFER_BYTES = 1 << 20
+_MAX_BLOCK_ROWS = 1 << 32
+PROBED_BYTES = 16 << 10
+"""How much of either end of a column's chunk enters `contents`. Saved states depend on it."""
+
+
+@contextlib.contextmanager
+def _explaining(where: str) -> Iterator[None]:
+    """pyarrow reports a damaged file as any of several errors, OSError among them."""
+    import pyarrow as pa
+
+    try:
+        yield
+    except FormatError as error:
+        raise error.naming(where) from None
+    except RaydaliError:
+        raise
+    except (pa.ArrowException, OSError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise
+        raise FormatError(f"it is truncated or damaged ({str(error).strip():.200})").naming(where) from None
+
+
+@contextlib.contextmanager
+def _parquet_file(location: Location) -> Iterator[Any]:
+    import pyarrow.parquet as pq
+
+    with location.open() as file:
+        source = file if location.remote else location.path
+        options = {"buffer_size": _READ_BUFFER_BYTES, "pre_buffer": False, "page_checksum_verification": True}
+        with pq.ParquetFile(source, **options) as parquet:
+            yield parquet
+
+
+@contextlib.contextmanager
+def _arrow_file(location: Location) -> Iterator[tuple[Any, Iterator[Any], int]]:
+    """The schema, the record batches, and the address at which a local file is mapped."""
+    import pyarrow as pa
+
+    head = location.head()
+    if not head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        raise wrong_format(head, "an Arrow file")
+    with location.open() as file:
+        file.seek(max(location.size - 8, 0))
+        if not file.read().endswith((b"ARROW1", b"\xff\xff\xff\xff\0\0\0\0")):
+            raise FormatError("it is truncated: its end marker is missing")
+        file.seek(0)
+        # The map lives as long as any array that points into it.
+        source = file if location.remote else pa.py_buffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+        if head.startswith(b"ARROW1"):
+            reader = pa.ipc.open_file(source)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            reader = batches = pa.ipc.open_stream(source)
+        yield reader.schema, iter(batches), getattr(source, "address", 0)
+
+
+def _checked(batch: Any, columns: Sequence[str]) -> Any:
+    """Offsets that point outside their buffers are refused before anything follows them."""
+    for top in {route_to(batch.schema, name)[0][0] for name in columns}:
+        batch.column(top).validate(full=True)
+    batch.validate()
+    return batch
+
+
+def schema_of(location: Location) -> Any:
+    with _explaining(location.path):
+        if location.head().startswith(b"PAR1"):
+            with _parquet_file(location) as parquet:
+                return parquet.schema_arrow
+        with _arrow_file(location) as (schema, _, _):
+            return schema
+
+
+def index_parquet(location: Location, columns: Sequence[str]) -> Index:
+    """The columns' kinds, the rows and unpacked bytes of each row group, and where its chunks lie."""
+    with _explaining(location.path):
+        if not (head := location.head()).startswith(b"PAR1"):
+            raise wrong_format(head, "a Parquet file")
+        with _parquet_file(location) as parquet:
+            index = _describe(parquet.schema_arrow, columns)
+            tops = tuple(route_to(parquet.schema_arrow, name)[0][0] + "." for name in columns)
+            groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
+            leaves = [
+                n
+                for n in range(len(parquet.schema))
+                if (parquet.schema.column(n).path + ".").startswith(tops)
+            ]
+            chunks = [_range_of(group.column(leaf), location.size) for group in groups for leaf in leaves]
+            index["chunks"] = np.array(chunks, np.int64).reshape(-1, 2)
+            sizes = [sum(group.column(leaf).total_uncompressed_size for leaf in leaves) for group in groups]
+            rows = [group.num_rows for group in groups]
+            if sum(rows) != parquet.metadata.num_rows or not all(0 <= n < _MAX_BLOCK_ROWS for n in rows):
+                raise FormatError("its footer is damaged: its row groups do not add up")
+    return {**index, "rows": np.array(rows, np.int64), "bytes": np.array(sizes, np.float64).clip(0)}
+
+
+def _range_of(chunk: Any, size: int) -> tuple[int, int]:
+    """A column chunk's start and size, within the file."""
+    start = min(max(chunk.dictionary_page_offset or chunk.data_page_offset, 0), size)
+    return start, min(max(chunk.total_compressed_size, 0), size - start)
+
+
+def index_arrow(location: Location, columns: Sequence[str]) -> Index:
+    """The same for a whole file, with the table of every column that can be read where it lies."""
+    with _explaining(location.path), _arrow_file(location) as (schema, batches, base):
+        index = _describe(schema, columns)
+        tables: list[list[Ints] | None] = [[np.empty((0, 1 + rank), np.int64)] for rank in index["ranks"]]
+        rows, sizes, digest = 0, np.zeros(len(columns)), hashlib.blake2b(digest_size=16)
+        for batch in batches:
+            rows += _checked(batch, columns).num_rows
+            for number, name in enumerate(columns):
+                data, table = cells_of(batch, name)
+                sizes[number] += len(data)
+                for part in (table.astype("<i8"), data[:PROBED_BYTES], data[-PROBED_BYTES:]):
+                    digest.update(part.tobytes())
+                offset = data.ctypes.data - base if len(data) else 0
+                if not base or not 0 <= offset <= location.size - len(data):
+                    tables[number] = None
+                elif (found := tables[number]) is not None:
+                    table[table[:, 0] >= 0, 0] += offset
+                    found.append(table)
+    index.update({f"table{n}": np.concatenate(found) for n, found in enumerate(tables) if found is not None})
+    return {
+        **index,
+        "rows": np.array([rows], np.int64),
+        "bytes": sizes,
+        "digest": np.array(digest.hexdigest()),
+    }
+
+
+def _describe(schema: Any, columns: Sequence[str]) -> Index:
+    kinds = [kind_of(name, route_to(schema, name)[1]) for name in columns]
+    return {
+        "dtypes": np.array([kind.dtype for kind in kinds], np.str_),
+        "ranks": np.array([kind.rank for kind in kinds], np.int64),
+        "class_names": np.array(_class_names(schema, columns), np.str_),
+    }
+
+
+def _class_names(schema: Any, columns: Sequence[str]) -> list[str]:
+    """Those of the first column that Hugging Face's metadata describes as a class label."""
+    with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        for name in columns:
+            if isinstance(feature := features.get(name), dict) and feature.get("_type") == "ClassLabel":
+                return list(map(str, feature["names"]))
+    return []
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some columns of a Parquet row group, or with `group` None, of an Arrow file.
+
+    Unpacked, it starts with a table that has each row's start and shape for each column in turn.
+    """
+
+    location: Location
+    group: int | None
+    count: int
+    columns: tuple[str, ...]
+    kinds: tuple[Kind, ...]
+
+    @property
+    def key(self) -> str:
+        return f"rows:{self.location.identity}:{self.group}:{self.columns!r}"
+
+    def unpack(self, out: BinaryIO, limit: int) -> None:
+        where = self.location.path + ("" if self.group is None else f", row group {self.group}")
+        row_bytes = 8 * sum(1 + kind.rank for kind in self.kinds)
+        done, end = 0, self.count * row_bytes
+        require_room(where, end, limit)
+        for batch in self._batches(where):
+            tables = []
+            with _explaining(where):
+                columns = [cells_of(_checked(batch, [name]), name) for name in self.columns]
+            for (data, table), kind in zip(columns, self.kinds, strict=True):
+                sound = table[:, 0] >= 0
+                stops = table[:, 0] + np.abs(table[:, 1:]).prod(axis=1) * np.dtype(kind.dtype).itemsize
+                first, last = int(table[sound, 0].min(initial=len(data))), int(stops[sound].max(initial=0))
+                table[sound, 0] += end - first
+                require_room(where, end + last - first, limit)
+                out.seek(end)
+                end += out.write(data[first:last].data)
+                tables.append(table)
+            out.seek(done * row_bytes)
+            out.write(np.hstack(tables).tobytes())
+            done += batch.num_rows
+        if done != self.count:
+            raise DatasetError(f"Cannot read {where}: it holds {done} rows, not {self.count}. Copy it again.")
+
+    def first_full_shape(self) -> Ints | None:
+        """The shape of the first column in the first row where it has any values."""
+        with self.location.unchanged():
+            for batch in self._batches(self.location.path):
+                with _explaining(self.location.path):
+                    shapes = cells_of(_checked(batch, self.columns), self.columns[0]).table[:, 1:]
+                for shape in shapes[shapes.all(axis=1)][:1]:
+                    return np.asarray(shape)
+        return None
+
+    def _batches(self, where: str) -> Iterator[Any]:
+        with _explaining(where):
+            if self.group is None:
+                with _arrow_file(self.location) as (_, batches, _):
+                    yield from batches
+                return
+            with _parquet_file(self.location) as parquet:
+                tops = list({route_to(parquet.schema_arrow, name)[0][0] for name in self.columns})
+                mean = parquet.metadata.row_group(self.group).total_byte_size // max(self.count, 1)
+                rows = min(max(_BATCH_BYTES // max(mean, 1), 1), 4096)
+                yield from parquet.iter_batches(rows, [self.group], tops, use_threads=False)
