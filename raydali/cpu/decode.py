@@ -12,6 +12,7 @@ from raydali.cpu.formats import avif, bmp, gif, jpeg, jpeg2000, png, pnm, tiff, 
 from raydali.cpu.formats.image import BadImageError, Header, Pixels
 from raydali.cpu.jpeg_header import parse_headers
 from raydali.cpu.pixels import Luma, as_class_ids, as_image, turn_upright
+from raydali.cpu.threads import for_each_row
 from raydali.errors import BadRowsError, RaydaliError
 from raydali.fusion.plan import EncodedImages, PixelFormat
 from raydali.graph.enums import DALIImageType
@@ -112,6 +113,20 @@ def decode(images: EncodedImages, row: int) -> HostArray:
         if list(pixels.shape) != images.shapes[row].tolist():
             raise BadImageError("the image's header contradicts its data")
     return pixels
+
+
+def decode_into(images: EncodedImages, rows: Ints, out: Batch) -> dict[int, str]:
+    """Decodes the whole upright images `rows` into their samples of `out`. Returns why each bad one is."""
+
+    def decode_row(row: int) -> None:
+        out.sample(row)[...] = decode(images, row)
+
+    largest_first = rows[np.argsort(-images.files.shapes[rows, 0], kind="stable")]
+    try:
+        for_each_row(decode_row, largest_first.tolist())
+    except BadRowsError as error:
+        return dict(error.reasons)
+    return {}
 
 
 def _checked_header(file: HostArray, is_mask: bool) -> Header:
