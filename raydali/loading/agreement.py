@@ -60,49 +60,61 @@ class Agreement:
         self._name = _identity()
         self._has_failed = False
         self._passed: set[str] = set()
-        self._finished: set[int] = set()
-        self._open_loop: str | None = None
+        self._expected: dict[int | None, int] = {}
+        self._first_expected = self._aims = 0
+        self._reached: dict[int | None, int] = {}
+        self._after_aim: int | None = None
+        self._posted_by: str | None = None
 
     def check(
-        self, topic: str, rank: int, terms: Mapping[str, Any], advice: str, loop: str | None = None
+        self, topic: str, rank: int, terms: Mapping[str, Any], advice: str, by: str | None = None
     ) -> None:
-        """Raises if another rank has posted other terms on this topic, and has not withdrawn its loop."""
+        """Raises if another rank has posted other terms on this topic, and has not withdrawn them since."""
         if topic in self._passed:
             return
-        first = self._post(topic, {"rank": rank, "loop": loop, "terms": terms})
+        first = self._post(topic, {"rank": rank, "by": by, "terms": terms})
         differences = [
             f"{term} is {first['terms'].get(term)!r} on rank {first['rank']} and {value!r} on rank {rank}"
             for term, value in terms.items()
             if first["terms"].get(term) != value
         ]
-        if differences and not (first["loop"] and self._post(f"withdrawn/{first['loop']}", False)):
+        if differences and not (first["by"] and self._post(f"withdrawn/{first['by']}", False)):
             raise ArgumentError(
                 f"The ranks disagree, so they would repeat or miss samples: {'; '.join(differences)}. "
                 f"{advice}"
             )
         self._passed.add(topic)
 
-    def check_place(self, rank: int, loop: int, steps: int | None, step: Step) -> None:
+    def check_place(self, rank: int, steps: int | None, step: Step, is_aimed: bool) -> None:
         """Compares where the ranks stand once a loop has had so many steps, or with None, has run out.
 
         It does so at powers of two, which costs next to nothing and still comes soon after ranks have parted.
-        The first step is left out, since one rank may peek.
+        The first step is left out, since one rank may peek. Loops are matched by the epoch that they would
+        have if no shorter loop had come between. `is_aimed` says that the user set this one's.
         """
-        if steps is None or (steps > 1 and steps.bit_count() == 1):
-            self._open_loop = f"{rank}/{loop}"
-            # Counting epochs and not loops lets a single rank run one twice.
-            topic = f"place/{len(self._finished) - (step.epoch in self._finished)}/{steps}"
-            terms = {"the epoch": step.epoch, "the position": step.delivered}
-            self.check(topic, rank, terms, _SAME_LOOPS, self._open_loop)
-        if steps is None:
-            self._finished.add(step.epoch)
-            self._open_loop = None
+        if steps is not None and (steps < 2 or steps.bit_count() > 1):
+            return
+        expected = self._expected.get(steps, self._first_expected)
+        if is_aimed:
+            expected = min(expected, step.epoch)
+        self._posted_by = f"{rank}/{self._aims}"
+        terms = {"the epoch": step.epoch, "the position": step.delivered}
+        self.check(f"place/{expected}/{steps}", rank, terms, _SAME_LOOPS, self._posted_by)
+        if is_aimed:
+            self._after_aim = step.epoch + 1
+        else:
+            self._reached[steps] = expected + 1
 
-    def withdraw_place(self) -> None:
-        """Takes back what an unfinished loop posted, since this rank has now been told where to go."""
-        if self._open_loop is not None:
-            self._post(f"withdrawn/{self._open_loop}", True)
-            self._open_loop = None
+    def begin_loop(self) -> None:
+        if self._after_aim is not None:
+            self._expected, self._first_expected = {}, self._after_aim
+        self._expected, self._reached, self._after_aim = self._expected | self._reached, {}, None
+
+    def withdraw_places(self) -> None:
+        """Takes back what this rank's loops have posted, since it has now been told where to go."""
+        if self._posted_by is not None:
+            self._post(f"withdrawn/{self._posted_by}", True)
+            self._posted_by, self._aims = None, self._aims + 1
 
     def _post(self, topic: str, value: Any) -> Any:
         """What the first rank posted, which is `value` where there is no other."""

@@ -11,6 +11,7 @@ class Cursor:
         resume_at: The step that a state saved now would resume at.
         next_loop: The step at which the next loop starts.
         is_loaded: Whether that step is a loaded state's.
+        was_aimed: Whether the user said where the running loop was to start.
     """
 
     epoch: int
@@ -21,6 +22,7 @@ class Cursor:
 
     def __init__(self, seed: int) -> None:
         self._aim(Step(seed, 0), loaded=False)
+        self._is_aimed = self.was_aimed = False
 
     def set_epoch(self, epoch: int) -> None:
         # Training loops load a state and then set its epoch, which must not lose the position.
@@ -39,6 +41,7 @@ class Cursor:
     def begin_loop(self) -> Step:
         """The step at which a new loop starts."""
         self.leave_loop()
+        self.was_aimed = self._is_aimed or (self.was_aimed and self._may_be_peek and self._steps < 2)
         self._may_be_peek, self._steps, self._is_aimed = self._steps != 1, 0, False
         return self.next_loop
 
@@ -51,7 +54,7 @@ class Cursor:
     def end_loop(self, step: Step) -> None:
         """Notes that the running loop has run out at `step`."""
         if not self._is_aimed:
-            self.resume_at, self._steps = step, 0
+            self.resume_at, self._steps, self._may_be_peek = step, 0, False
             self._use_epoch()
 
     def _use_epoch(self) -> None:

@@ -32,8 +32,8 @@ class ExternalSources:
             if source.gives_batches and not source.needs_one_process and source.sharded is None:
                 raise ArgumentError(
                     f"{source} is a function of the step beside a reader, so it is not clear whether the "
-                    "ranks are to share its batches out. Pass it sharded=False to give each rank other "
-                    "batches, or sharded=True to tell it the same step number on every rank."
+                    "ranks are to share its samples out. Pass it sharded=False to pair its samples with "
+                    "the reader's, or sharded=True to tell it the same step number on every rank."
                 )
 
     def schedules(self, shares: Sequence[StridedSchedule], stride: int, is_compared: bool) -> list[Schedule]:
@@ -43,10 +43,9 @@ class ExternalSources:
         size, length = shares[0].global_batch, shares[0].ordering.length
         if not self._has_reader and any(it.gives_batches and not it.sharded for it in self._sources):
             # The source's batches are the dataset, so its samples keep their places.
-            shares, stride = [replace(it, rows=by_rank(it.rows, size, stride)) for it in shares], 1
+            shares = [replace(it, rows=by_rank(it.rows, size, stride)) for it in shares]
         own = np.sort(np.concatenate([share.rows for share in shares]))
-        units = (size if it.sharded else self._batch_size if it.gives_batches else 1 for it in self._sources)
-        first, unit = Turn(size, own, stride, True, is_compared), max(units)
+        first, unit = Turn(size, own, True, is_compared), self._unit(size)
         return [ExternalSchedule(share, first, bool(self._in_order), unit, length) for share in shares]
 
     def verify(self, digests: Mapping[str, str]) -> None:
@@ -71,7 +70,7 @@ class ExternalSources:
     def load(self, state: Mapping[str, Any], step: Step, length: int, world_size: int | None) -> Step:
         """The step at which the state resumes, if these sources can."""
         if state["version"] == 1 and self._in_order:  # It has no count, so its loops are taken to be whole.
-            unit = self._batch_size if any(source.gives_batches for source in self._sources) else 1
+            unit = self._unit(self._batch_size * (world_size or 1))
             step = step._replace(read=step.epoch * -(-length // unit) * unit + step.delivered)
         saved = state.get("external", {})
         if not isinstance(saved, Mapping) or not isinstance(saved.get("digests", {}), Mapping):
@@ -85,6 +84,12 @@ class ExternalSources:
                 )
         self.digests = dict(saved.get("digests", {}))
         return step
+
+    def _unit(self, global_batch: int) -> int:
+        """The rows that the sources give at a time."""
+        if self.depend_on_ranks:
+            return global_batch
+        return self._batch_size if any(source.gives_batches for source in self._sources) else 1
 
     def _terms(self, world_size: int | None) -> dict[str, Any]:
         if self.depend_on_ranks:

@@ -153,7 +153,7 @@ class DistributedIterator:
     def set_epoch(self, epoch: int) -> None:
         """Makes the next loop run `epoch`. A position just loaded inside that epoch is kept."""
         self._cursor.set_epoch(require_integer("epoch", epoch, 0))
-        self._agreement.withdraw_place()
+        self._agreement.withdraw_places()
 
     def state_dict(self) -> dict[str, Any]:
         """Where the stream stands after the batches delivered so far: small JSON, equal on all ranks."""
@@ -164,7 +164,7 @@ class DistributedIterator:
         step = load_state(state, self._fingerprint, self._program.version_1_listings)
         self._cursor.load(self._external.load(state, step, self._ordering.length, self._world_size))
         self._states_loaded += 1
-        self._agreement.withdraw_place()
+        self._agreement.withdraw_places()
 
     def scale(self, actors: int) -> None:
         """Changes the number of actors for each device, at any step. No batch changes."""
@@ -251,12 +251,13 @@ class DistributedIterator:
             self._agreement.check(f"terms/{self._states_loaded}", ranks.rank, terms, _SAME_TERMS)
         if not self._cursor.is_loaded:
             self._external.digests.clear()  # An epoch that runs again may be shuffled anew.
+        self._agreement.begin_loop()
         self._running_loop, step = serial, self._cursor.begin_loop()
         return step, self._schedules(ranks)[0].steps_left(step.delivered)
 
-    def _check_place(self, serial: int, steps: int | None, step: Step) -> None:
+    def _check_place(self, steps: int | None, step: Step) -> None:
         if self._ranks is not None and self._ranks.world_size > 1:
-            self._agreement.check_place(self._ranks.rank, serial, steps, step)
+            self._agreement.check_place(self._ranks.rank, steps, step, self._cursor.was_aimed)
 
     def _check_sources(self, digests: Mapping[str, str]) -> None:
         self._external.verify(digests)

@@ -32,7 +32,7 @@ class Loop:
         if self._step is not None and self._taken == self._steps:
             if not (self._has_ended or is_retired):
                 assert self._last is not None
-                iterator._check_place(self._serial, None, self._last)
+                iterator._check_place(None, self._last)
                 iterator._cursor.end_loop(self._step)
                 self._has_ended = True
             raise StopIteration
@@ -47,7 +47,7 @@ class Loop:
             if not self._steps:  # A loaded state left only a tail, which "drop" omits.
                 self._last, self._step = self._step, self._step.next_epoch()
                 return next(self)
-        iterator._check_place(self._serial, self._taken + 1, self._step)
+        iterator._check_place(self._taken + 1, self._step)
         fetched = feed.fetch(self._step, iterator._stream)
         iterator._check_sources(fetched.digests)
         batch = iterator._assemble(fetched.parts)

@@ -13,18 +13,18 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from raydali.batch import Batch, Ints
+from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import ArgumentError, OperatorError, RaydaliError
 from raydali.graph.enums import DALIDataType
 from raydali.operators.base import Op
 from raydali.operators.context import Context
 from raydali.operators.foreign import batch_of, copy_of, delivered, outputs_in
-from raydali.operators.generators import Seed, States
-from raydali.operators.tape import EndOfTapeError, Stretch, Tape, is_iterable
+from raydali.operators.generators import Seed, States, global_generators
+from raydali.operators.tape import EndOfTapeError, Stretch, Tape, is_generator_function, is_iterable
 from raydali.operators.user_code import call_each
 from raydali.operators.values import move
 from raydali.order.draws import derive_key
-from raydali.order.external import by_rank, lone_turn
+from raydali.order.external import lone_turn
 from raydali.order.schedule import Request, Turn
 
 T = TypeVar("T")
@@ -178,9 +178,10 @@ class ExternalSource(Op, name="external_source"):
                 outputs = self._take(context, turn)
         except (StopIteration, EndOfTapeError) as end:
             lost = end.number - turn.read if isinstance(end, EndOfTapeError) and self._by_sample else 0
+            hint = "" if self.sharded else " If it gives only this rank's share, pass sharded=True."
             raise EndOfDataError(
                 f"{self} ran out at step {request.iteration} of epoch {request.epoch}. Pass a `size` that it "
-                "can fill, or make it cycle. If it gives only this rank's share, pass sharded=True.",
+                f"can fill, or make it cycle.{hint}",
                 lost if 0 < lost < turn.global_batch else 0,
             ) from None
         self._agree_on_rows(context, {len(output) for output in outputs})
@@ -211,6 +212,9 @@ class ExternalSource(Op, name="external_source"):
         ranks = turn.global_batch // len(turn.own) if self.sharded else 1
         first = (turn.delivered if self._is_replayable or has_laps else turn.read) // (size * ranks)
         count = max(-(-turn.fresh // (size * ranks)), 1)
+        if self.sharded and has_laps and turn.is_shared:  # The ranks' shares may differ by a sample.
+            count = -(-int((turn.own < turn.left).sum()) // size)
+            first, count = (first, count) if count else (max(first - 1, 0), 1)
         numbers, rows = np.divmod(self._places(turn, _rows_in(context, turn)), size)
         numbers = first + numbers.clip(max=count - 1)  # Padding repeats the last item.
         if self._is_replayable:
@@ -226,16 +230,20 @@ class ExternalSource(Op, name="external_source"):
                 opens_epoch=not turn.delivered,
                 steps_kept=request.ahead + _STEPS_BEHIND,
             )
+            libraries = len(global_generators())
             items = self._read(context, turn, stretch)
+            if turn.is_shared and len(global_generators()) > libraries and is_generator_function(self.source):
+                self._progress.tape = None  # It has imported PyTorch itself, too late for that to be seeded.
+                items = self._read(context, turn, stretch)
         if self._by_sample:
             return self._from_samples([items[number] for number in numbers.tolist()])
-        return _gathered([items[number] for number in numbers.tolist()], rows, size)
+        return _gathered([items[number] for number in numbers.tolist()], rows, request.valid, size)
 
     def _places(self, turn: Turn, rows: Ints) -> Ints:
         """Where these rows of the global batch lie among the samples that the step takes from the source."""
         if self.sharded:
             return turn.own.searchsorted(rows)
-        return rows if self._by_sample else by_rank(rows, turn.global_batch, turn.stride)
+        return rows
 
     def _ask(self, context: Context, turn: Turn, numbers: set[int], seed: Seed | None) -> dict[int, Any]:
         request = context.request
@@ -349,15 +357,22 @@ def _rows_in(context: Context, turn: Turn) -> Ints:
     return rows
 
 
-def _gathered(items: list[tuple[Batch, ...]], rows: Ints, size: int) -> tuple[Batch, ...]:
-    """Row `rows[i]` of batch `items[i]` for each i. Those past the end of a short batch are left out."""
-    for lengths in {tuple(map(len, item)) for item in items}:
-        if len(set(lengths)) > 1 or not 0 < lengths[0] <= size:
-            found = " and ".join(map(str, sorted(set(lengths))))
+def _gathered(items: list[tuple[Batch, ...]], rows: Ints, valid: HostArray, size: int) -> tuple[Batch, ...]:
+    """Row `rows[i]` of batch `items[i]` for each i. A short batch that is taken whole stays short."""
+    for given in {tuple(map(len, item)) for item in items}:
+        if len(set(given)) > 1 or not 0 < given[0] <= size:
+            found = " and ".join(map(str, sorted(set(given))))
             raise OperatorError(f"it gave {found} samples, but this step has {size}.")
-    if all(item is items[0] for item in items) and (rows == np.arange(len(rows))).all():
+    is_whole = len(rows) == size or len(rows) <= len(items[0][0])
+    if is_whole and all(item is items[0] for item in items) and (rows == np.arange(len(rows))).all():
         return tuple(batch.part(range(min(len(rows), len(batch)))) for batch in items[0])
-    found_rows = [(item, row) for item, row in zip(items, rows.tolist(), strict=True) if row < len(item[0])]
+    lengths = np.array([len(item[0]) for item in items])
+    if (valid & (rows >= lengths)).any():
+        raise OperatorError(
+            f"it gave {lengths.min()} samples, but a batch that is divided needs {size}, unless it is the "
+            "epoch's last. Check `size`, or give single samples with batch=False."
+        )
+    found_rows = list(zip(items, (rows % lengths).tolist(), strict=True))
     return tuple(
         Batch.from_samples([item[output].sample(row) for item, row in found_rows], batch.layout)
         for output, batch in enumerate(items[0])

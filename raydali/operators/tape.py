@@ -156,5 +156,10 @@ class Tape(Generic[T]):
 
 def is_iterable(source: Any) -> bool:
     """Whether a source is an iterable or a generator function, and so is not called for each item."""
-    functions = (source, type(source).__call__)
-    return hasattr(source, "__iter__") or any(map(inspect.isgeneratorfunction, functions))
+    return hasattr(source, "__iter__") or is_generator_function(source)
+
+
+def is_generator_function(source: Any) -> bool:
+    """Whether a source makes a new generator each time that it is started."""
+    functions = source, type(source).__call__, getattr(type(source), "__iter__", None)
+    return any(map(inspect.isgeneratorfunction, functions))

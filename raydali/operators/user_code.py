@@ -18,7 +18,8 @@ def row_seeder(context: Context, seed: Seed | None) -> Callable[[int], None] | N
     if seed is None:
         return None
     key, positions = context.draws(None).key, context.request.positions.tolist()
-    return lambda row: seed(derive_key(key, positions[row]))
+    # A replacement draws afresh, since the draw may be what failed.
+    return lambda row: seed(derive_key(key, positions[row], context.attempts.get(positions[row], 0)))
 
 
 def call_each(context: Context, seed: Seed | None, call: Callable[[int], T]) -> list[T]:

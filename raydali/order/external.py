@@ -29,14 +29,20 @@ class ExternalSchedule:
     length: int | None = None
 
     def request(self, step: Step) -> Request:
-        turn = replace(self.first, delivered=step.delivered, read=step.read, fresh=self._fresh(step))
+        left = self._left(step)
+        turn = replace(
+            self.first, delivered=step.delivered, read=step.read, fresh=self._fresh(left), left=left
+        )
         return replace(self.inner.request(step), turn=turn)
 
     def after(self, step: Step) -> Step:
-        return self.inner.after(step)._replace(read=step.read + self._fresh(step) if self.counts else 0)
+        read = step.read + self._fresh(self._left(step)) if self.counts else 0
+        return self.inner.after(step)._replace(read=read)
 
-    def _fresh(self, step: Step) -> int:
-        left = len(self.inner.request(step).valid) if self.length is None else self.length - step.delivered
+    def _left(self, step: Step) -> int:
+        return len(self.inner.request(step).valid) if self.length is None else self.length - step.delivered
+
+    def _fresh(self, left: int) -> int:
         return min(self.first.global_batch, steps_in(left, self.unit, drop=False) * self.unit)
 
 

@@ -35,22 +35,22 @@ class Turn:
     Attributes:
         global_batch: The rows of all ranks together.
         own: This process's rows among those, in ascending order.
-        stride: How far apart the rows of one rank's batch lie.
         is_shared: Whether the ranks divide the sources between them, as `DistributedIterator`'s do.
         is_compared: Whether they check that their sources give the same data.
         delivered: As in `Step`.
         read: As in `Step`.
         fresh: How many rows of the global batch take new items. The rest are padding.
+        left: The positions that the epoch has left.
     """
 
     global_batch: int
     own: Ints
-    stride: int = 1
     is_shared: bool = False
     is_compared: bool = False
     delivered: int = 0
     read: int = 0
     fresh: int = 0
+    left: int = 0
 
 
 @dataclass(frozen=True, eq=False)

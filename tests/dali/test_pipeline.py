@@ -142,14 +142,10 @@ def test_run_resumes_from_a_checkpoint(tmp_path):
         assert_same(samples(second.run()), samples(first.run()))
 
 
-def test_a_checkpoint_or_a_seed_that_could_not_be_honoured_is_refused():
+def test_a_checkpoint_that_could_not_be_honoured_is_refused():
     resumed = numbered(4, batch_size=2, checkpoint=numbered(4, batch_size=2).checkpoint())
     with pytest.raises(ArgumentError, match="load_state_dict"):
         DistributedIterator(resumed, ["a", "b"], actors=0)
-    define = pipeline_def(lambda *seeds: [fn.readers.file(files=[__file__], seed=s)[1] for s in seeds])
-    define(None, 1, 1, batch_size=1).run()
-    with pytest.raises(ArgumentError, match=r"one `seed`, not \[1, 2\]"):
-        define(1, 2, batch_size=1).run()
 
 
 def test_declared_outputs_are_checked():

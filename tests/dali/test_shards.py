@@ -107,9 +107,9 @@ def test_the_order_and_the_checkpoint_are_a_stored_format():
     noise = next(iter(steps))[0]["noise"]
     assert noise[0].tolist() == pytest.approx([0.7036611, 0.0631004])
     state = json.loads(steps.checkpoints()[0])
-    del state["fingerprint"]["names"]
+    del state["fingerprint"]["names"], state["fingerprint"]["contents"]
     assert state == {
-        "version": 1,
+        "version": 2,
         "seed": 7,
         "epoch": 2,
         "delivered": 0,

@@ -167,10 +167,10 @@ def test_a_trainer_outlives_its_cluster_and_misses_no_step(job, victim, width):
     _, address, _ = ask(trainer)
     [process] = [process for process in job.processes() if process.name() == victim]
     process.kill()
-    answers = [ask(trainer) for _ in range(150)]
+    output, _ = trainer.communicate("step\n" * 150)
+    answers = re.findall(r"(\d+) (127\.0\.0\.1:\d+) None", output)  # Ray prints its raylet's last words too.
     assert [answer[0] for answer in answers] == [str(step) for step in range(1, 151)]
     assert answers[-1][1] != address
-    trainer.communicate()
     assert trainer.returncode == 0
 
 

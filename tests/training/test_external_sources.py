@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from raydali import DistributedIterator, RaydaliError, fn, pipeline_def
 from raydali.errors import ArgumentError, StateError
+from support.programs import run_python
 
 
 def counting(size=2):
@@ -195,9 +196,39 @@ def test_a_function_of_the_step_beside_a_reader_must_say_what_it_means():
         return [(batch["sample"].tolist(), batch["step"].tolist()) for batch in batches]
 
     assert rank_1(sharded=True) == [([1, 3], [0, 0]), ([5, 7], [1, 1])]
-    assert rank_1(sharded=False) == [([1, 3], [1, 1]), ([5, 7], [3, 3])]
+    assert rank_1(sharded=False) == [([1, 3], [0, 1]), ([5, 7], [2, 3])]
     with pytest.raises(ArgumentError, match=r"sharded=False.*sharded=True"):
         rank_1()
+
+
+def test_whole_batches_stay_paired_with_a_readers_samples():
+    labels = [[0, 1], [2, 3], [4, 5], [6]]
+    pipeline = pipeline_def(lambda: (fn.readers.dataset(source=range(7)), fn.external_source(labels)))
+    for rank in 0, 1:
+        options = {"rank": rank, "world_size": 2, "actors": 0, "sample_info": True}
+        for batch in DistributedIterator(pipeline(batch_size=2), ["x", "y"], **options):
+            assert (batch["x"] == batch["y"])[batch["valid"]].all()
+
+
+def test_own_shares_may_differ_by_a_sample():
+    arguments = {"batch": False, "sharded": True, "cycle": "raise"}
+    for rank in range(3):
+        batches = load(range(rank, 10, 3), arguments, size=10, rank=rank, world_size=3)
+        assert values(batches) == values(batches) == list(range(rank, 10, 3))
+
+
+def test_a_generator_that_imports_pytorch_itself_is_seeded():
+    program = """
+import raydali
+def shuffled():
+    import torch
+    yield from torch.randperm(20).tolist()
+pipeline = raydali.pipeline_def(lambda: raydali.fn.external_source(shuffled, batch=False))
+for _ in range(2):
+    print(next(iter(raydali.DistributedIterator(pipeline(batch_size=20), ["x"], size=20, actors=0)))["x"])
+"""
+    first, second = run_python("-c", program).splitlines()[-2:]
+    assert first == second
 
 
 def test_a_bad_sample_of_a_generator_is_replaced_and_no_other_is_lost():

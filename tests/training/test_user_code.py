@@ -125,6 +125,15 @@ def test_a_sample_on_which_the_users_code_raises_is_replaced_or_keeps_its_error(
         list(load(failing(place), 4))
 
 
+def test_a_draw_that_fails_is_made_afresh_for_the_replacement():
+    def graph():
+        return fn.python_function(
+            fn.readers.dataset(source=range(16)), function=lambda _: 1 // random.randint(0, 1)
+        )
+
+    assert rows(load(pipeline_def(graph), on_error="replace")) == [1] * 16
+
+
 def test_a_function_that_always_fails_is_not_hidden_by_replacing():
     def graph(**arguments):
         return fn.python_function(

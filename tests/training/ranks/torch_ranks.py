@@ -1,5 +1,6 @@
 """One of two ranks in a real process group: `torch_ranks.py RANK RENDEZVOUS`."""
 
+import contextlib
 import sys
 from itertools import islice
 
@@ -66,7 +67,20 @@ for first in (
         first(batches)
     assert_only_rank_1_raises(batches, "the epoch is 1 on rank 0 and 0 on rank 1")
 
-for steps, start in (1, None), (3, 5), (None, 0):  # One rank looks at the data, and all then train alike.
+batches = make(40)  # They part in mid-run, in loops that never run out.
+for turn in range(2):
+    if rank == turn:
+        with pytest.raises(RaydaliError, match="the epoch is 2") if rank else contextlib.nullcontext():
+            for steps in (9, 9) if rank else (9, 2, 9):
+                list(islice(batches, steps))
+    dist.barrier()
+
+for steps, start in (
+    (1, None),
+    (3, 5),
+    (None, 0),
+    (None, 1),
+):  # One rank looks at the data, and all then train alike.
     batches = make(40)
     if rank == 0:
         list(islice(batches, steps))
