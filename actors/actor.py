@@ -6,22 +6,25 @@ import gc
 import os
 import pickle
 import sys
-from dataclasses import dataclass, field
+import threading
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 import ray
 
 from raydali.actors.faults import Failure
-from raydali.actors.messages import Order, Reply, packed
-from raydali.actors.sender import Packer
-from raydali.batch import HostArray
-from raydali.cpu.buffers import HostBuffers
+from raydali.actors.messages import Order, Shipment, packed
+from raydali.actors.sender import shipment_of
+from raydali.batch import Array, HostArray
 from raydali.cuda.device import choose_gpu, gpu_count
-from raydali.engine.executor import Executor, Settings
+from raydali.engine.device import open_device
+from raydali.engine.engine import Engine, Settings
+from raydali.engine.group import Group
 from raydali.errors import DeviceError
 
 if TYPE_CHECKING:
-    from raydali.cuda.ring import Mappings
+    from raydali.cuda.slots import Mappings
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,8 @@ class Setup:
 
     Attributes:
         on_gpu: Whether it computes on the first GPU that it sees.
-        settings: How its executor works.
+        settings: How its engine works.
+        working_memory: The most GPU memory for that.
         environment: Variables to set before anything reads them. A colocated actor gets the trainer's, since
             any of them may matter to a user's function. They can hold secrets, so they are never printed.
         trainer_node: The id of the trainer's node. There, the actor takes the next two as its own.
@@ -42,6 +46,7 @@ class Setup:
 
     on_gpu: bool
     settings: Settings
+    working_memory: int | None
     environment: dict[str, str] = field(repr=False)
     trainer_node: str
     folder: str
@@ -51,15 +56,15 @@ class Setup:
 
 
 class LoaderActor:
-    """Computes batches, one on each of Ray's threads."""
+    """Passes orders to an engine. Each waits for its result on one of Ray's threads."""
 
-    _executor: Executor
+    _engine: Engine
     _mappings: Mappings | None = None
-    _finishes: bool
 
     def __init__(self) -> None:
-        self._buffers = HostBuffers()
-        self._is_new = True
+        self._lock = threading.Lock()
+        self._upcoming: dict[int, Group] = {}
+        self._latest = -1
 
     def open(self, setup: Setup, pickled: bytes, indexes: list[HostArray]) -> tuple[str, int] | Failure:
         """Gets ready to work, and returns this actor's node and process."""
@@ -72,37 +77,60 @@ class LoaderActor:
                 sys.path[:] = dict.fromkeys([*setup.import_path, *sys.path])
             if setup.on_gpu:
                 self._open_gpu()
-            self._finishes = setup.finish_here if is_local else setup.finish_elsewhere
+            settings = replace(
+                setup.settings, finishes=setup.finish_here if is_local else setup.finish_elsewhere
+            )
             program = pickle.loads(pickled, buffers=indexes)
             program.share_indexes()
-            self._executor = Executor(program, 0 if setup.on_gpu else None, setup.settings)
+            self._engine = Engine(
+                program, open_device(0 if setup.on_gpu else None, setup.working_memory), settings
+            )
         except Exception as error:
             return Failure.of(error)
-        gc.freeze()  # Full collections would otherwise walk every imported module, and stall all lanes.
+        gc.freeze()  # Full collections would otherwise walk every imported module, and stall all stages.
         return node, pid
 
     def whereabouts(self) -> tuple[str, int]:
         """The id of this actor's node, and of its process."""
         return ray.get_runtime_context().get_node_id(), os.getpid()
 
-    def run(self, call: bytes) -> bytes | list[Reply]:
-        """Computes pickled orders, and begins to read for the calls that are expected next."""
-        orders, expected = pickle.loads(call)
-        for requests in expected:
-            self._executor.expect(requests)
-        # Steps that are computed together are finished here, but that must not depend on their company.
-        groups = [orders] if self._finishes else [[order] for order in orders]
-        replies = [reply for group in groups for reply in self._fulfil(group)]
-        if self._is_new:  # The first batch has no slots, and later ones do not need the memory that it took.
-            self._is_new = False
-            self._executor.trim()
-        return packed(replies)
+    def run(self, pickled: bytes) -> bytes | Shipment:
+        """Computes a pickled order, and begins on the groups that it says are to come."""
+        order: Order = pickle.loads(pickled)
+        slot, is_first = self._mapped(order.slot), self._latest < 0
+        result = self._begin(order, slot).future.result()
+        refusal = None if self._mappings is None else self._mappings.refusal
+        shipment = shipment_of(result, slot, self._engine.device, refusal)
+        if is_first:  # It had no slot, and later groups do not need the memory that it took.
+            result.pieces.clear()
+            self._engine.device.trim()
+        return packed(shipment)
 
-    def unmap(self, handles: list[bytes]) -> list[Reply]:
+    def unmap(self, handles: list[bytes]) -> None:
         """Lets go of slots that the trainer means to free."""
         if self._mappings is not None:
             self._mappings.unmap(handles)
-        return []
+
+    def _mapped(self, slot: tuple[bytes, int] | None) -> Array | None:
+        if self._mappings is None or slot is None:
+            return None
+        return self._mappings.array(*slot, np.dtype(np.uint8))
+
+    def _begin(self, order: Order, slot: Array | None) -> Group:
+        with self._lock:
+            group = self._upcoming.pop(order.serial, None)
+            if group is None or len(group.requests) != len(order.requests):
+                if group is not None:
+                    self._engine.drop(group)
+                group = self._engine.submit(order.serial, order.requests)
+            self._engine.want(group, slot)
+            self._latest = max(self._latest, order.serial)
+            for serial in [serial for serial in self._upcoming if serial < order.oldest]:
+                self._engine.drop(self._upcoming.pop(serial))
+            for serial, requests in order.upcoming:
+                if serial > self._latest:  # Calls can overtake each other.
+                    self._upcoming[serial] = self._engine.submit(serial, requests)
+        return group
 
     def _open_gpu(self) -> None:
         if not gpu_count():
@@ -112,15 +140,7 @@ class LoaderActor:
             )
         choose_gpu(0)
         from raydali.cuda.lane import shrink_context
-        from raydali.cuda.ring import Mappings
+        from raydali.cuda.slots import Mappings
 
         shrink_context()
         self._mappings = Mappings()
-
-    def _fulfil(self, orders: list[Order]) -> list[Reply]:
-        packers = [Packer(order, self._mappings, self._buffers, self._finishes) for order in orders]
-        steps = [(order.request, packer) for order, packer in zip(orders, packers, strict=True)]
-        return [
-            Failure.of(outcome) if isinstance(outcome, Exception) else packer.shipment(outcome)
-            for outcome, packer in zip(self._executor.run_together(steps), packers, strict=True)
-        ]

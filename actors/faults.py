@@ -16,6 +16,14 @@ class ClusterLostError(ActorError):
     """The embedded cluster has ended under its users."""
 
 
+class SuspectGroupError(ActorError):
+    """So many actors were lost on a group that its steps must be asked for singly, to find the guilty one."""
+
+    def __init__(self, faults: int) -> None:
+        super().__init__(f"{faults} actors were lost on a group of steps.")
+        self.faults = faults
+
+
 class ActorTraceback(Exception):
     """The cause of an exception that was raised in an actor. Its text is the traceback there."""
 

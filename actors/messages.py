@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import pickle
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from raydali.actors.faults import Failure
 from raydali.batch import HostArray, Ints
-from raydali.errors import SampleError
+from raydali.engine.results import Result
 from raydali.fusion.plan import Finish
 from raydali.order.schedule import Request
 
@@ -17,73 +17,74 @@ _SMALL_BYTES = 64 << 10
 
 
 class Order(NamedTuple):
-    """A request, with the handle and the size of the ring slot that is lent to each GPU output."""
+    """Asks an actor for a group of steps.
 
-    request: Request
-    slots: dict[int, tuple[bytes, int]]
+    Attributes:
+        serial: How many steps were asked for before these.
+        requests: The steps.
+        slot: The handle and the size of the slot that is lent for their GPU outputs, if one is.
+        upcoming: The serials and requests of later groups, on which it may begin.
+        oldest: The lowest serial that the trainer still waits for.
+    """
+
+    serial: int
+    requests: list[Request]
+    slot: tuple[bytes, int] | None
+    upcoming: list[tuple[int, list[Request]]]
+    oldest: int
 
 
 class Parcel(NamedTuple):
-    """One output of a batch.
+    """A `Piece` on its way.
 
     Attributes:
-        data: The flat buffer, or None where it was written to the order's slot.
-        size: The elements of the output.
-        dtype: Their type.
-        shapes: The shapes of the samples in `data`.
-        layout: The output's layout.
-        finish: What the receiver has still to do to `data`, which then holds uint8 pixels in HWC order.
+        data: The flat buffer, or its offset in the order's slot.
+        dtype: The type of that buffer.
+        shapes: The shapes of the samples in it.
     """
 
-    data: HostArray | None
-    size: int
+    data: HostArray | int
     dtype: np.dtype[Any]
     shapes: Ints
     layout: str
-    finish: Finish | None = None
+    first: int
+    sizes: tuple[int, ...]
+    finish: tuple[Finish, str] | None
 
     @property
-    def nbytes(self) -> int:
-        """The size of the output once it is delivered."""
-        return self.size * self.dtype.itemsize
+    def size(self) -> int:
+        return int(self.shapes.prod(axis=1).sum())
 
 
 class Shipment(NamedTuple):
-    """A computed batch.
+    """A computed group.
 
     Attributes:
-        parcels: One for each output.
-        replaced: By row, why its sample was replaced.
-        counters: What computing it took.
-        digests: As in `Result`.
-        ipc_refusal: Why the actor could not map the slots that it was lent, if so.
+        parcels: For each output, its pieces.
+        failures: The error of each step that has one.
+        rest: The result without those two.
+        ipc_refusal: Why the actor could not map the slot that it was lent, if so.
     """
 
-    parcels: list[Parcel]
-    replaced: dict[int, SampleError]
-    counters: dict[str, float]
-    digests: dict[str, str]
+    parcels: list[list[Parcel]]
+    failures: dict[int, Failure]
+    rest: Result
     ipc_refusal: str | None
 
-
-Reply: TypeAlias = Shipment | Failure
-
-
-def carried_bytes(replies: list[Reply]) -> int:
-    """The size of the outputs that travel with these replies, and not in slots."""
-    parcels = [parcel for reply in replies if isinstance(reply, Shipment) for parcel in reply.parcels]
-    return sum(parcel.data.nbytes for parcel in parcels if parcel.data is not None)
+    @property
+    def carried_bytes(self) -> int:
+        """The size of the outputs that travel with it, and not in the slot."""
+        return sum(
+            it.data.nbytes for parcels in self.parcels for it in parcels if not isinstance(it.data, int)
+        )
 
 
-def packed(replies: list[Reply]) -> bytes | list[Reply]:
+def packed(shipment: Shipment) -> bytes | Shipment:
     """Ray moves bytes at a third of the cost of objects, but large arrays without a copy only in objects."""
-    is_small = carried_bytes(replies) <= _SMALL_BYTES
-    return pickle.dumps(replies, pickle.HIGHEST_PROTOCOL) if is_small else replies
+    is_small = shipment.carried_bytes <= _SMALL_BYTES
+    return pickle.dumps(shipment, pickle.HIGHEST_PROTOCOL) if is_small else shipment
 
 
-def unpacked(answer: bytes | list[Reply]) -> list[Reply]:
-    return pickle.loads(answer) if isinstance(answer, bytes) else answer
-
-
-def element_count(shapes: Ints) -> int:
-    return int(shapes.prod(axis=1).sum())
+def unpacked(answer: bytes | Shipment) -> Shipment:
+    shipment: Shipment = pickle.loads(answer) if isinstance(answer, bytes) else answer
+    return shipment

@@ -14,11 +14,11 @@ from ray import cloudpickle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raydali.actors.actor import LoaderActor, Setup
-from raydali.actors.producer import LoaderOptions
+from raydali.actors.options import WANTED_GROUPS, LoaderOptions
 from raydali.actors.threads import fair_threads
 from raydali.batch import HostArray
 from raydali.cuda.device import gpu_uuid
-from raydali.engine.executor import Settings
+from raydali.engine.engine import Settings
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError
 from raydali.operators.generators import global_generators
@@ -35,7 +35,7 @@ class Launcher:
     """Starts actors that are all alike, so that a pool never mixes CPU and GPU results.
 
     Attributes:
-        lanes: How many batches each works on at once.
+        calls: How many orders each takes at once.
         node: The id of the trainer's node.
         needs: The resources that each asks for.
     """
@@ -57,9 +57,9 @@ class Launcher:
             raise ArgumentError(
                 "`actor_options` asks for a GPU, but the pipeline has no GPU operator. Leave `num_gpus` out."
             )
-        self.lanes = options.lanes(program.graph, self._on_gpu)
+        self.calls = 1 if program.reads_in_order else WANTED_GROUPS  # Calls on several threads have no order.
         try:
-            self._class = _ACTOR_CLASS.options(max_concurrency=self.lanes, **self._wanted)
+            self._class = _ACTOR_CLASS.options(max_concurrency=self.calls, **self._wanted)
         except (TypeError, ValueError) as error:
             raise ArgumentError(f"Ray does not accept `actor_options`: {error}") from None
         named = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
@@ -85,7 +85,8 @@ class Launcher:
         to_gpu, expects_ring = self._gpu is not None, self._colocated and options.transport != "object_store"
         setup = Setup(
             on_gpu=self._on_gpu,
-            settings=Settings(options.threads or threads, self._substitutes, options.lane_memory(self.lanes)),
+            settings=Settings(options.threads or threads, self._substitutes),
+            working_memory=options.working_memory,
             environment=environment,
             trainer_node=self.node,
             folder=os.getcwd(),

@@ -1,22 +1,22 @@
-"""Turns what actors send into batches that belong to the trainer."""
+"""Turns what actors send back into results, with each output on its device."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeAlias
-from weakref import WeakSet
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeAlias
 
-from raydali.actors.messages import Parcel, Shipment, carried_bytes
-from raydali.actors.producer import Transport
+from raydali.actors.messages import Parcel, Shipment
+from raydali.actors.options import Transport
 from raydali.batch import Array, Batch
-from raydali.counters import TIMES, collecting, timed
+from raydali.counters import collecting, timed
 from raydali.cpu.buffers import HostBuffers
 from raydali.cpu.threads import Workers
-from raydali.engine.executor import Result
-from raydali.engine.lanes import Lanes
+from raydali.engine.device import borrowed_lane, open_device
+from raydali.engine.group import ALIGNMENT
+from raydali.engine.results import Piece, Result
 from raydali.errors import DeviceError
 from raydali.fusion.plan import ImagePlan
 from raydali.graph.graph import Graph
@@ -24,163 +24,124 @@ from raydali.operators.values import move, realise
 from raydali.printable import log
 
 if TYPE_CHECKING:
-    from raydali.cuda.ring import Lease, Slot
+    from raydali.cuda.slots import Lease, Slot
 
 Arrival: TypeAlias = Callable[[], Result]
-"""Hands a batch over, or raises its error. It is called at the batch's own step."""
+"""Hands a group's result over, or raises."""
 
 _THREADS = 4
 _INLINE_BYTES = 1 << 20
-_MOST_KEPT = 4
+_GROUPS_REMEMBERED = 16
 
 
 class Receiver:
-    """Lends ring slots to orders, and unpacks shipments.
+    """Lends slots to orders, and unpacks shipments.
 
     Attributes:
-        uses_ring: Whether actors write GPU outputs straight to the trainer's memory.
-        step_bytes: The memory that a step in flight takes, as far as it is known.
+        uses_slots: Whether actors write GPU outputs straight to the trainer's memory.
     """
 
     def __init__(self, graph: Graph, gpu: int | None, transport: Transport, threads: int) -> None:
-        self._gpu_outputs = [
-            number for number, node in enumerate(graph.outputs) if gpu is not None and node.device == "gpu"
-        ]
-        self._insists_on_ring = transport == "ipc"
-        self.uses_ring = transport != "object_store" and bool(self._gpu_outputs)
-        self.step_bytes = 0
-        self._slot_bytes: dict[int, int] = {}
-        self._kept: defaultdict[int, WeakSet[Lease]] = defaultdict(WeakSet)
+        self._on_gpu = [gpu is not None and node.device == "gpu" for node in graph.outputs]
+        self._insists_on_slots = transport == "ipc"
+        self.uses_slots = transport != "object_store" and any(self._on_gpu)
+        self._step_bytes: deque[int] = deque(maxlen=_GROUPS_REMEMBERED)
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="raydali-receiver")
         self._workers, self._buffers = Workers(threads), HostBuffers()
-        self._lanes = Lanes(gpu if self._gpu_outputs else None)
-        if gpu is not None and self._gpu_outputs:
-            from raydali.cuda.ring import Ring
+        self._device = open_device(gpu if any(self._on_gpu) else None)
+        self._slots = None
+        if gpu is not None and self.uses_slots:
+            from raydali.cuda.slots import SharedSlots
 
-            self._shared, self._private = Ring(gpu, shared=True), Ring(gpu)
+            self._slots = SharedSlots(gpu)
 
-    def lend(self) -> dict[int, Lease]:
-        """A slot for each GPU output. There are none until a first batch has shown their sizes."""
-        if not self.uses_ring:
-            return {}
-        from raydali.cuda.ring import IpcRefusedError
+    def lend(self, steps: int) -> Lease | None:
+        """A slot for the GPU outputs of so many steps. There is none until one has shown its size."""
+        if self._slots is None or not (self.uses_slots and self._step_bytes):
+            return None
+        from raydali.cuda.slots import IpcRefusedError
 
+        most = max(self._step_bytes)
+        size = steps * (most + ALIGNMENT * sum(self._on_gpu))
         try:
-            return {number: self._shared.lease(size) for number, size in self._slot_bytes.items()}
+            return self._slots.lease(size, spare=0 if most == min(self._step_bytes) else size // 4)
         except IpcRefusedError as error:
-            self._give_up_ring(str(error))
-            return {}
+            self._give_up_slots(str(error))
+            return None
 
-    def receive(self, shipment: Shipment, leases: dict[int, Lease]) -> Arrival:
+    def take_outgrown(self) -> list[Slot]:
+        return [] if self._slots is None else self._slots.take_outgrown()
+
+    def receive(self, shipment: Shipment, steps: int, lease: Lease | None) -> Arrival:
         """Starts to copy out of the object store, so that the trainer's thread need not."""
-        if shipment.ipc_refusal and self.uses_ring:
-            self._give_up_ring(shipment.ipc_refusal)
-        stored = {number: parcel for number, parcel in enumerate(shipment.parcels) if parcel.data is not None}
-        to_gpu = [number for number in self._gpu_outputs if number in stored]
-        for number in to_gpu:
-            self._make_room(number, stored[number])
-        self.step_bytes = sum(parcel.nbytes for parcel in stored.values()) + sum(
-            lease.slot.size for lease in leases.values()
-        )
-        counters = shipment.counters
-        counters["bytes.ipc"] = sum(parcel.nbytes for parcel in shipment.parcels if parcel.data is None)
-        counters["bytes.object_store"] = carried_bytes([shipment])
-        unpacked: Callable[[], dict[int, Batch]]
-        if to_gpu or counters["bytes.object_store"] > _INLINE_BYTES or any(p.finish for p in stored.values()):
-            unpacked = self._threads.submit(self._unpack_all, stored, counters).result
-        else:
-            unpacked = {number: self._unpack(number, parcel) for number, parcel in stored.items()}.copy
-        # The rest holds no view of the object store, which can therefore be freed before the batch is used.
-        in_slots = {number: parcel for number, parcel in enumerate(shipment.parcels) if parcel.data is None}
-        replaced, digests = shipment.replaced, shipment.digests
-
-        def arrive() -> Result:
-            batches = unpacked()
-            for number, parcel in in_slots.items():
-                data = self._hand_out(number, parcel, leases[number])
-                batches[number] = Batch(data, parcel.shapes, parcel.layout)
-            return Result(
-                tuple(batches[number] for number in range(len(batches))), replaced, counters, digests
-            )
-
-        return arrive
-
-    def reclaim(self, stream: Any) -> list[Slot]:
-        """Returns the shared slots no longer needed, which actors must unmap before they are freed."""
-        if not self._gpu_outputs:
-            return []
-        self._private.reclaim(stream)
-        return self._shared.reclaim(stream)
-
-    def trainer_is_behind(self) -> bool:
-        rings = (self._shared, self._private) if self._gpu_outputs else ()
-        return any(ring.trainer_is_behind() for ring in rings)
+        if shipment.ipc_refusal and self.uses_slots:
+            self._give_up_slots(shipment.ipc_refusal)
+        for_gpu = [
+            it
+            for on_gpu, parcels in zip(self._on_gpu, shipment.parcels, strict=True)
+            if on_gpu
+            for it in parcels
+        ]
+        sizes = [parcel.size * parcel.dtype.itemsize for parcel in for_gpu]
+        if for_gpu and not shipment.failures:
+            self._step_bytes.append(-(-sum(sizes) // steps))
+        in_slot = [size for size, parcel in zip(sizes, for_gpu, strict=True) if isinstance(parcel.data, int)]
+        shipment.rest.counters |= {"bytes.ipc": sum(in_slot), "bytes.object_store": shipment.carried_bytes}
+        is_unfinished = any(parcel.finish for parcels in shipment.parcels for parcel in parcels)
+        if len(in_slot) < len(for_gpu) or shipment.carried_bytes > _INLINE_BYTES or is_unfinished:
+            return self._threads.submit(self._unpack_aside, shipment, lease).result
+        result = self._unpack(shipment, lease)
+        return lambda: result
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         self._workers.close()
         self._buffers.close()
-        self._lanes.close()
-        if self._gpu_outputs:
-            self._private.close()
-            self._shared.close()
+        self._device.close()
+        if self._slots is not None:
+            self._slots.close()
 
-    def _make_room(self, number: int, parcel: Parcel) -> None:
-        """Sizes an output's slots by one that had none. An output that varies is given room to spare."""
-        known = self._slot_bytes.get(number)
-        if known is None or parcel.nbytes > known:
-            varies = known is not None or bool((parcel.shapes != parcel.shapes[:1]).any())
-            self._slot_bytes[number] = parcel.nbytes * (5 if varies else 4) // 4
-
-    def _give_up_ring(self, reason: str) -> None:
-        if self._insists_on_ring:
+    def _give_up_slots(self, reason: str) -> None:
+        if self._insists_on_slots:
             raise DeviceError(
                 f'transport="ipc" was asked for, but CUDA refuses to share memory here ({reason}). '
                 'Use transport="auto", or actors=0.'
             )
-        self.uses_ring = False
+        self.uses_slots = False
         log.warning(
             "CUDA refuses to share memory here (%s), so batches go through Ray's object store, which is "
             "slower. actors=0 avoids both.",
             reason,
         )
 
-    def _hand_out(self, number: int, parcel: Parcel, lease: Lease) -> Array:
-        data = lease.array(parcel.size, parcel.dtype)
-        if len(self._kept[number]) < _MOST_KEPT:
-            self._kept[number].add(lease)
-            return data
-        # The user collects this output. Shared slots are coarse, and every actor maps each one.
-        with self._lanes.borrowed():
-            copy = self._private.empty(parcel.size, parcel.dtype)
-            copy[...] = data
-        return copy
+    def _unpack_aside(self, shipment: Shipment, lease: Lease | None) -> Result:
+        with collecting() as totals, timed("receive"), self._workers.in_use(), borrowed_lane(self._device):
+            result = self._unpack(shipment, lease)
+        # The blocks within it would be counted twice.
+        result.counters |= {name: amount for name, amount in totals.items() if name.endswith(".receive")}
+        return result
 
-    def _unpack_all(self, parcels: dict[int, Parcel], counters: dict[str, float]) -> dict[int, Batch]:
-        with collecting() as totals, timed("receive"), self._workers.in_use(), self._lanes.borrowed():
-            batches = {number: self._unpack(number, parcel) for number, parcel in parcels.items()}
-        for prefix in TIMES:  # The stages within it would be counted twice.
-            counters[f"{prefix}receive"] = totals.get(f"{prefix}receive", 0.0)
-        return batches
+    def _unpack(self, shipment: Shipment, lease: Lease | None) -> Result:
+        """The result holds no view of the object store, which can therefore be freed before it is used."""
+        pieces = [
+            [Piece(self._batch_of(parcel, on_gpu, lease), parcel.first, parcel.sizes) for parcel in parcels]
+            for on_gpu, parcels in zip(self._on_gpu, shipment.parcels, strict=True)
+        ]
+        errors = {step: failure.rebuilt() for step, failure in shipment.failures.items()}
+        return replace(shipment.rest, pieces=pieces, errors=errors)
 
-    def _gpu_room(self, parcel: Parcel) -> Array:
-        """A shared slot where there are such, since it can then be lent to later steps."""
-        from raydali.cuda.ring import IpcRefusedError
-
-        if self.uses_ring:
-            with suppress(IpcRefusedError):  # `lend` meets it too, and reports it.
-                return self._shared.empty(parcel.size, parcel.dtype)
-        return self._private.empty(parcel.size, parcel.dtype)
-
-    def _unpack(self, number: int, parcel: Parcel) -> Batch:
-        to_gpu = number in self._gpu_outputs
-        out: Array = self._gpu_room(parcel) if to_gpu else self._buffers.empty(parcel.size, parcel.dtype)
-        sent = Batch(parcel.data, parcel.shapes.copy(), parcel.layout)
+    def _batch_of(self, parcel: Parcel, on_gpu: bool, lease: Lease | None) -> Batch:
+        shapes, empty = parcel.shapes.copy(), self._device.empty if on_gpu else self._buffers.empty
+        if isinstance(parcel.data, int):
+            assert lease is not None
+            return Batch(lease.array(parcel.size, parcel.dtype, parcel.data), shapes, parcel.layout)
+        sent = Batch(parcel.data, shapes, parcel.layout)
         if parcel.finish is not None:
-            plan = ImagePlan.of(move(sent, to_gpu), to_gpu).finished(parcel.finish, parcel.layout)
+            plan = ImagePlan.of(move(sent, on_gpu), on_gpu).finished(*parcel.finish)
             assert plan is not None, "A new plan takes any step."
-            return realise(plan, out)
-        if not to_gpu:
+            return realise(plan, empty(int(plan.shapes.prod(axis=1).sum()), plan.dtype))
+        out: Array = empty(parcel.size, parcel.dtype)
+        if not on_gpu:
             return realise(sent, out)
         out.set(sent.data)
         return sent.with_data(out)

@@ -1,63 +1,31 @@
-"""How an actor makes a step's outputs ready for the trainer."""
+"""How an actor makes a group's result ready for the trainer."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
 
-import numpy as np
-
-from raydali.actors.messages import Order, Parcel, Shipment, element_count
-from raydali.batch import Array, Batch
-from raydali.cpu.buffers import HostBuffers
-from raydali.engine.executor import Result
-from raydali.engine.passes import Recipient
-from raydali.fusion.plan import ImagePlan
-from raydali.operators.values import Value, move, realise
-
-if TYPE_CHECKING:
-    from raydali.cuda.ring import Mappings
+from raydali.actors.faults import Failure
+from raydali.actors.messages import Parcel, Shipment
+from raydali.batch import Array, HostArray
+from raydali.engine.device import Device, borrowed_lane
+from raydali.engine.results import Piece, Result
+from raydali.operators.values import move
 
 
-class Packer(Recipient):
-    """Has each output written to the slot that the order lends it, or else wraps it for the object store.
+def shipment_of(result: Result, slot: Array | None, device: Device, ipc_refusal: str | None) -> Shipment:
+    """What was not written to the trainer's `slot` comes to the host, for the object store."""
+    parcels = [[_parcel_of(piece, slot, device) for piece in pieces] for pieces in result.pieces]
+    failures = {step: Failure.of(error) for step, error in result.errors.items()}
+    return Shipment(parcels, failures, replace(result, pieces=[], errors={}), ipc_refusal)
 
-    Args:
-        order: The step.
-        mappings: The trainer's slots, where the actor has a GPU.
-        buffers: Host memory for what is wrapped.
-        finishes: Whether images are normalised and converted here, rather than sent as uint8.
-    """
 
-    def __init__(self, order: Order, mappings: Mappings | None, buffers: HostBuffers, finishes: bool) -> None:
-        self._slots, self._mappings, self._buffers, self._finishes = order.slots, mappings, buffers, finishes
-        self._wrapped: dict[int, Parcel] = {}
-
-    def room_for(self, number: int, count: int, dtype: np.dtype[Any], on_gpu: bool) -> Array | None:
-        self._wrapped.pop(number, None)  # An earlier attempt's.
-        if self._mappings is None or number not in self._slots:
-            return None
-        handle, capacity = self._slots[number]
-        return self._mappings.array(handle, count, dtype) if count * dtype.itemsize <= capacity else None
-
-    def take(self, number: int, value: Value) -> Value:
-        finish, sent = None, value
-        if isinstance(value, ImagePlan) and not self._finishes and value.dtype.itemsize > 1:
-            bare = value.without_finish()
-            if bare is not None:
-                finish, sent = value.finish, bare
-        if isinstance(sent, Batch) or sent.on_gpu:
-            batch = move(realise(sent), to_gpu=False)
+def _parcel_of(piece: Piece, slot: Array | None, device: Device) -> Parcel:
+    batch = piece.batch
+    data: HostArray | int = batch.data
+    if batch.on_gpu:
+        if slot is not None and 0 <= batch.data.data.ptr - slot.data.ptr < len(slot):
+            data = int(batch.data.data.ptr - slot.data.ptr)
         else:
-            batch = realise(sent, self._buffers.empty(element_count(sent.shapes), sent.dtype))
-        size = element_count(value.shapes)
-        self._wrapped[number] = Parcel(batch.data, size, value.dtype, batch.shapes, value.layout, finish)
-        return batch
-
-    def shipment(self, result: Result) -> Shipment:
-        parcels = [
-            self._wrapped.get(number)
-            or Parcel(None, element_count(it.shapes), it.dtype, it.shapes, it.layout)
-            for number, it in enumerate(result.outputs)
-        ]
-        refusal = None if self._mappings is None else self._mappings.refusal
-        return Shipment(parcels, {**result.replaced}, {**result.counters}, {**result.digests}, refusal)
+            with borrowed_lane(device):
+                data = move(batch, to_gpu=False).data
+    return Parcel(data, batch.dtype, batch.shapes, batch.layout, piece.first, piece.sizes, piece.finish)

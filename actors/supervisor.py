@@ -9,7 +9,8 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError
 
 from raydali.actors import cluster
-from raydali.actors.faults import ActorError, Failure
+from raydali.actors.balancing import SUSPECT_AFTER
+from raydali.actors.faults import ActorError, Failure, SuspectGroupError
 from raydali.actors.placement import Launcher, cluster_is_growing
 from raydali.actors.worker import Worker
 from raydali.printable import log
@@ -95,7 +96,7 @@ class Supervisor:
             self._watch()
 
     def close(self) -> None:
-        """Ends the actors, and waits for those on this node, which may still write to the ring."""
+        """Ends the actors, and waits for those on this node, which may still write to the slots."""
         try:
             if cluster.is_usable(self._session):
                 _let_finish(self.workers)
@@ -170,8 +171,12 @@ class Supervisor:
         log.warning("An actor is replaced, and its batches are asked for again. %s", cause)
         for ticket in worker.tickets():
             ticket.faults += 1
-            if ticket.faults >= _MOST_FAULTS and ticket.arrival is None:
-                where = f"position {ticket.request.positions[0]} of epoch {ticket.request.epoch}"
+            if ticket.arrival is not None:
+                continue
+            if ticket.faults >= SUSPECT_AFTER and len(ticket.requests) > 1:
+                ticket.fail(SuspectGroupError(ticket.faults))
+            elif ticket.faults >= _MOST_FAULTS:
+                where = f"position {ticket.requests[0].positions[0]} of epoch {ticket.requests[0].epoch}"
                 ticket.fail(
                     ActorError(f"{ticket.faults} actors were lost on the batch at {where}. The last: {cause}")
                 )

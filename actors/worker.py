@@ -12,28 +12,30 @@ from raydali.actors.receiver import Arrival
 from raydali.order.schedule import Request
 
 if TYPE_CHECKING:
-    from raydali.cuda.ring import Lease, Slot
+    from raydali.cuda.slots import Lease, Slot
 
 
 @dataclass(eq=False)
 class Ticket:
-    """A batch that the trainer wants.
+    """A group of steps that the trainer wants.
 
     Attributes:
-        request: Which batch.
-        calls: How many actors work on it.
-        faults: How many were lost while they did.
+        serial: How many steps were asked for before these.
+        requests: The steps.
+        faults: How many actors were lost while they had it.
+        calls: How many work on it.
         arrival: Its result, once there is one.
         is_wanted: False once it has been collected or given up.
-        leads: The steps in the call that it begins, once an actor has been told to expect that call.
+        is_announced: Whether an actor has been told that it is to come.
     """
 
-    request: Request
-    calls: int = 0
+    serial: int
+    requests: list[Request]
     faults: int = 0
+    calls: int = 0
     arrival: Arrival | None = None
     is_wanted: bool = True
-    leads: int = 0
+    is_announced: bool = False
 
     def fail(self, error: BaseException) -> None:
         def arrive() -> NoReturn:
@@ -46,9 +48,9 @@ class Ticket:
 class Call:
     """A call to an actor. It keeps the slots that the actor may touch from being reused or freed."""
 
-    tickets: list[Ticket]
-    leases: list[dict[int, Lease]]
     sent_at: float
+    ticket: Ticket | None = None
+    lease: Lease | None = None
     unmapping: list[Slot] = field(default_factory=list)
 
 
@@ -61,7 +63,7 @@ class Worker:
         opening: The future of its start, until that is done.
         heard_at: When it was launched, last answered, or was given work while it had none.
         calls: What it has not answered, by Ray's future.
-        seconds: How long a batch takes it. None until it has delivered one.
+        seconds: How long a step takes it. None until it has delivered one.
         process: Its process, if it is on the trainer's node.
     """
 
@@ -84,16 +86,16 @@ class Worker:
         if not self.calls:
             self.heard_at = call.sent_at
         self.calls[future] = call
-        for ticket in call.tickets:
-            ticket.calls += 1
+        if call.ticket is not None:
+            call.ticket.calls += 1
 
     def tickets(self) -> list[Ticket]:
-        return [ticket for call in self.calls.values() for ticket in call.tickets]
+        return [call.ticket for call in self.calls.values() if call.ticket is not None]
 
     def has_exited(self) -> bool:
         """Ray can report an actor's death while its process still writes, so this asks the system."""
         if self.process is None:
-            return not any(any(call.leases) for call in self.calls.values())
+            return not any(call.lease for call in self.calls.values())
         try:
             return not self.process.is_running() or (
                 self.process.status() == psutil.STATUS_ZOMBIE and self.process.num_threads() <= 1

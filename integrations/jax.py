@@ -104,9 +104,6 @@ class DistributedIterator(iterator.DistributedIterator):
                 choose_gpu(0)  # Gives the usual notice.
         return [None] * len(devices)
 
-    def _stream(self, gpu: int) -> int:
-        return 0  # XLA's stream has no name. `to_jax` holds each batch until XLA has read it.
-
     def _convert(self, batch: Batch) -> jax.Array:
         return to_jax(batch.dense(), self._target())
 

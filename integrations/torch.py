@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import torch
 import torch.distributed
@@ -24,22 +25,42 @@ def to_torch(array: Array) -> torch.Tensor:
     return torch.from_numpy(array if array.flags.writeable else array.copy())
 
 
-def own_tensor(array: Array) -> torch.Tensor:
-    """A finished tensor. On a GPU it is a copy in PyTorch's own memory, where `record_stream` works."""
-    view = to_torch(array)
-    if not view.is_cuda:
-        return view
-    # On the caller's stream the copy would wait for the last training step, and so would we.
-    with torch.cuda.stream(stream := _copy_stream(view.device)):
-        tensor = view.clone()
-    stream.synchronize()
-    tensor.record_stream(torch.cuda.current_stream(view.device))
-    return tensor
+def tensor_of(data: Array) -> torch.Tensor:
+    """A delivered batch's data, which on a GPU is a tensor already."""
+    return data if isinstance(data, torch.Tensor) else to_torch(data)
+
+
+class TorchMemory:
+    """The `GpuMemory` of PyTorch's own allocator, in which `record_stream` works."""
+
+    def __init__(self, gpu: int) -> None:
+        self._gpu, self._stream = gpu, _copy_stream(gpu)
+
+    def copy(self, data: Array, sizes: Sequence[int]) -> list[Array]:
+        with torch.inference_mode(False):  # These steps may be taken outside the mode that this one is in.
+            view = to_torch(data)
+            with torch.cuda.stream(self._stream):
+                return [part.clone() for part in view.split_with_sizes(list(sizes))]
+
+    def wait(self) -> None:
+        self._stream.synchronize()
+
+    def hand_over(self, arrays: Sequence[Array]) -> None:
+        stream = torch.cuda.current_stream(self._gpu)
+        for tensor in arrays:
+            tensor.record_stream(stream)
+
+    def is_busy(self) -> bool:
+        return not torch.cuda.current_stream(self._gpu).query()
+
+    def close(self) -> None:
+        pass
 
 
 @functools.cache
-def _copy_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call, unused-ignore]
+def _copy_stream(gpu: int) -> torch.cuda.Stream:
+    """One for all iterators, since PyTorch reuses memory only on the stream that took it."""
+    return torch.cuda.Stream(gpu, priority=-1)  # type: ignore[no-untyped-call, unused-ignore]
 
 
 class DistributedIterator(iterator.DistributedIterator):
@@ -64,11 +85,10 @@ class DistributedIterator(iterator.DistributedIterator):
             return choose_gpu(current)
         return super()._detect_gpu()
 
-    def _stream(self, gpu: int) -> int:
-        return int(torch.cuda.current_stream(gpu).cuda_stream)
+    _open_memory = staticmethod(TorchMemory)
 
     def _convert(self, batch: Batch) -> torch.Tensor:
-        return own_tensor(batch.dense())
+        return tensor_of(batch.dense())
 
 
 class _Sampler:

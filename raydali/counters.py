@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-TIMES = ("seconds.", "working.")
-"""The prefixes of a stage's duration, and of the processor time that its thread used meanwhile."""
+TIMES = ("seconds.", "working.", "awaited.")
+"""The prefixes of a duration, of the processor time used meanwhile, and of how long it held up a batch."""
 
 _local = threading.local()
 _profiler: tuple[Callable[[str], object], Callable[[], object]] | None = None
@@ -35,19 +35,6 @@ def count(name: str, amount: float) -> None:
         totals[name] = totals.get(name, 0) + amount
 
 
-def count_all(totals: Mapping[str, float]) -> None:
-    """Counts what another thread has gathered."""
-    for name, amount in totals.items():
-        count(name, amount)
-
-
-def forget(prefix: str) -> None:
-    """Drops what this thread has counted under names that start so."""
-    totals = getattr(_local, "totals", None) or {}
-    for name in [name for name in totals if name.startswith(prefix)]:
-        del totals[name]
-
-
 @contextmanager
 def timed(stage: str) -> Iterator[None]:
     """Counts the block's times under `seconds.<stage>` and `working.<stage>`."""
@@ -61,6 +48,18 @@ def timed(stage: str) -> Iterator[None]:
             profiler[1]()
         count(f"working.{stage}", time.thread_time() - used)
         count(f"seconds.{stage}", time.perf_counter() - start)
+
+
+def add_stage(into: dict[str, float], totals: Mapping[str, float], awaited: float, kept: float) -> None:
+    """Adds what a stage counted, of whose images the share `kept` need not be decoded again.
+
+    The seconds for which it was `awaited` are divided among its timed blocks.
+    """
+    for name, amount in totals.items():
+        into[name] = into.get(name, 0) + (round(amount * kept) if name.startswith("images.") else amount)
+        if name.startswith("seconds."):
+            part = name.replace("seconds", "awaited", 1)
+            into[part] = into.get(part, 0) + awaited * amount / totals["seconds.total"]
 
 
 def share_of(totals: Mapping[str, float], rows: range, all_rows: int) -> dict[str, float]:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError
@@ -19,14 +19,15 @@ from raydali.graph.constants import as_node
 from raydali.graph.enums import DALIDataType
 from raydali.graph.graph import Graph
 from raydali.graph.node import DataNode
+from raydali.loading.cursor import Place
+from raydali.loading.delivery import OpenMemory, cupy_memory
+from raydali.loading.setup import Loadable, Setup, require_pipeline, setup_of
+from raydali.loading.stream import Stream
 from raydali.operators.declared import DeclaredOutput
 from raydali.operators.external import ExternalSource
 from raydali.operators.readers.reader import Reader
 from raydali.order.schedule import Schedule
 from raydali.tensors import Describe, tensor_list
-
-if TYPE_CHECKING:
-    from raydali.loading.stream import Stream
 
 __all__ = ["DataNode", "Pipeline", "do_not_convert", "experimental", "pipeline_def"]
 
@@ -55,7 +56,7 @@ _UNSET = (None, -1, -99999)  # DALI's ways to leave a number out. The last is it
 _defining = threading.local()
 
 
-class Pipeline:
+class Pipeline(Loadable):
     """A graph of operators, and the size of the batches that it makes.
 
     Define the graph with `pipeline_def`, with `set_outputs`, or in a subclass's `define_graph`.
@@ -184,7 +185,7 @@ class Pipeline:
 
     def reset(self) -> None:
         """Begins the next epoch, if an external source has ended this one."""
-        if self._own_stream is not None and self._own_stream.ended:
+        if self._own_stream is not None and self._own_stream.cursor.place.ended:
             self._own_stream.reset()
 
     def feed_input(self, data_node: DataNode | str, data: Any, layout: str | None = None) -> None:
@@ -232,11 +233,21 @@ class Pipeline:
             Path(filename).write_bytes(state)
         return state
 
+    def _setup(self) -> Setup:
+        # A bound method would tie the pipeline and its loader into a cycle, and so keep their threads alive.
+        feeds = type(self).iter_setup is not Pipeline.iter_setup
+        before_step = self.iter_setup if feeds else _do_nothing
+        return Setup(
+            program_of(self), self.batch_size, self.device_id, self.num_threads, before_step, self._checkpoint
+        )
+
+
+def _do_nothing() -> None:
+    pass
+
 
 def graph_of(pipeline: Pipeline) -> Graph:
-    if not isinstance(pipeline, Pipeline):
-        advice = " Call it to make one." if callable(pipeline) else ""
-        raise ArgumentError(f"Expected a Pipeline, but got a {type(pipeline).__name__}.{advice}")
+    require_pipeline(pipeline)
     if pipeline._graph is None:
         _trace(pipeline, pipeline.define_graph)
     assert pipeline._graph is not None
@@ -252,26 +263,20 @@ def program_of(pipeline: Pipeline) -> Program:
 
 
 def open_stream(
-    pipeline: Pipeline, schedule: Schedule | None = None, actors: int | None = 0, among: int = 1
+    pipeline: Pipeline,
+    schedule: Schedule | None = None,
+    actors: int | None = 0,
+    among: int = 1,
+    open_memory: OpenMemory = cupy_memory,
 ) -> Stream:
-    """The pipeline's batches in DALI's order, from any checkpoint. `among` streams share the cores."""
-    from raydali.actors.threads import fair_threads
-    from raydali.loading.stream import Setup, Stream
-
-    feeds = type(pipeline).iter_setup is not Pipeline.iter_setup
-    setup = Setup(
-        program_of(pipeline),
-        pipeline.batch_size,
-        pipeline.device_id,
-        pipeline.num_threads or fair_threads(among * (actors or 1)),
-        pipeline.iter_setup if feeds else None,
-    )
-    stream = Stream(setup, schedule, actors)
+    """The pipeline's batches in DALI's order, from any checkpoint. The arguments are `Stream`'s."""
+    stream = Stream(setup := setup_of(pipeline), schedule, actors, among, open_memory)
     if pipeline._latest_stream is not None:  # A source that is read in order carries on, as in DALI.
-        stream.step = stream.step._replace(read=pipeline._latest_stream.step.read)
+        read = pipeline._latest_stream.cursor.place.step.read
+        stream.cursor.place = Place(stream.cursor.place.step._replace(read=read))
     pipeline._latest_stream = stream
-    if pipeline._checkpoint is not None:
-        stream.restore(pipeline._checkpoint)
+    if setup.checkpoint is not None:
+        stream.restore(setup.checkpoint)
     return stream
 
 

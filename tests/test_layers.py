@@ -10,17 +10,15 @@ from support.programs import run_python
 # From the bottom up. Each may import only from those before it.
 LAYERS = [
     *("printable", "errors", "counters", "jit", "batch"),
-    *("graph", "order", "tensors", "terms", "plan"),
+    *("graph", "order", "tensors", "fusion"),
     *("cpu", "cuda", "sources"),
     "operators",
     "engine",
-    *("pipeline", "actors", "stream"),
+    *("actors", "loading", "pipeline"),
     *("tfrecord", "types", "math", "fn", "ops", "auto_aug"),
     *("integrations", "plugin", "experimental", "cli"),
     *("__main__", "__init__"),
 ]
-# `Pipeline.run` needs a loader, which it imports when it is first called.
-UPWARDS = {("pipeline", "stream"), ("pipeline", "actors")}
 PACKAGE = Path(raydali.__file__).parent
 
 
@@ -46,7 +44,11 @@ def test_every_part_of_the_package_has_a_layer():
 def test_imports_point_down():
     edges = {(layer, name[1]) for layer, name in imports() if name[0] == "raydali" and len(name) > 1}
     edges = {(layer, target if target in LAYERS else "__init__") for layer, target in edges}
-    assert {edge for edge in edges if LAYERS.index(edge[0]) < LAYERS.index(edge[1])} == UPWARDS
+    assert not {edge for edge in edges if LAYERS.index(edge[0]) < LAYERS.index(edge[1])}
+
+
+def test_the_trainers_side_imports_no_ray():
+    assert not [name for layer, name in imports() if layer == "loading" and name[0] == "ray"]
 
 
 def test_only_actors_and_the_command_know_ray():

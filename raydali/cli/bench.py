@@ -89,7 +89,13 @@ def _since(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
     """The iterator's statistics without the warm-up."""
     stats = {name: after[name] for name in ("transport", "actors")}
     stats |= {name: after[name] - before[name] for name in ("batches", "samples")}
-    for name in ("trainer_seconds", "stage_seconds", "stage_working_seconds", "images"):
+    for name in (
+        "trainer_seconds",
+        "stage_seconds",
+        "stage_working_seconds",
+        "stage_awaited_seconds",
+        "images",
+    ):
         stats[name] = {key: max(value - before[name].get(key, 0), 0) for key, value in after[name].items()}
     return stats
 

@@ -32,7 +32,7 @@ _CHILD_SECONDS = 120
 _IPC_NUMBERS = 1024
 _IPC_CHILD = f"""
 import sys, cupy, numpy
-from raydali.cuda.ring import Mappings
+from raydali.cuda.slots import Mappings
 numbers = numpy.arange({_IPC_NUMBERS})
 mappings = Mappings()
 slot = mappings.array(bytes.fromhex(sys.argv[1]), numbers.size, numbers.dtype)
@@ -158,10 +158,10 @@ def _nvjpeg() -> str:
 
 
 def _ipc() -> str:
-    from raydali.cuda.ring import Ring
+    from raydali.cuda.slots import SharedSlots
 
     numbers = np.arange(_IPC_NUMBERS)
-    lease = Ring(0, shared=True).lease(numbers.nbytes)
+    lease = SharedSlots(0).lease(numbers.nbytes)
     command = [sys.executable, "-c", _IPC_CHILD, lease.slot.handle.hex()]
     done = subprocess.run(command, capture_output=True, text=True, timeout=_CHILD_SECONDS)
     if done.returncode or not np.array_equal(lease.array(numbers.size, numbers.dtype).get(), numbers):

@@ -25,8 +25,9 @@ def render(plan: ImagePlan, out: Array | None = None) -> Batch:
         with timed("render"):
             rendering = _Rendering(plan, data)
             for_each_row(rendering.render_chunk, range(len(rendering.bounds) - 1))
-    if isinstance(plan.source, EncodedImages):
-        count("images.cpu", len(plan))
+        if isinstance(plan.source, EncodedImages):
+            plan.source.fail(rendering.bad)
+            count("images.cpu", len(plan) - len(rendering.bad))
     return Batch(data, shapes, plan.layout)
 
 
@@ -35,6 +36,7 @@ class _Rendering:
 
     def __init__(self, plan: ImagePlan, target: HostArray) -> None:
         self.plan, self.target, self.target_bits = plan, target, regions.bits(target)
+        self.bad: dict[int, str] = {}
         corners, sizes = plan.view[:, :2], plan.sizes
         self.visible = plan.view
         places = regions.packed(np.column_stack([sizes, plan.channels]), plan.layout == "CHW")
@@ -105,14 +107,13 @@ class _Rendering:
         if isinstance(source, Batch):
             pixels: HostArray = source.data[self.source_offsets[rows.start] : self.source_offsets[rows.stop]]
             return pixels
-        images, bad = [], dict[int, str]()
+        images = []
         for row in range(rows.start, rows.stop):
             try:
                 images.append(decode(source, row).ravel())
             except BadRowsError as error:
-                bad.update(error.reasons)
-        if bad:
-            raise BadRowsError(bad)
+                self.bad.update(error.reasons)
+                images.append(np.zeros(source.shapes[row].prod(), source.dtype))
         return images[0] if len(images) == 1 else np.concatenate(images)
 
     def _resampled(self, pixels: HostArray, how: Resampling, rows: slice) -> HostArray:

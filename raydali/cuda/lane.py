@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 import cupy
@@ -24,13 +24,10 @@ class Lane:
 
     Attributes:
         stream: Where this lane's work is queued.
-        doubts: None where a kernel must wait for the GPU to learn whether it succeeded. Otherwise it may
-            assume so, and leave here a function that says, once the lane is idle, whether it failed.
     """
 
     def __init__(self, device: int, memory_limit: int | None = None) -> None:
         self.device = device
-        self.doubts: list[Callable[[], bool]] | None = None
         self._staged: list[HostArray] = []
         with on_gpu(device):
             self.stream = cupy.cuda.Stream(non_blocking=True)

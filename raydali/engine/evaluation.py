@@ -1,14 +1,11 @@
-"""Runs the operators of a graph, in order, on one batch."""
+"""Runs one operator of a graph: within its branch, and with its errors laid to it or to their samples."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
-import numpy as np
-
-from raydali.batch import Batch, Ints
+from raydali.batch import Batch
 from raydali.errors import BadRowsError, OperatorError
 from raydali.graph.graph import Graph
 from raydali.graph.node import DataNode
@@ -23,62 +20,68 @@ T = TypeVar("T")
 
 
 class Evaluation:
-    """The order of work for one graph: what runs, what is rendered at once, and what can then be freed."""
+    """What is rendered at once, and what can be freed, when a graph's operators run in this `order`.
 
-    def __init__(self, graph: Graph) -> None:
+    Attributes:
+        freed_after: For each operator, those whose values it is the last to read.
+    """
+
+    def __init__(self, graph: Graph, order: Sequence[Operator[Any]]) -> None:
         self._graph = graph
-        reads = [*(node for op in graph.operators for node in _data_read_by(op)), *graph.outputs]
+        reads = [*(node for op in order for node in _data_read_by(op)), *graph.outputs]
         self._uses = Counter((node.source, node.index) for node in reads)
-        last_reader = {node.source: op for op in graph.operators for node in op.nodes()}
-        self._freed_after: dict[Operator[Any], list[Operator[Any]]] = {op: [] for op in graph.operators}
+        last_reader = {node.source: op for op in order for node in op.nodes()}
+        self.freed_after: dict[Operator[Any], list[Operator[Any]]] = {op: [] for op in order}
         for source in last_reader.keys() - {node.source for node in graph.outputs}:
-            self._freed_after[last_reader[source]].append(source)
-        self._ahead: list[Operator[Any]] = []
-        for op in graph.operators:
-            has_inputs = all(node.source in self._ahead for node in op.nodes())
-            if isinstance(op, Op) and op.can_run_ahead and op.scope is None and has_inputs:
-                self._ahead.append(op)
+            self.freed_after[last_reader[source]].append(source)
 
-    def run_ahead(self, context: Context) -> None:
-        """Reads and opens the samples, so that another thread can `run` the rest."""
-        with suppress(BadRowsError, OperatorError):  # `run` meets the fault again, and says whose it is.
-            for operator in self._ahead:
-                _compute(context, operator)
+    def is_read(self, operator: Operator[Any]) -> bool:
+        """Whether more is needed of it than its shapes."""
+        return any(self._uses[operator, index] for index in range(operator.output_count))
 
-    def run(self, context: Context, deliver: Callable[[int, Value], T]) -> list[T]:
-        """Returns what `deliver` makes of each output, given its number and its value."""
-        try:
-            for operator in self._graph.operators:
-                if operator.scope is None:
-                    self._run_operator(context, operator)
-                elif len(_rows_of(context, operator.scope)):
-                    with _within(context, operator.scope):
-                        self._run_operator(context, operator)
-                for source in self._freed_after[operator]:
-                    context.values.pop(source, None)  # A branch without samples has no values.
-            outputs = []
-            for number, node in enumerate(self._graph.outputs):
-                context.operator = node.source
-                outputs.append(deliver(number, context.peek(node)))
-            return outputs
-        except BadRowsError as error:
-            context.failed = context.failed or context.operator
-            if context.failed.scope is None:
-                raise
-            rows = context.rows[context.failed.scope]
-            raise BadRowsError({int(rows[row]): why for row, why in error.reasons.items()}) from None
-        except OperatorError as error:
-            raise OperatorError(f"{context.operator}: {error}") from error.__cause__
-
-    def _run_operator(self, context: Context, operator: Operator[Any]) -> None:
+    def compute(self, context: Context, operator: Operator[Any]) -> None:
         context.operator = operator
-        values = context.values.get(operator) or _compute(context, operator)
-        for index, value in enumerate(values):
+        if operator.scope is None:
+            result = operator.run(context)
+        elif len(context.rows_of(operator.scope)):
+            with _within(context, operator.scope):
+                result = operator.run(context)
+        else:
+            return  # A branch without samples has no values.
+        context.values[operator] = list(result) if isinstance(result, tuple) else [result]
+
+    def settle(self, context: Context, operator: Operator[Any]) -> None:
+        """Puts its batches on its device, and renders the lazy values that have several readers."""
+        context.operator = operator
+        for index, value in enumerate(values := context.values.get(operator, [])):
             uses = self._uses[operator, index]
             if uses and isinstance(value, Batch):
                 values[index] = move(value, context.on_gpu)
             elif uses > 1 and not isinstance(value, Selection):
                 context.batch(DataNode(operator, index))  # Each use would otherwise do its work again.
+
+    def run(self, context: Context, deliver: Callable[[Value], T]) -> list[T]:
+        """Runs the whole graph on this thread, and returns what `deliver` makes of each output."""
+        with blaming(context):
+            for operator in self._graph.operators:
+                self.compute(context, operator)
+                self.settle(context, operator)
+            return [deliver(context.peek(node)) for node in self._graph.outputs]
+
+
+@contextmanager
+def blaming(context: Context) -> Iterator[None]:
+    """Names the operator in its errors, and counts bad rows in the whole batch rather than in a branch."""
+    try:
+        yield
+    except BadRowsError as error:
+        context.failed = context.failed or context.operator
+        if context.failed.scope is None:
+            raise
+        rows = context.rows_of(context.failed.scope)
+        raise BadRowsError({int(rows[row]): why for row, why in error.reasons.items()}) from None
+    except OperatorError as error:
+        raise OperatorError(f"{context.operator}: {error}") from error.__cause__
 
 
 def sample_name(context: Context, row: int) -> str:
@@ -91,7 +94,7 @@ def sample_name(context: Context, row: int) -> str:
         seen.add(operator)
         if operator.scope is None:
             name = operator.sample_name(context, row)
-        elif row in (rows := context.rows[operator.scope]):
+        elif row in (rows := context.rows_of(operator.scope)):
             with _within(context, operator.scope):
                 name = operator.sample_name(context, int(rows.searchsorted(row)))
         else:
@@ -102,37 +105,15 @@ def sample_name(context: Context, row: int) -> str:
     return f"the input of {context.failed}"
 
 
-def _compute(context: Context, operator: Operator[Any]) -> list[Value]:
-    context.operator = operator
-    result = operator.run(context)
-    values = context.values[operator] = list(result) if isinstance(result, tuple) else [result]
-    return values
-
-
 def _data_read_by(operator: Operator[Any]) -> list[DataNode]:
     # Shapes are known without rendering, so asking for them must not cost a plan its fusion.
     return [] if operator.reads_only_shapes else list(operator.nodes())
 
 
-def _rows_of(context: Context, scope: Scope) -> Ints:
-    if scope not in context.rows:
-        if scope.condition is None:
-            rows = np.sort(np.concatenate([_rows_of(context, member) for member in scope.members]))
-        else:
-            divided = scope.condition.source.scope
-            rows = np.arange(context.batch_size) if divided is None else context.rows[divided]
-            if len(rows):
-                rows = rows[context.batch(scope.condition).data == scope.side]
-        context.rows[scope] = rows
-    return context.rows[scope]
-
-
 @contextmanager
 def _within(context: Context, scope: Scope) -> Iterator[None]:
-    whole, rows = context.request, context.rows[scope]
-    context.request = replace(
-        whole, positions=whole.positions[rows], indices=whole.indices[rows], valid=whole.valid[rows]
-    )
+    whole, rows = context.request, context.rows_of(scope)
+    context.request = whole.select(rows)
     try:
         yield
     finally:

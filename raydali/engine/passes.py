@@ -1,79 +1,174 @@
 """One pass through a graph computes several steps, since Python costs the same for many rows as for few."""
 
+from __future__ import annotations
+
 import itertools
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-
-from raydali.batch import Array, offsets_of
-from raydali.fusion.plan import ImagePlan
-from raydali.operators.values import Value, realise
+from raydali.batch import Batch
+from raydali.engine.cut import Cut, Phase
+from raydali.engine.evaluation import Evaluation, blaming, sample_name
+from raydali.engine.results import Piece
+from raydali.errors import BadRowsError, SampleError
+from raydali.fusion.plan import EncodedImages, ImagePlan
+from raydali.graph.graph import Graph
+from raydali.graph.operator import Operator
+from raydali.operators.base import Op
+from raydali.operators.context import Context
+from raydali.operators.python_function import UserFunction
+from raydali.operators.values import Value
 from raydali.order.schedule import Request
 
 
-class Recipient:
-    """Says what becomes of a step's outputs. By default they are `Batch`es in the executor's own memory.
+class Course:
+    """All that is known of a graph's passes before any has begun."""
 
-    The methods run on the batch's lane. They may be called again for the same output, and on another thread.
-    """
-
-    def room_for(self, number: int, count: int, dtype: np.dtype[Any], on_gpu: bool) -> Array | None:
-        """The flat buffer that an output of `count` elements is to be written to, if there is one."""
-        return None
-
-    def take(self, number: int, value: Value) -> Value:
-        """Deals with an output that was given no room, and returns what the result holds for it."""
-        return realise(value)
+    def __init__(self, graph: Graph, launches: bool) -> None:
+        self.graph, self.cut = graph, Cut(graph, launches)
+        self.evaluation = Evaluation(graph, list(itertools.chain(*self.cut.operators)))
+        self.early = [operator for operator in self.cut.early if self.evaluation.is_read(operator)]
 
 
 class Pass:
-    """Steps of one seed and epoch, and their recipients.
+    """Steps of one seed and epoch on their way through the graph. They are known by their places in it.
 
     Attributes:
-        request: Asks for the rows of all the steps.
-        shares: Each step's rows among those.
+        whole: Has the rows of all the steps.
+        pieces: What has been written of each output.
+        stopped: The steps that went no further, with the error, the bad samples by row, or None where the
+            user's function was not to be shown pixels that are in doubt.
+        largest: The bytes of the largest batch that an operator has made.
     """
 
-    def __init__(self, steps: Sequence[tuple[Request, Recipient]]) -> None:
-        requests = [request for request, _ in steps]
-        self._recipients = [recipient for _, recipient in steps]
-        bounds = [0, *itertools.accumulate(len(request.positions) for request in requests)]
-        self._firsts, self.shares = bounds[:-1], [range(*pair) for pair in itertools.pairwise(bounds)]
-        self.request = merged(requests)
+    def __init__(self, course: Course, requests: Sequence[Request], whole: Context) -> None:
+        self._course, self.requests, self.whole = course, requests, whole
+        self.pieces: list[list[Piece]] = [[] for _ in course.graph.outputs]
+        self.stopped: dict[int, BaseException | dict[int, SampleError] | None] = {}
+        self.largest = 0
+        self._kept: list[Value] = []
 
-    def deliver(self, number: int, value: Value) -> list[Value]:
-        """Gives each step its share of an output."""
-        # The last step takes what is left, since a user's source may give fewer rows than were asked for.
-        counts = np.diff(offsets_of(value.shapes)[[*self._firsts, -1]]).tolist()
-        rooms = [
-            recipient.room_for(number, count, value.dtype, value.on_gpu)
-            for recipient, count in zip(self._recipients, counts, strict=True)
-        ]
-        parts: Sequence[Value]
-        if len(rooms) == 1:
-            parts = [value]
-        elif isinstance(value, ImagePlan) and value.on_gpu and all(room is not None for room in rooms):
-            from raydali.cuda.render import render_apart
+    def run(self, phase: Phase, wait: Callable[[], None]) -> None:
+        """Runs a stage's operators. `wait` returns once the device has done what this pass has queued.
 
-            return [*render_apart(value, self.shares, rooms)]
-        else:
-            whole = realise(value)
-            parts = [whole.part(rows) for rows in self.shares]
-        return [
-            recipient.take(number, part) if room is None else realise(part, room)
-            for recipient, part, room in zip(self._recipients, parts, rooms, strict=True)
-        ]
+        An error is raised only where it cannot be told which of several steps is at fault.
+        """
+        course, evaluation = self._course, self._course.evaluation
+        if phase == Phase.LAUNCH:
+            for operator in course.early:
+                self._apply(operator, self._hand_to_device)
+        for operator in course.cut.operators[phase]:
+            if isinstance(operator, UserFunction):
+                self._hold_back_doubted(operator, wait)
+            if self.whole.outer is None or operator not in self.whole.outer[0].values:
+                self._apply(operator, self._compute)
+            for source in evaluation.freed_after[operator]:
+                for context in self._contexts():
+                    context.values.pop(source, None)
+        if phase == Phase.PREPARE:  # It comes last, so that no bad header can waste it.
+            for operator in course.early:
+                self._apply(operator, _prepare)
+
+    def write(
+        self, phase: Phase, by_step: bool, write: Callable[[Value, int, tuple[int, ...]], Piece]
+    ) -> None:
+        """Has `write` make pieces of the stage's outputs, from a value, its first step and their sizes."""
+
+        def write_output(number: int, context: Context, operator: Operator[Any]) -> None:
+            context.operator, value = operator, context.peek(self._course.graph.outputs[number])
+            if context is self.whole and len(self.requests) > 1:
+                piece = write(value, 0, tuple(len(request.positions) for request in self.requests))
+            else:
+                piece = write(value, self._steps.index(context), (len(value),))
+            self.pieces[number].append(piece)
+
+        for number in self._course.cut.outputs[phase]:
+            self._apply(self._course.graph.outputs[number].source, partial(write_output, number), by_step)
+
+    def held_bytes(self) -> int:
+        """The memory that its values and outputs take."""
+        values = [value for context in self._contexts() for made in context.values.values() for value in made]
+        batches = [*(piece.batch for pieces in self.pieces for piece in pieces), *_batches_in(values)]
+        return sum({id(batch): batch.data.nbytes for batch in batches}.values())
+
+    @cached_property
+    def _steps(self) -> list[Context]:
+        if len(self.requests) == 1:
+            return [self.whole]
+        bounds = itertools.accumulate((len(request.positions) for request in self.requests), initial=0)
+        shares = itertools.starmap(range, itertools.pairwise(bounds))
+        return [self.whole.part(request, rows) for request, rows in zip(self.requests, shares, strict=True)]
+
+    def _contexts(self) -> list[Context]:
+        return [self.whole, *self._steps] if self._course.cut.per_step else [self.whole]
+
+    def _apply(
+        self, operator: Operator[Any], work: Callable[[Context, Operator[Any]], None], by_step: bool = False
+    ) -> None:
+        if len(self.requests) > 1 and not by_step and operator not in self._course.cut.per_step:
+            with blaming(self.whole):
+                return work(self.whole, operator)
+        for step, context in enumerate(self._steps):
+            if step not in self.stopped:
+                try:
+                    with blaming(context):
+                        work(context, operator)
+                except BadRowsError as bad:
+                    self.stopped[step] = {
+                        row: _error_of(context, row, why) for row, why in bad.reasons.items()
+                    }
+                except Exception as error:
+                    self.stopped[step] = error
+        return None
+
+    def _compute(self, context: Context, operator: Operator[Any]) -> None:
+        self._course.evaluation.compute(context, operator)
+        if operator not in self._course.cut.early:
+            self._settle(context, operator)
+
+    def _settle(self, context: Context, operator: Operator[Any]) -> None:
+        self._course.evaluation.settle(context, operator)
+        for value in context.values.get(operator, ()):
+            if isinstance(value, Batch):
+                self.largest = max(self.largest, value.data.nbytes)
+
+    def _hand_to_device(self, context: Context, operator: Operator[Any]) -> None:
+        self._kept += context.values.get(operator, ())  # Their memory is not in step with this lane's stream.
+        self._settle(context, operator)
+        if context is self.whole:
+            for step in self._contexts():
+                if step is not context:
+                    step.values.pop(operator, None)  # Its share was of a plan, which may now be rendered.
+
+    def _hold_back_doubted(self, operator: UserFunction, wait: Callable[[], None]) -> None:
+        def render_inputs(context: Context, _: Operator[Any]) -> None:
+            context.operator = operator
+            if operator.scope is None or len(context.rows_of(operator.scope)):
+                for node in operator.inputs:
+                    context.batch(node)
+
+        self._apply(operator, render_inputs)
+        if (verdicts := self.whole.verdicts) is not None:
+            if verdicts.are_pending:
+                wait()
+            for step, request in enumerate(self.requests if verdicts.failed() else ()):
+                if not verdicts.failed().isdisjoint(request.positions.tolist()):
+                    self.stopped.setdefault(step, None)
 
 
-def merged(requests: Sequence[Request]) -> Request:
-    """One request for steps of one seed and epoch."""
-    if len(requests) == 1:
-        return requests[0]
-    return replace(
-        requests[0],
-        positions=np.concatenate([request.positions for request in requests]),
-        indices=np.concatenate([request.indices for request in requests]),
-        valid=np.concatenate([request.valid for request in requests]),
-    )
+def _prepare(context: Context, operator: Operator[Any]) -> None:
+    context.operator = operator
+    if operator in context.values and isinstance(operator, Op):
+        operator.prepare(context)
+
+
+def _error_of(context: Context, row: int, reason: str) -> SampleError:
+    return SampleError(sample_name(context, row), int(context.request.indices[row]), reason)
+
+
+def _batches_in(values: list[Value]) -> Iterator[Batch]:
+    for value in values:
+        source = value.source if isinstance(value, ImagePlan) else value
+        parts = (source.files, source.pixels) if isinstance(source, EncodedImages) else (source,)
+        yield from (part for part in parts if isinstance(part, Batch))

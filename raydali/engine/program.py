@@ -15,6 +15,7 @@ from raydali.operators.readers.reader import Reader
 from raydali.order.ordering import Ordering
 from raydali.order.unpaired import UnpairedOrder
 from raydali.printable import log
+from raydali.sources.dataset import DatasetSource
 from raydali.sources.files.pairing import paired
 from raydali.sources.source import Source
 from raydali.sources.storage.cache import Cache
@@ -47,8 +48,8 @@ class Program:
 
     def share_indexes(self) -> None:
         """Gives up this process's own copy of each large index, for the one that its node shares."""
-        for reader, source in self.sources.items():
-            if not reader.runs_user_code:  # Its arrays would be the user's data.
+        for source in self.sources.values():
+            if not isinstance(source, DatasetSource):  # Its arrays would be the user's data.
                 share_arrays(source)
 
     @property
@@ -60,15 +61,10 @@ class Program:
         """The samples of the first reader, which make an epoch. None for a graph without a reader."""
         return next((len(source) for source in self.sources.values()), None)
 
-    @cached_property
-    def is_repeatable(self) -> bool:
-        """Whether a batch may be computed on trial, and again. Users' code would notice that."""
-        return not any(operator.runs_user_code for operator in self.graph.operators)
-
-    @cached_property
-    def can_merge(self) -> bool:
-        """Whether steps that are computed as one batch get the bytes that they would get alone."""
-        return self.is_repeatable and not any(operator.sees_whole_batch for operator in self.graph.operators)
+    @property
+    def reads_in_order(self) -> bool:
+        """Whether a source has state, so that one process must read its steps in order."""
+        return any(source.needs_one_process for source in self.external_sources)
 
     def ordering(self, size: int | None = None) -> Ordering:
         """The order of the first reader and those paired with it. `size` is for a graph without a reader."""
@@ -90,7 +86,7 @@ class Program:
             orders |= dict.fromkeys(group, UnpairedOrder(self._ordering_of(group), name, self.length or 0))
         return orders
 
-    @property
+    @cached_property
     def external_sources(self) -> list[ExternalSource]:
         return [operator for operator in self.graph.operators if isinstance(operator, ExternalSource)]
 

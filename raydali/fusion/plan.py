@@ -6,13 +6,15 @@ result, and the caller then renders the plan and starts another.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raydali.batch import Batch, HostArray, Ints
+from raydali.errors import BadRowsError
+from raydali.fusion.verdicts import Verdicts
 from raydali.graph.enums import DALIImageType
 from raydali.jit import compiled
 
@@ -42,6 +44,9 @@ class EncodedImages:
         shapes: Height, width and channels of each decoded image, once it is upright.
         wanted: What to decode them to.
         decoder: The user's choice of "auto", "cpu" or "nvjpeg".
+        positions: What `verdicts` knows each row by.
+        verdicts: Where the rows that fail are reported. Without it, they raise.
+        pixels: The images that the host has decoded for the GPU. The others have no pixels there.
     """
 
     files: Batch
@@ -49,10 +54,31 @@ class EncodedImages:
     shapes: Ints
     wanted: PixelFormat
     decoder: str
+    positions: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    verdicts: Verdicts | None = None
+    pixels: Batch | None = None
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.wanted.dtype
+
+    def part(self, rows: range) -> EncodedImages:
+        some = slice(rows.start, rows.stop)
+        return replace(
+            self,
+            files=self.files.part(rows),
+            headers=self.headers[some],
+            shapes=self.shapes[some],
+            positions=self.positions[some],
+            pixels=None if self.pixels is None else self.pixels.part(rows),
+        )
+
+    def fail(self, reasons: dict[int, str]) -> None:
+        """Reports the rows that the CPU could not decode."""
+        if reasons and self.verdicts is None:
+            raise BadRowsError(reasons)
+        if reasons and self.verdicts is not None:
+            self.verdicts.fail(self.positions, reasons)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +186,18 @@ class ImagePlan:
     @property
     def dtype(self) -> np.dtype[Any]:
         return (self.finish or self.resampling or self.source).dtype
+
+    def part(self, rows: range) -> ImagePlan:
+        """The plan of consecutive samples."""
+        some, how, finish = slice(rows.start, rows.stop), self.resampling, self.finish
+        if how is not None:
+            how = Resampling(how.origin[some], how.step[some], how.filter[some], how.radius[some], how.dtype)
+        if finish is not None and len(finish.offset) > 1:
+            finish = replace(finish, multiplier=finish.multiplier[some], offset=finish.offset[some])
+        window, extent, view, flips = self.window[some], self.extent[some], self.view[some], self.flips[some]
+        return ImagePlan(
+            self.source.part(rows), self.on_gpu, window, how, extent, view, flips, finish, self.layout
+        )
 
     def cropped(self, rectangles: Ints) -> ImagePlan | None:
         """Keeps these rectangles of the output. Where one overhangs, `finished` must follow."""

@@ -181,8 +181,7 @@ def _jax_board() -> Board | None:
 def _train_board() -> Board | None:
     if train_context() is None:
         return None
-    import ray
-    from ray.experimental import internal_kv
+    ray, internal_kv = sys.modules["ray"], sys.modules["ray.experimental.internal_kv"]
 
     # Each attempt of a training run has a placement group of its own.
     group = ray.get_runtime_context().get_placement_group_id()

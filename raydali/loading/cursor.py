@@ -1,24 +1,41 @@
 """Where an iterator stands, and where its next loop starts."""
 
+from typing import NamedTuple
+
 from raydali.order.schedule import Step
 
 
-class Cursor:
-    """The rules by which loops, `set_epoch` and loaded states move through epochs.
+class Place(NamedTuple):
+    """Where a loop stands.
 
     Attributes:
+        step: The next step, at which a state saved now would resume.
+        taken: The rows that the loop has delivered, padding included.
+        ended: Whether an external source has ended the epoch.
+    """
+
+    step: Step
+    taken: int = 0
+    ended: bool = False
+
+
+class Cursor:
+    """The rules by which loops, `set_epoch`, `reset` and loaded states move through epochs.
+
+    Attributes:
+        place: Where the running loop stands.
         epoch: The epoch last begun or set.
-        resume_at: The step that a state saved now would resume at.
         next_loop: The step at which the next loop starts.
         is_loaded: Whether that step is a loaded state's.
         was_aimed: Whether the user said where the running loop was to start.
     """
 
+    place: Place
     epoch: int
-    resume_at: Step
     next_loop: Step
     is_loaded: bool
     _steps: int
+    _may_be_peek: bool
 
     def __init__(self, seed: int) -> None:
         self._aim(Step(seed, 0), loaded=False)
@@ -36,7 +53,7 @@ class Cursor:
 
     def leave_loop(self) -> None:
         """Moves to where the next loop starts."""
-        self.epoch, self.resume_at = self.next_loop.epoch, self.next_loop
+        self.epoch, self.place = self.next_loop.epoch, Place(self.next_loop)
 
     def begin_loop(self) -> Step:
         """The step at which a new loop starts."""
@@ -45,25 +62,38 @@ class Cursor:
         self._may_be_peek, self._steps, self._is_aimed = self._steps != 1, 0, False
         return self.next_loop
 
-    def advance(self, step: Step) -> None:
+    def advance(self, step: Step, rows: int) -> None:
         """Notes that the running loop has delivered a batch, and stands at `step`."""
-        self.resume_at, self._steps = step, self._steps + 1
+        self.place, self._steps = Place(step, self.place.taken + rows), self._steps + 1
         if self._steps > 1 or not self._may_be_peek:
             self._use_epoch()
 
     def end_loop(self, step: Step) -> None:
         """Notes that the running loop has run out at `step`."""
         if not self._is_aimed:
-            self.resume_at, self._steps, self._may_be_peek = step, 0, False
+            self.place, self._steps, self._may_be_peek = Place(step), 0, False
             self._use_epoch()
+
+    def run_out(self, lost: int = 0) -> None:
+        """Notes that an external source has ended the epoch, after `lost` rows that filled no batch."""
+        step = self.place.step
+        self.place = Place(step._replace(read=step.read + lost), self.place.taken, ended=True)
+
+    def reset(self, skips_rest: bool) -> None:
+        """DALI's new loop, which carries on where the last stopped, unless it `skips_rest` of the epoch."""
+        step, _, ended = self.place
+        self._aim(step.next_epoch() if ended or (skips_rest and step.delivered) else step, loaded=False)
 
     def _use_epoch(self) -> None:
         if self._is_aimed:  # It was set while this loop ran, and only follows the sources that loop reads.
             if not self.is_loaded:
-                self.next_loop = self.next_loop._replace(read=self.resume_at.read)
+                self.next_loop = self.next_loop._replace(read=self.place.step.read)
         else:
-            self.next_loop, self.is_loaded = self.resume_at._replace(epoch=self.epoch + 1, delivered=0), False
+            self.next_loop, self.is_loaded = (
+                self.place.step._replace(epoch=self.epoch + 1, delivered=0),
+                False,
+            )
 
     def _aim(self, step: Step, loaded: bool) -> None:
-        self.epoch, self.resume_at, self.next_loop, self.is_loaded = step.epoch, step, step, loaded
+        self.epoch, self.place, self.next_loop, self.is_loaded = step.epoch, Place(step), step, loaded
         self._is_aimed, self._may_be_peek, self._steps = True, False, 0

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from raydali.actors.producer import LoaderOptions
+from raydali.actors.options import LoaderOptions
 from raydali.actors.threads import fair_threads
 from raydali.batch import Batch
 from raydali.engine.program import Program
 from raydali.errors import SampleError
+from raydali.loading.delivery import OpenMemory
 from raydali.loading.loader import Loader
 from raydali.loading.stats import bottleneck
 from raydali.order.ordering import Ordering
@@ -51,6 +52,7 @@ class Feed:
         substitutes: Ordering | None,
         names: Sequence[str],
         sample_info: bool,
+        open_memory: OpenMemory,
     ) -> None:
         self.schedule, self._names, self._sample_info = shares[0].schedule, names, sample_info
         if len(shares) > 1 and options.threads is None and options.placement == "colocated":
@@ -59,23 +61,23 @@ class Feed:
         self.loaders: list[Loader] = []
         with ExitStack() as stack:
             for schedule, gpu in shares:
-                self.loaders.append(Loader(program, schedule, gpu, options, substitutes))
+                self.loaders.append(Loader(program, schedule, gpu, options, substitutes, open_memory))
                 stack.callback(self.loaders[-1].close)
             self._closing = stack.pop_all()
 
-    def fetch(self, step: Step, stream_on: Callable[[int], Any]) -> Fetched:
+    def fetch(self, step: Step) -> Fetched:
         fetched = Fetched([], [], {})
-        for loader, gpu in zip(self.loaders, self._gpus, strict=True):
-            request, outputs, result = loader.fetch(step, 0 if gpu is None else stream_on(gpu))
+        for loader in self.loaders:
+            request, outputs, replaced, digests = loader.fetch(step)
             part = dict(zip(self._names, outputs, strict=True))
             if self._sample_info:
                 rows = len(outputs[0])  # An external source's batch may be short.
                 indices, valid = request.indices[:rows].copy(), request.valid[:rows].copy()
-                valid[list(result.replaced)] = False
+                valid[list(replaced)] = False
                 part.update(zip(SAMPLE_INFO, map(Batch.from_dense, (indices, valid)), strict=True))
             fetched.parts.append(part)
-            fetched.replaced.extend(result.replaced.values())
-            fetched.digests.update(result.digests)
+            fetched.replaced.extend(replaced.values())
+            fetched.digests.update(digests)
         return fetched
 
     def stats(self) -> dict[str, Any]:
@@ -83,7 +85,7 @@ class Feed:
         for other in others:
             for name in "samples", "actors", "actors_replaced":
                 report[name] += other[name]
-            for name in "stage_seconds", "stage_working_seconds", "images", "bytes":
+            for name in "stage_seconds", "stage_working_seconds", "stage_awaited_seconds", "images", "bytes":
                 for key, amount in other[name].items():
                     report[name][key] = report[name].get(key, 0) + amount
             # The first loader took the wait for the others to be the trainer's work.

@@ -9,21 +9,22 @@ from typing import Any, Literal
 
 from typing_extensions import Self
 
-from raydali.actors.producer import LoaderOptions
+from raydali.actors.options import LoaderOptions
 from raydali.batch import Batch
-from raydali.cuda.device import choose_gpu, on_gpu
+from raydali.cuda.device import choose_gpu
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError, OperatorError, RaydaliError
 from raydali.graph.arguments import conform, require_integer
 from raydali.loading.agreement import Agreement, has_store
 from raydali.loading.cursor import Cursor
+from raydali.loading.delivery import GpuMemory, cupy_memory
 from raydali.loading.external import ExternalSources
 from raydali.loading.feed import SAMPLE_INFO, Feed, Share
 from raydali.loading.loop import Loop
 from raydali.loading.ranks import Ranks, given_device, given_ranks, launcher_gpu, launcher_ranks
+from raydali.loading.setup import Loadable, setup_of
 from raydali.order.schedule import LastBatch, Step, StridedSchedule, rank_schedule
 from raydali.order.state import load_state, save_state
-from raydali.pipeline import Pipeline, program_of
 from raydali.printable import log
 
 _SAME_TERMS = (
@@ -59,14 +60,14 @@ class DistributedIterator:
         actor_options: Ray's options for each actor, under placement="cluster".
         transport: How batches leave an actor: "ipc", "object_store", or "auto" for the best that works.
         prefetch: The batches in flight.
-        gpu_memory_limit: The most GPU memory for an actor and its ring, in bytes.
+        gpu_memory_limit: The most GPU memory for an actor and its finished batches, in bytes.
         timeout: The seconds without progress after which an actor is given up.
         size: The samples in an epoch, for a pipeline whose source has no length.
     """
 
     def __init__(
         self,
-        pipeline: Pipeline,
+        pipeline: Loadable,
         output_map: Sequence[str],
         *,
         rank: int | None = None,
@@ -96,21 +97,22 @@ class DistributedIterator:
             actors, placement, actor_options, transport, prefetch, gpu_memory_limit, timeout
         )
 
-        self._program = program_of(pipeline)
-        if pipeline.is_restored_from_checkpoint:
+        setup = setup_of(pipeline)
+        self._program = setup.program
+        if setup.checkpoint is not None:
             raise ArgumentError(
                 "The pipeline's `checkpoint` is a place in DALI's shards, which DistributedIterator does not "
                 "use. Leave it out, and resume with state_dict() and load_state_dict()."
             )
-        self._options, self._batch_size = replace(options, threads=pipeline.num_threads), pipeline.batch_size
+        self._options, self._batch_size = replace(options, threads=setup.threads), setup.batch_size
         self._names = _output_names(output_map, len(self._program.graph.outputs), self._sample_info)
         self._ordering = self._program.ordering(None if size is None else require_integer("size", size, 1))
         _check_readers(self._program, self._cursor.next_loop.seed, self._last_batch)
         if self._device is None:
-            self._device = pipeline.device_id
-        elif pipeline.device_id not in (None, self._device):
+            self._device = setup.device_id
+        elif setup.device_id not in (None, self._device):
             raise ArgumentError(
-                f"`device` is {device!r}, but the pipeline has device_id={pipeline.device_id}. Drop one."
+                f"`device` is {device!r}, but the pipeline has device_id={setup.device_id}. Drop one."
             )
 
         self._agreement, self._external = Agreement(), ExternalSources(self._program, self._batch_size)
@@ -157,7 +159,7 @@ class DistributedIterator:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the stream stands after the batches delivered so far: small JSON, equal on all ranks."""
-        return save_state(self._cursor.resume_at, self._fingerprint) | self._external.state(self._world_size)
+        return save_state(self._cursor.place.step, self._fingerprint) | self._external.state(self._world_size)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next loop resume at `state`, with its seed, under any ranks and batch size."""
@@ -189,12 +191,9 @@ class DistributedIterator:
     def _detect_gpu(self) -> int | None:
         return launcher_gpu()
 
-    def _stream(self, gpu: int) -> Any:
-        """The CUDA stream on which the caller will use the batch."""
-        import cupy
-
-        with on_gpu(gpu):
-            return cupy.cuda.get_current_stream()
+    @staticmethod
+    def _open_memory(gpu: int) -> GpuMemory:
+        return cupy_memory(gpu)
 
     def _convert(self, batch: Batch) -> Any:
         return batch.dense()
@@ -233,7 +232,13 @@ class DistributedIterator:
             shares = [Share(*share) for share in zip(schedules, gpus, strict=True)]
             substitutes = self._ordering if self._replaces else None
             self._feed = Feed(
-                self._program, shares, self._options, substitutes, self._names, self._sample_info
+                self._program,
+                shares,
+                self._options,
+                substitutes,
+                self._names,
+                self._sample_info,
+                self._open_memory,
             )
         return self._feed
 

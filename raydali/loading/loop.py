@@ -48,12 +48,12 @@ class Loop:
                 self._last, self._step = self._step, self._step.next_epoch()
                 return next(self)
         iterator._check_place(self._taken + 1, self._step)
-        fetched = feed.fetch(self._step, iterator._stream)
+        fetched = feed.fetch(self._step)
         iterator._check_sources(fetched.digests)
         batch = iterator._assemble(fetched.parts)
         self._admit(fetched.replaced, self._step.epoch)
         self._last, self._step, self._taken = self._step, feed.schedule.after(self._step), self._taken + 1
-        iterator._cursor.advance(self._step)
+        iterator._cursor.advance(self._step, iterator._batch_size)
         return batch
 
     def _admit(self, replaced: Collection[SampleError], epoch: int) -> None:

@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from raydali.counters import TIMES
+from raydali.counters import TIMES, share_of
 
 _ROUTES = ("gpu", "nvjpeg", "cpu")
-_CPU_DECODING = ("parse", "cpu_decode", "render")
 _STARVED = 0.05
 
 
@@ -21,13 +20,21 @@ class Tally:
     def __init__(self) -> None:
         self.totals: dict[str, float] = Counter()  # type: ignore[assignment]
         self._delivered_at: float | None = None
+        self._group: Mapping[str, float] = {}
+        self._rows = self._rows_delivered = self._rows_counted = 0
 
-    def add(self, counters: Mapping[str, float], asked_at: float, is_behind: bool) -> None:
+    def begin_group(self, counters: Mapping[str, float], rows: int) -> None:
+        """Takes what a group of so many rows has counted, which is added as they are delivered."""
+        self._catch_up()
+        is_timed = self._delivered_at is not None
+        self._group = {name: n for name, n in counters.items() if is_timed or not name.startswith(TIMES)}
+        self._rows, self._rows_delivered, self._rows_counted = rows, 0, 0
+
+    def add(self, rows: int, asked_at: float, is_behind: bool) -> None:
         """Counts a batch. If the trainer's GPU `is_behind` its Python, the wait for it cost nothing."""
         now, totals = time.perf_counter(), self.totals
-        for name, amount in counters.items():
-            if self._delivered_at is not None or not name.startswith(TIMES):
-                totals[name] += amount
+        self._rows_delivered += rows
+        totals["samples"] += rows
         totals["batches"] += 1
         if self._delivered_at is None:
             totals["trainer.starting"] = now - asked_at
@@ -38,9 +45,10 @@ class Tally:
 
     def figures(self) -> dict[str, Any]:
         """The running totals, each a number or a dictionary of numbers."""
+        self._catch_up()
         totals = self.totals
         trainer = {state: float(totals[f"trainer.{state}"]) for state in ("starting", "working", "waiting")}
-        stages, working = map(self._by_stage, TIMES)
+        stages, working, awaited = map(self._by_stage, TIMES)
         return {
             "batches": int(totals["batches"]),
             "samples": int(totals["samples"]),
@@ -48,6 +56,7 @@ class Tally:
             "stage_seconds": stages,
             # The processor's clock can be the coarser one.
             "stage_working_seconds": {name: min(working.get(name, 0.0), stages[name]) for name in stages},
+            "stage_awaited_seconds": awaited,
             "images": {route: int(totals[f"images.{route}"]) for route in _ROUTES},
             "bytes": {way: int(totals[f"bytes.{way}"]) for way in ("ipc", "object_store")},
             "actors_replaced": int(totals["actors_replaced"]),
@@ -56,6 +65,12 @@ class Tally:
     def report(self, transport: str, actors: int, on_gpu: bool) -> dict[str, Any]:
         report = {**self.figures(), "transport": transport, "actors": actors}
         return {**report, "bottleneck": bottleneck(report, on_gpu)}
+
+    def _catch_up(self) -> None:
+        if rows := range(self._rows_counted, self._rows_delivered):
+            self._rows_counted = rows.stop
+            for name, amount in share_of(self._group, rows, self._rows).items():
+                self.totals[name] += amount
 
     def _by_stage(self, prefix: str) -> dict[str, float]:
         stages = {name.removeprefix(prefix): n for name, n in self.totals.items() if name.startswith(prefix)}
@@ -68,24 +83,23 @@ def bottleneck(report: Mapping[str, Any], on_gpu: bool) -> str:
     """One sentence on what limits the rate, and what to change."""
     if report["batches"] < 2:
         return "Too few batches have been delivered to tell."
-    trainer, stages, images = report["trainer_seconds"], report["stage_seconds"], report["images"]
+    trainer, stages, images = report["trainer_seconds"], report["stage_awaited_seconds"], report["images"]
     elapsed = trainer["waiting"] + trainer["working"]
     share = trainer["waiting"] / elapsed
     if share < _STARVED:
         return f"The trainer is the bottleneck: it waits for data {share:.0%} of the time, so change nothing."
     stage = max(stages, key=stages.get)
-    if stage == "other" and stages.get("gpu", 0) > elapsed * max(report["actors"], 1):
-        stage = "gpu"  # Some batch always waits for the GPU, so the rest are queueing behind it.
     more_cores = 'raise num_threads if cores are idle, or add actors with placement="cluster"'
     cpu_images = images["cpu"] / max(sum(images.values()), 1)
-    cpu_seconds = sum(stages.get(name, 0) for name in _CPU_DECODING)
     if stage == "read":
         cause = "reading samples; put the data on faster storage, or raise actors to read more at once"
     elif stage == "receive":
         cause = "copying out of the object store; deliver a smaller dtype, or use a colocated GPU actor"
     elif stage == "search":
         cause = "random_bbox_crop's search for windows; lower its num_attempts, or raise actors"
-    elif on_gpu and cpu_images > 0.05 and cpu_seconds > 0.2 * sum(stages.values()):
+    elif stage == "user":
+        cause = "your own Python: a python_function, a dataset or an external source; raise actors"
+    elif on_gpu and stage in ("cpu_decode", "render") and cpu_images:
         cause = (
             f'the {cpu_images:.0%} of images that the CPU decodes; use device="mixed" and baseline JPEGs, '
             "or raise num_threads"

@@ -5,19 +5,18 @@ from __future__ import annotations
 import inspect
 import json
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from raydali.actors.producer import LoaderOptions
+from raydali.actors.options import LoaderOptions
+from raydali.actors.threads import fair_threads
 from raydali.batch import Batch
 from raydali.cuda.device import choose_gpu
-from raydali.engine.executor import Result
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError, StateError
-from raydali.loading.closing import Closer
+from raydali.loading.cursor import Cursor, Place
+from raydali.loading.delivery import OpenMemory
 from raydali.loading.loader import Loader
-from raydali.loading.local import LocalProducer
+from raydali.loading.setup import Setup
 from raydali.operators.external import EndOfDataError
 from raydali.order.external import ExternalSchedule, lone_turn
 from raydali.order.schedule import Request, Schedule, Step
@@ -51,65 +50,20 @@ def shards_of(program: Program) -> Shards | None:
     )
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What a stream needs of its pipeline.
-
-    Attributes:
-        program: What to run.
-        batch_size: The rows of a step.
-        device_id: The GPU, if the pipeline names one.
-        threads: The CPU threads.
-        before_step: Feeds the external sources that have no source of their own.
-    """
-
-    program: Program
-    batch_size: int
-    device_id: int | None
-    threads: int
-    before_step: Callable[[], None] | None
-
-
-class _FedLoader:
-    """Computes each step only when it is asked for, since what is not yet fed cannot be prefetched."""
-
-    def __init__(self, setup: Setup, schedule: Schedule, gpu: int | None, options: LoaderOptions) -> None:
-        self._before_step, self._schedule = setup.before_step, schedule
-        self._producer = LocalProducer(setup.program, gpu, options, None)
-        self.close = Closer(self, self._producer.close)
-
-    def fetch(self, step: Step, cuda_stream: int) -> tuple[Request, list[Batch], Result]:
-        if self._before_step:
-            self._before_step()
-        self._producer.reclaim(cuda_stream)
-        request = self._schedule.request(step)
-        result = self._producer.collect(self._producer.submit(request))
-        return request, [output for output in result.outputs if isinstance(output, Batch)], result
-
-
-class Place(NamedTuple):
-    """Where a stream stands: the attributes of these names."""
-
-    step: Step
-    taken: int
-    ended: bool
-
-
 class Stream:
-    """A position in a schedule, and the loader that works ahead of it. The loader starts on first use.
+    """A cursor in a schedule, and the loader that works ahead of it. The loader starts on first use.
 
     Args:
         setup: The pipeline.
         schedule: The steps. By default full batches without end.
         actors: How many Ray actors compute batches. None is one if Ray is initialised and they can be used.
-
-    Attributes:
-        step: The next step.
-        taken: The rows delivered since the last reset, padding included.
-        ended: Whether an external source has ended the epoch.
+        among: How many streams share the cores.
+        open_memory: Gives the memory that GPU outputs are delivered in.
     """
 
-    def __init__(self, setup: Setup, schedule: Schedule | None = None, actors: int | None = 0) -> None:
+    def __init__(
+        self, setup: Setup, schedule: Schedule | None, actors: int | None, among: int, open_memory: OpenMemory
+    ) -> None:
         program = setup.program
         self.setup, self.shards = setup, shards_of(program)
         self.gpu = choose_gpu(setup.device_id or 0) if program.graph.uses_gpu else None
@@ -121,65 +75,53 @@ class Stream:
             else CountingSchedule(setup.batch_size)
         )
         if self._externals:
-            in_order = [source for source in self._externals if source.needs_one_process]
             unit = setup.batch_size if any(source.gives_batches for source in self._externals) else 1
             self._schedule = ExternalSchedule(
-                self._schedule, lone_turn(setup.batch_size), bool(in_order), unit
+                self._schedule, lone_turn(setup.batch_size), program.reads_in_order, unit
             )
-        self._options = LoaderOptions(actors=self._choose_actors(actors), threads=setup.threads)
+        threads = setup.threads or fair_threads(among * (actors or 1))
+        self._options = LoaderOptions(actors=self._choose_actors(actors), threads=threads)
         seeds = [*(reader.seed for reader in program.readers), program.graph.seed, 0]
-        self.step = Step(next(seed for seed in seeds if seed is not None and seed >= 0), 0)
-        self.taken, self.ended = 0, False
-        self._loader: Loader | _FedLoader | None = None
-
-    @property
-    def place(self) -> Place:
-        return Place(self.step, self.taken, self.ended)
-
-    @place.setter
-    def place(self, place: Place) -> None:
-        self.step, self.taken, self.ended = place
+        self.cursor = Cursor(next(seed for seed in seeds if seed is not None and seed >= 0))
+        self._open_memory = open_memory
+        self._loader: Loader | None = None
 
     @property
     def is_replayable(self) -> bool:
         """Whether any step can be computed at any time."""
-        return not any(source.needs_one_process for source in self._externals)
+        return not self.setup.program.reads_in_order
 
-    def start(self) -> Loader | _FedLoader:
+    def start(self) -> Loader:
         if self._loader is None:
-            if any(op.source is None for op in self._externals):
-                self._loader = _FedLoader(self.setup, self._schedule, self.gpu, self._options)
-            else:
-                self._loader = Loader(self.setup.program, self._schedule, self.gpu, self._options)
+            feed = self.setup.before_step if any(op.source is None for op in self._externals) else None
+            arguments = self.setup.program, self._schedule, self.gpu, self._options
+            self._loader = Loader(*arguments, open_memory=self._open_memory, feed=feed)
         return self._loader
 
-    def take(self, cuda_stream: int = 0) -> tuple[Request, list[Batch]]:
-        """The next step's request and outputs, for use on `cuda_stream`.
+    def take(self) -> tuple[Request, list[Batch]]:
+        """The next step's request and outputs.
 
         Raises:
             StopIteration: An external source has ended the epoch.
         """
+        step, taken, ended = self.cursor.place
+        if ended:
+            raise StopIteration
         try:
-            if self.ended:
-                raise StopIteration
-            request, outputs, _ = self.start().fetch(self.step, cuda_stream)
+            delivery = self.start().fetch(step)
         except (EndOfDataError, StopIteration) as end:
-            lost = end.lost if isinstance(end, EndOfDataError) else 0
-            self.step = self.step._replace(read=self.step.read + lost)
-            if not (self.ended or self.taken) and self.step.delivered:
-                # The last loop stopped just short of the source's end, which is not this loop's end.
-                self.step = self.step.next_epoch()
-                return self.take(cuda_stream)
-            self.ended = True
-            raise StopIteration from None
-        self.step, self.taken = self._schedule.after(self.step), self.taken + self.setup.batch_size
-        return request, outputs
+            self.cursor.run_out(end.lost if isinstance(end, EndOfDataError) else 0)
+            if taken or not step.delivered:
+                raise StopIteration from None
+            # The last loop stopped just short of the source's end, which is not this loop's end.
+            self.reset()
+            return self.take()
+        self.cursor.advance(self._schedule.after(step), self.setup.batch_size)
+        return delivery.request, delivery.outputs
 
     def reset(self) -> None:
         """Begins the next epoch, unless this one is untouched. A running schedule just carries on."""
-        if self.ended or (self._is_aligned and self.step.delivered):
-            self.step = self.step.next_epoch()
-        self.taken, self.ended = 0, False
+        self.cursor.reset(skips_rest=self._is_aligned)
 
     def close(self) -> None:
         if self._loader is not None:
@@ -192,7 +134,7 @@ class Stream:
 
     def checkpoint(self, place: Place | None = None) -> bytes:
         """What resumes at `place`, by default where the stream stands."""
-        step, taken, ended = place or self.place
+        step, taken, ended = place or self.cursor.place
         if ended:
             step, taken = step.next_epoch(), 0
         # The offset is kept apart because, padding included, it may pass the dataset's length.
@@ -213,10 +155,10 @@ class Stream:
             raise StateError(f"The checkpoint is damaged: {own} should be whole numbers.")
         step = load_state(state, self._fingerprint(), self.setup.program.version_1_listings)
         # Trainers often keep only rank 0's checkpoint, and its seed is not the other ranks'.
-        seed = step.seed if shard_id == self._shard_id else self.step.seed
+        seed = step.seed if shard_id == self._shard_id else self.cursor.place.step.seed
         is_uncounted = state["version"] == 1 and not (self.is_replayable or self.shards or step.epoch)
         read = offset if is_uncounted else step.read
-        self.step, self.taken, self.ended = Step(seed, step.epoch, offset, read), taken, False
+        self.cursor.place = Place(Step(seed, step.epoch, offset, read), taken)
 
     @property
     def _shard_id(self) -> int:

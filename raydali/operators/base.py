@@ -22,9 +22,17 @@ class Op(Operator[Context]):
     """An operator that the engine can run."""
 
     @property
-    def can_run_ahead(self) -> bool:
-        """Whether it is slow on the host and leaves the GPU alone, so that it is worth another thread."""
+    def reads_storage(self) -> bool:
+        """Whether it brings data in, and so may spend its time waiting."""
         return False
+
+    @property
+    def decodes(self) -> bool:
+        """Whether, although its result is for the GPU, `run` and `prepare` work on the host alone."""
+        return False
+
+    def prepare(self, context: Context) -> None:
+        """Does to its value, in `context.values`, the work that the GPU will leave to the host."""
 
     def sample_name(self, context: Context, row: int) -> str | None:
         """Where this row came from, if this is the operator that read it."""

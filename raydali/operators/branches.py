@@ -71,7 +71,7 @@ class Merge(Op, name="_merge"):
         parts, places = [], []
         for node in self.parts:
             assert node.source.scope is not None, "Only branches merge."
-            if len(context.rows[node.source.scope]):
+            if len(context.rows_of(node.source.scope)):
                 parts.append(context.samples(node))
                 places.append(_places(context, node.source.scope, self.scope))
         kinds = {f"{part.batch.ndim}-D {part.dtype}" for part in parts}
@@ -89,5 +89,5 @@ class Merge(Op, name="_merge"):
 
 def _places(context: Context, inner: Scope, outer: Scope | None) -> Ints:
     """Where the samples of one scope lie among those of another that encloses it."""
-    rows = context.rows[inner]
-    return rows if outer is None else np.asarray(context.rows[outer].searchsorted(rows))
+    rows = context.rows_of(inner)
+    return rows if outer is None else np.asarray(context.rows_of(outer).searchsorted(rows))

@@ -11,6 +11,8 @@ from numpy.typing import DTypeLike
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import BadRowsError, OperatorError
+from raydali.fusion.plan import ImagePlan
+from raydali.fusion.verdicts import Verdicts
 from raydali.graph.node import DataNode
 from raydali.graph.operator import Operator
 from raydali.graph.scopes import Scope
@@ -41,10 +43,11 @@ class Context:
         replaces: Whether bad samples are replaced, so that an error in the user's code can be a sample's.
         attempts: By position, how many times a row's sample has been replaced.
         digests: What tells whether each external source gives the data that it gave before.
+        verdicts: Where decoders report the images that fail. Without it they wait for the GPU, and raise.
+        outer: A context for more rows, whose values this one shares, and this one's rows there.
         values: The outputs of the operators that have run and are still needed.
         operator: The operator now running.
         failed: The operator whose output held bad rows, once that has happened.
-        rows: Each scope's rows of the whole batch, in ascending order.
     """
 
     request: Request
@@ -58,10 +61,12 @@ class Context:
     replaces: bool = False
     attempts: dict[int, int] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
+    verdicts: Verdicts | None = None
+    outer: tuple[Context, range] | None = None
     values: dict[Operator[Any], list[Value]] = field(default_factory=dict)
     operator: Operator[Any] = field(init=False)
     failed: Operator[Any] | None = None
-    rows: dict[Scope, Ints] = field(default_factory=dict)
+    _rows: dict[Scope, Ints] = field(default_factory=dict)
 
     @property
     def batch_size(self) -> int:
@@ -72,9 +77,9 @@ class Context:
         """Whether the running operator's work is done on the GPU."""
         return self.has_gpu and self.operator.on_gpu
 
-    def forked(self) -> Context:
-        """A context that goes on from what has been computed here, and leaves this one as it is."""
-        return replace(self, values={op: list(values) for op, values in self.values.items()}, rows={})
+    def part(self, request: Request, rows: range) -> Context:
+        """The context of one of the steps that this one has together."""
+        return replace(self, request=request, outer=(self, rows), values={}, _rows={})
 
     def kernel(self, cpu_kernel: F) -> F:
         """`cpu_kernel`, or its CUDA twin where the running operator is on the GPU."""
@@ -82,7 +87,15 @@ class Context:
 
     def peek(self, node: DataNode) -> Value:
         """The node's value as it stands, which is enough for its shapes, dtype and layout."""
-        return self.values[node.source][node.index]
+        if (values := self.values.get(node.source)) is None:
+            values = self.values[node.source] = self._share_of(node.source)
+        return values[node.index]
+
+    def rows_of(self, scope: Scope) -> Ints:
+        """A branch's rows of the whole batch, in ascending order."""
+        if scope not in self._rows:
+            self._rows[scope] = self._find_rows(scope)
+        return self._rows[scope]
 
     def batch(self, node: DataNode) -> Batch:
         """The node's batch, on whichever device it is."""
@@ -148,6 +161,31 @@ class Context:
         else:
             key = derive_key("seeded", own_seed, self.request.epoch)
         return Draws(key, self.request.positions)
+
+    def _share_of(self, operator: Operator[Any]) -> list[Value]:
+        assert self.outer is not None, "An operator runs after all that it reads."
+        outer, rows = self.outer
+        if operator.scope is not None:
+            rows = range(*outer.rows_of(operator.scope).searchsorted([rows.start, rows.stop]).tolist())
+        shares: list[Value] = []
+        for index in range(operator.output_count):
+            value = outer.peek(node := DataNode(operator, index))
+            shares.append(
+                (value if isinstance(value, ImagePlan | Selection) else outer.batch(node)).part(rows)
+            )
+        return shares
+
+    def _find_rows(self, scope: Scope) -> Ints:
+        if self.outer is not None and scope in self.outer[0]._rows:
+            found, share = self.outer[0]._rows[scope], self.outer[1]
+            return found[(found >= share.start) & (found < share.stop)] - share.start
+        if scope.condition is None:
+            return np.sort(np.concatenate([self.rows_of(member) for member in scope.members]))
+        divided = scope.condition.source.scope
+        if divided is None:
+            return np.flatnonzero(self.batch(scope.condition).data == scope.side)
+        rows = self.rows_of(divided)
+        return rows[self.batch(scope.condition).data == scope.side] if len(rows) else rows
 
     def _batch_on(self, gpu: bool, node: DataNode) -> Batch:
         value = self.peek(node)

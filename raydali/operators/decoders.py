@@ -10,6 +10,7 @@ from raydali.batch import Batch, saturate
 from raydali.counters import timed
 from raydali.cpu.decode import open_images
 from raydali.cpu.pixels import white_in
+from raydali.cuda.routes import with_host_pixels
 from raydali.errors import ArgumentError, OperatorError
 from raydali.fusion.plan import EncodedImages, Finish, ImagePlan, PixelFormat
 from raydali.graph.enums import DALIDataType, DALIImageType
@@ -22,7 +23,20 @@ from raydali.operators.random_window import RandomWindow
 from raydali.operators.tensors.window import SliceWindow
 
 
-class Image(Op, name="decoders.image"):
+class _Decoder(Op):
+    """An operator whose value is a plan over files."""
+
+    @property
+    def decodes(self) -> bool:
+        return True
+
+    def prepare(self, context: Context) -> None:
+        (plan,) = values = context.values[self]
+        if isinstance(plan, ImagePlan) and plan.on_gpu and isinstance(plan.source, EncodedImages):
+            values[0] = replace(plan, source=with_host_pixels(plan.source, context.allocate))
+
+
+class Image(_Decoder, name="decoders.image"):
     """Decodes JPEG, PNG, WebP, AVIF, BMP, TIFF, PNM, GIF or JPEG 2000 files to images in HWC order.
 
     The format is told from the content. JPEG pixels equal libjpeg-turbo's on the CPU and on the GPU.
@@ -80,12 +94,13 @@ class Image(Op, name="decoders.image"):
             )
 
     @property
-    def can_run_ahead(self) -> bool:
-        return True  # It opens the files, and only plans their decoding.
+    def decodes(self) -> bool:
+        # A crop of scaled pixels does not fuse, so it renders them.
+        return self.dtype is DALIDataType.UINT8 or type(self) is Image
 
     def run(self, context: Context) -> ImagePlan:
         wanted = PixelFormat(self.output_type, self.dtype.numpy, is_mask=False)
-        images = _opened(context.host(self.encoded), wanted, self.adjust_orientation, self.decoder)
+        images = _opened(context, self.encoded, wanted, self.adjust_orientation, self.decoder)
         is_scaled_bytes = self.dtype is not DALIDataType.UINT8 and self.output_type is not DALIImageType.YCbCr
         if not (is_scaled_bytes and images.headers["height"].all()):
             return ImagePlan.of(images, context.on_gpu)
@@ -136,7 +151,7 @@ class ImageSlice(SliceWindow, Image, name="decoders.image_slice"):
         return extend(context, whole, lambda plan: plan.cropped(windows))
 
 
-class Mask(Op, name="decoders.mask"):
+class Mask(_Decoder, name="decoders.mask"):
     """Decodes segmentation masks to their class ids as stored, with the shape (height, width, 1).
 
     The ids are a palette image's indices or a grey image's values, unscaled. A colour image or a lossy file
@@ -157,13 +172,9 @@ class Mask(Op, name="decoders.mask"):
     def check(self) -> None:
         _require_on_host(self.encoded)
 
-    @property
-    def can_run_ahead(self) -> bool:
-        return True
-
     def run(self, context: Context) -> ImagePlan:
         wanted = PixelFormat(DALIImageType.ANY_DATA, self.dtype.numpy, is_mask=True)
-        masks = _opened(context.host(self.encoded), wanted, self.adjust_orientation, "cpu")
+        masks = _opened(context, self.encoded, wanted, self.adjust_orientation, "cpu")
         return ImagePlan.of(masks, context.on_gpu)
 
 
@@ -187,7 +198,7 @@ class PeekImageShape(Op, name="peek_image_shape"):
 
     def run(self, context: Context) -> Batch:
         wanted = PixelFormat(self.image_type, np.dtype(np.uint8), is_mask=False)
-        images = _opened(context.host(self.encoded), wanted, self.adjust_orientation, "cpu")
+        images = _opened(context, self.encoded, wanted, self.adjust_orientation, "cpu")
         return Batch.from_dense(saturate(images.shapes, self.dtype.numpy))
 
 
@@ -196,11 +207,15 @@ def _require_on_host(encoded: DataNode) -> None:
         raise ArgumentError('the encoded bytes must be on the host. Pass device="mixed" instead of .gpu().')
 
 
-def _opened(files: Batch, wanted: PixelFormat, upright: bool, decoder: str) -> EncodedImages:
+def _opened(
+    context: Context, node: DataNode, wanted: PixelFormat, upright: bool, decoder: str
+) -> EncodedImages:
+    files = context.host(node)
     if files.dtype != np.uint8 or files.ndim != 1:
         raise OperatorError(
             f"It takes each file's bytes as 1-D uint8, but got {files.ndim}-D {files.dtype}. "
             "Data that is stored as pixels needs no decoder."
         )
     with timed("parse"):
-        return open_images(files, wanted.colour, upright, decoder, wanted.dtype, wanted.is_mask)
+        images = open_images(files, wanted.colour, upright, decoder, wanted.dtype, wanted.is_mask)
+    return replace(images, positions=context.request.positions, verdicts=context.verdicts)

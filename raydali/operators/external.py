@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
+from raydali.counters import timed
 from raydali.errors import ArgumentError, OperatorError, RaydaliError
 from raydali.graph.enums import DALIDataType
 from raydali.operators.base import Op
@@ -73,6 +74,7 @@ class _Progress:
         self.digest: tuple[Any, str] | None = None
         self.fed: deque[tuple[Batch, ...]] = deque()
         self.last: tuple[Batch, ...] | None = None
+        self.last_turn: Turn | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Progress, ()
@@ -120,7 +122,7 @@ class ExternalSource(Op, name="external_source"):
     sharded: bool | None = None
 
     tuning_hints = frozenset({"no_copy", "prefetch_queue_depth", "use_copy_kernel"})
-    runs_user_code = True
+    runs_user_code = reads_storage = True
     sees_whole_batch = True  # Even a source of single samples is told its row and its step.
 
     @property
@@ -171,7 +173,7 @@ class ExternalSource(Op, name="external_source"):
         turn = request.turn or _turn_of(request)
         try:
             if self.source is None:
-                outputs = self._next_fed()
+                outputs = self._next_fed(turn)
             elif self._by_sample and self._is_replayable:
                 outputs = self._call(context, turn, lambda seed: self._ask_each(context, turn, seed))
             else:
@@ -189,7 +191,7 @@ class ExternalSource(Op, name="external_source"):
 
     def _call(self, context: Context, turn: Turn, work: Callable[[Seed | None], T]) -> T:
         def in_turn(seed: Seed | None) -> T:
-            with self._progress.lock:
+            with self._progress.lock, timed("user"):
                 return work(seed)
 
         # Programs for DALI seed each rank's generators themselves, and all their ranks number steps alike.
@@ -266,6 +268,7 @@ class ExternalSource(Op, name="external_source"):
             if key is not None:
                 seed = stack.enter_context(context.generators.resumed(progress.generators, key))
             stack.enter_context(progress.lock)
+            stack.enter_context(timed("user"))
             if progress.tape is None or progress.key != key:
                 cycle = self.cycle if isinstance(self.cycle, str) else "quiet" if self.cycle else "no"
                 keep = self._kept if self._by_sample else self._from_batch
@@ -288,11 +291,12 @@ class ExternalSource(Op, name="external_source"):
         rank = int(turn.own[0]) if self.sharded else ""
         return derive_key("source", context.request.seed, context.ordinals[self], rank)
 
-    def _next_fed(self) -> tuple[Batch, ...]:
+    def _next_fed(self, turn: Turn) -> tuple[Batch, ...]:
         progress = self._progress
-        if progress.fed:
-            progress.last = progress.fed.popleft()
-        elif progress.last is None or not self.repeat_last:
+        is_mended = progress.last_turn is turn
+        if progress.fed and not is_mended:
+            progress.last, progress.last_turn = progress.fed.popleft(), turn
+        elif progress.last is None or not (self.repeat_last or is_mended):
             raise OperatorError(
                 "it has no data. Pass a batch to Pipeline.run() or feed_input(), by its name."
             )
@@ -337,8 +341,7 @@ class ExternalSource(Op, name="external_source"):
             found = " and ".join(map(str, sorted(lengths)))
             raise OperatorError(f"it gave {found} samples, but this step has {context.batch_size}.")
         if rows < context.batch_size:
-            cut = {name: getattr(request, name)[:rows] for name in ("positions", "indices", "valid")}
-            context.request = replace(request, **cut)
+            context.request = request.select(slice(rows))
 
 
 def _turn_of(request: Request) -> Turn:

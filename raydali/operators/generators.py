@@ -6,6 +6,7 @@ draws runs one call at a time, and in the trainer's process only while the train
 
 from __future__ import annotations
 
+import math
 import pickle
 import random
 import sys
@@ -35,9 +36,11 @@ class Generators:
 
     def __init__(self, beside_trainer: bool = False) -> None:
         self._changed = threading.Condition()
-        self._is_lent, self._is_closed = not beside_trainer, False
+        self._is_closed = False
+        self._arrivals, self._admitted = 0, 0 if beside_trainer else math.inf
+        self._waiting: set[int] = set()
         self._has_drawn = self._is_exclusive = False
-        self._waiting = self._users = 0
+        self._users = 0
         self._saved: States = {}
         if beside_trainer:
             _beside_trainer.add(self)
@@ -76,17 +79,15 @@ class Generators:
     def lent(self) -> Iterator[None]:
         """Lets users' code run during the block, which ends once all that was waiting to has run."""
         with self._changed:
-            self._is_lent = True
+            self._admitted = math.inf
             self._changed.notify_all()
         try:
             yield
+        finally:
             with self._changed:
-                self._changed.wait_for(lambda: not (self._waiting or self._users))
-                self._is_lent = False
-        except BaseException:
-            with self._changed:
-                self._is_lent = False
-            raise
+                self._admitted = last = self._arrivals
+        with self._changed:
+            self._changed.wait_for(lambda: not self._users and min(self._waiting, default=math.inf) > last)
 
     def close(self) -> None:
         """Cancels the work that waits for its turn."""
@@ -102,13 +103,15 @@ class Generators:
     @contextmanager
     def _borrowed(self, exclusive: bool) -> Iterator[None]:
         def is_free() -> bool:
-            return self._is_lent and not (self._users and (exclusive or self._is_exclusive))
+            return ticket <= self._admitted and not (self._users and (exclusive or self._is_exclusive))
 
         with self._changed:
-            self._waiting += 1
+            self._arrivals = ticket = self._arrivals + 1
+            self._waiting.add(ticket)
             self._changed.wait_for(lambda: self._is_closed or is_free())
-            self._waiting -= 1
+            self._waiting.remove(ticket)
             if self._is_closed:
+                self._changed.notify_all()
                 raise CancelledError
             if not self._users:
                 self._saved, self._is_exclusive = _capture(), exclusive

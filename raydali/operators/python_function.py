@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY
 from typing import Any, Literal
 
 from raydali.batch import Array, Batch
+from raydali.counters import timed
 from raydali.errors import OperatorError
 from raydali.graph.node import DataNode
 from raydali.operators.base import Op
@@ -95,7 +96,7 @@ class PythonFunction(UserFunction, name="python_function"):
             results = call_each(context, seed, lambda row: self.call(*(column[row] for column in samples)))
             return self.batches_of(list(zip(*results, strict=True)), context)
 
-        return context.generators.run(work)
+        return context.generators.run(timed("user")(work))
 
     def _samples(self, batch: Batch) -> list[Any]:
         copy = batch.with_data(batch.data.copy())

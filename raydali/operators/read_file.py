@@ -34,6 +34,8 @@ class ReadFile(Op, name="io.file.read"):
 
     tuning_hints = frozenset({"dont_use_mmap", "use_o_direct"})
 
+    reads_storage = True
+
     def check(self) -> None:
         if self.filepaths.device == "gpu":
             raise ArgumentError("the paths must be on the host. Pass the node from before `.gpu()`.")

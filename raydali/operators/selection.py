@@ -59,6 +59,9 @@ class Selection:
     def narrowed(self, rows: Ints) -> Selection:
         return Selection(self.batch, self.rows[rows], self.on_gpu)
 
+    def part(self, rows: range) -> Selection:
+        return Selection(self.batch, self.rows[rows.start : rows.stop], self.on_gpu)
+
     def render(self, out: Array | None = None) -> Batch:
         batch = move(self.batch, self.on_gpu)
         if not self.on_gpu and out is None and batch.is_uniform:

@@ -1,6 +1,7 @@
 """Which positions a rank loads at each step."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -78,6 +79,24 @@ class Request:
     shared_seed: int | None = None
     turn: Turn | None = None
     ahead: int = 0
+
+    def select(self, rows: Ints | slice) -> "Request":
+        """The request for some of its rows."""
+        return replace(
+            self, positions=self.positions[rows], indices=self.indices[rows], valid=self.valid[rows]
+        )
+
+
+def merged(requests: Sequence[Request]) -> Request:
+    """One request for steps of one seed and epoch."""
+    if len(requests) == 1:
+        return requests[0]
+    return replace(
+        requests[0],
+        positions=np.concatenate([request.positions for request in requests]),
+        indices=np.concatenate([request.indices for request in requests]),
+        valid=np.concatenate([request.valid for request in requests]),
+    )
 
 
 class Schedule(Protocol):

@@ -13,7 +13,9 @@ from typing_extensions import Self
 from raydali.batch import Batch
 from raydali.errors import ArgumentError, StateError
 from raydali.graph.arguments import conform, require_integer
-from raydali.loading.stream import Place, Stream, shards_of
+from raydali.loading.cursor import Place
+from raydali.loading.delivery import GpuMemory, cupy_memory
+from raydali.loading.stream import Stream, shards_of
 from raydali.order.schedule import Request, steps_in
 from raydali.order.shards import EpochSchedule, Shards
 from raydali.pipeline import Pipeline, open_stream, program_of
@@ -104,7 +106,9 @@ class _DaliBaseIterator:
         self._is_aligned = all(self._is_one_pass(part) for part in shards)
         actors = None if actors is None else require_integer("actors", actors, 0)
         self._streams = [
-            open_stream(pipeline, self._schedule(part, last_batch_padded), actors, self._num_gpus)
+            open_stream(
+                pipeline, self._schedule(part, last_batch_padded), actors, self._num_gpus, self._open_memory
+            )
             for pipeline, part in zip(self._pipes, shards, strict=True)
         ]
         for stream in self._streams:  # The pipelines keep them, for `checkpoint`, and may outlive this.
@@ -112,8 +116,11 @@ class _DaliBaseIterator:
         if previous is not None:
             previous.close()
             for stream, place in zip(self._streams, previous._places(), strict=True):
-                stream.place = place
-        if len({(stream.step.epoch, stream.taken) for stream in self._streams}) > 1 and self._is_aligned:
+                stream.cursor.place = place
+        if (
+            len({(stream.cursor.place.step.epoch, stream.cursor.place.taken) for stream in self._streams}) > 1
+            and self._is_aligned
+        ):
             raise StateError(
                 "The pipelines stand at different steps. Give each its own checkpoint of one moment."
             )
@@ -141,8 +148,13 @@ class _DaliBaseIterator:
     def reset(self) -> Self:
         """Begins the next epoch, even from the middle of this one. An untouched epoch is never skipped."""
         for stream in self._streams:
-            if self._rows is None and stream.shards is None and stream.is_replayable and stream.taken:
-                stream.ended = True  # The epochs are the external source's own.
+            if (
+                self._rows is None
+                and stream.shards is None
+                and stream.is_replayable
+                and stream.cursor.place.taken
+            ):
+                stream.cursor.run_out()  # The epochs are the external source's own.
             stream.reset()
         return self
 
@@ -157,15 +169,15 @@ class _DaliBaseIterator:
 
     def _places(self) -> list[Place]:
         """Where each pipeline stands after the last batch delivered."""
-        return [stream.place for stream in self._streams]
+        return [stream.cursor.place for stream in self._streams]
 
-    def _cuda_stream(self, gpu: int) -> int:
-        """The stream on which the user's framework will read a batch."""
-        return 0
+    @staticmethod
+    def _open_memory(gpu: int) -> GpuMemory:
+        return cupy_memory(gpu)
 
     def _advance(self) -> list[Delivery]:
         """Takes one step of every pipeline, or of none."""
-        before = [stream.place for stream in self._streams]
+        before = [stream.cursor.place for stream in self._streams]
         try:
             if self._is_finished():
                 raise StopIteration
@@ -177,16 +189,18 @@ class _DaliBaseIterator:
                 deliveries.append(self._take(stream, left))
                 left -= deliveries[-1].rows
         except BaseException as error:
-            ended = any(stream.ended for stream in self._streams)
+            ended = any(stream.cursor.place.ended for stream in self._streams)
             for stream, place in zip(self._streams, before, strict=True):
-                stream.place = stream.place if stream.ended else place._replace(ended=ended)
+                stream.cursor.place = (
+                    stream.cursor.place if stream.cursor.place.ended else place._replace(ended=ended)
+                )
             if isinstance(error, StopIteration) and self._auto_reset:
                 self.reset()
             raise
         return deliveries
 
     def _take(self, stream: Stream, left: int) -> Delivery:
-        request, outputs = stream.take(0 if stream.gpu is None else self._cuda_stream(stream.gpu))
+        request, outputs = stream.take()
         rows = len(outputs[0])
         if self._trims:
             if self._is_aligned:
@@ -197,11 +211,13 @@ class _DaliBaseIterator:
 
     def _rows_behind(self) -> int:
         stream = self._streams[0]
-        return stream.step.delivered if self._is_aligned else stream.taken
+        return stream.cursor.place.step.delivered if self._is_aligned else stream.cursor.place.taken
 
     def _is_finished(self) -> bool:
         stream = self._streams[0]
-        if stream.ended or (self._is_aligned and stream.taken and not stream.step.delivered):
+        if stream.cursor.place.ended or (
+            self._is_aligned and stream.cursor.place.taken and not stream.cursor.place.step.delivered
+        ):
             return True
         return self._rows is not None and not steps_in(
             self._rows - self._rows_behind(), self.batch_size, self._drops

@@ -26,19 +26,13 @@ _NUMBER_KINDS = "buif"
 
 
 class DatasetSource(Source):
-    """The chosen fields of each item. The first sound item settles each one's dtype and rank.
-
-    Attributes:
-        is_plain: Whether indexing it runs none of the user's code.
-    """
+    """The chosen fields of each item. The first sound item settles each one's dtype and rank."""
 
     def __init__(self, dataset: Any, fields: Sequence[str | int] | None) -> None:
         self._dataset = _keeping_images_encoded(dataset, fields)
         self._fields, self._length = fields, len(dataset)
         self._lock = threading.Lock()  # Datasets are written for one thread, and often share a file handle.
         self.class_names = _class_names(dataset, fields)
-        is_table = hasattr(dataset, "cast_column") and dataset.format["type"] != "custom"
-        self.is_plain = is_table or type(dataset) in (list, tuple, range, np.ndarray, np.memmap)
         self._kinds = self._probe() if self._length else []
 
     def __getstate__(self) -> dict[str, Any]:
@@ -102,7 +96,7 @@ class DatasetSource(Source):
         """Covers the class names, torchvision's `targets`, and items from all over a plain collection."""
         values = [self.class_names, getattr(self._dataset, "targets", None)]
         digest = hashlib.blake2b(b"".join(map(_stable_bytes, values)), digest_size=16)
-        if self.is_plain:
+        if is_plain(self._dataset):
             indices = np.linspace(0, self._length - 1, min(self._length, _DIGESTED_ITEMS)).astype(np.int64)
             for index in indices.tolist():
                 with suppress(_Failure):
@@ -159,6 +153,12 @@ class DatasetSource(Source):
             except (LookupError, TypeError, AttributeError):
                 raise _Failure(f"it has no field {field!r}, but {_choices(item)}") from None
         return values
+
+
+def is_plain(dataset: Any) -> bool:
+    """Whether indexing it runs none of the user's code."""
+    is_table = hasattr(dataset, "cast_column") and dataset.format["type"] != "custom"
+    return is_table or type(dataset) in (list, tuple, range, np.ndarray, np.memmap)
 
 
 class _Failure(Exception):

@@ -16,7 +16,7 @@ from ray._private.authentication.http_token_authentication import get_auth_heade
 
 from raydali import SampleError, fn, pipeline_def
 from raydali.actors.faults import ActorError
-from raydali.actors.producer import LoaderOptions
+from raydali.actors.options import LoaderOptions
 from raydali.errors import ArgumentError
 from raydali.loading.loader import Loader
 from raydali.order.ordering import Ordering

@@ -37,31 +37,31 @@ def started(source):
     pipeline.run()
     return pipeline
 
-def lanes():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("raydali-lane")]
+def readers():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("raydali-read")]
 
 {scene}
-while lanes():
+while readers():
     time.sleep(0.01)
 """
-HOLDING_WHAT_A_LANE_NEEDS = """
+HOLDING_WHAT_A_READER_NEEDS = """
 with lock:
     pipeline = started(source)
     prefetching.wait()
     del pipeline
     gc.collect()
-    assert lanes()
+    assert readers()
 """
 INSIDE_THREADING = """
 started({source})
-assert lanes()
+assert readers()
 with threading._shutdown_locks_lock:
     gc.collect()
 """
 
 
-def test_collection_under_a_lock_that_a_lane_waits_for():
-    run_python("-c", PROGRAM.format(scene=HOLDING_WHAT_A_LANE_NEEDS))
+def test_collection_under_a_lock_that_a_reader_waits_for():
+    run_python("-c", PROGRAM.format(scene=HOLDING_WHAT_A_READER_NEEDS))
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 13), reason="threading has no such lock")

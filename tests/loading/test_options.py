@@ -7,7 +7,7 @@ import pytest
 
 from raydali import DistributedIterator, RaydaliError, fn, pipeline_def
 from raydali.actors import threads
-from raydali.actors.producer import LoaderOptions
+from raydali.actors.options import LoaderOptions
 from raydali.cpu.buffers import HostBuffers
 from raydali.errors import ArgumentError
 from support.images import encode, picture, write_files

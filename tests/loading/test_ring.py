@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import threading
 
 import numpy as np
 import pytest
@@ -56,30 +55,13 @@ def test_memory_is_reused_only_after_the_trainers_stream_has_passed_it(way):
     side, addresses = cupy.cuda.Stream(non_blocking=True), set()
     with Stream(by_step(numbered, "gpu"), prefetch=3, **WAYS[way]) as stream:
         for step in range(len(seen)):
-            [batch] = stream.__next__(side)
+            with side:
+                [batch] = next(stream)
             slow_read((1,), (1,), (batch.data, seen, np.int32(step)), stream=side)
             addresses.add(batch.data.data.ptr)
     side.synchronize()
     assert seen.get().tolist() == list(range(len(seen)))
     assert len(addresses) <= 12
-
-
-def test_the_ring_knows_when_the_trainers_stream_is_over_a_step_behind():
-    import cupy
-
-    from raydali.cuda.ring import Ring
-
-    ring, side, gate = Ring(0), cupy.cuda.Stream(non_blocking=True), threading.Event()
-    leases, behind = [ring.lease(8), ring.lease(8)], []
-    gc.collect()  # Freeing other tests' memory later would wait for the gate.
-    side.launch_host_func(gate.wait, 30)
-    while leases:
-        leases.pop()
-        ring.reclaim(side)
-        behind.append(ring.trainer_is_behind())
-    gate.set()
-    side.synchronize()
-    assert [*behind, ring.trainer_is_behind()] == [False, True, False]
 
 
 def test_slots_follow_an_output_that_grows_and_outgrown_ones_are_freed():
@@ -148,9 +130,9 @@ def test_a_slot_whose_lease_dies_in_a_cycle_is_reused_and_not_freed(monkeypatch)
     """The collector runs finalizers on all that a cycle holds, even on what then lives on."""
     from cupy.cuda import runtime
 
-    from raydali.cuda.ring import Ring
+    from raydali.cuda.slots import SharedSlots
 
-    ring, freed, free = Ring(0, shared=True), [], runtime.free
+    ring, freed, free = SharedSlots(0), [], runtime.free
     monkeypatch.setattr(runtime, "free", lambda pointer: (freed.append(pointer), free(pointer)))
     cycle = [ring.lease(100)]
     cycle.append(cycle)
@@ -158,8 +140,6 @@ def test_a_slot_whose_lease_dies_in_a_cycle_is_reused_and_not_freed(monkeypatch)
     del cycle
     gc.collect()
     assert pointer not in freed
-    ring.reclaim(0)
-    runtime.deviceSynchronize()
     assert ring.lease(100).slot.pointer == pointer
     ring.close()
     assert pointer in freed and other.slot.pointer not in freed

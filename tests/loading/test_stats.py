@@ -1,6 +1,5 @@
 """`stats()`, and its sentence on the bottleneck."""
 
-import contextlib
 import json
 import threading
 import time
@@ -8,9 +7,10 @@ from collections import defaultdict
 
 import pytest
 
-from raydali import counters
-from raydali.engine.driver import Driver
+from raydali import counters, fn, pipeline_def
+from raydali.loading import producer
 from raydali.loading.stats import Tally, bottleneck
+from support.fake_device import FakeDevice, Script, doubled
 from support.loading import Stream, augmented
 
 
@@ -39,11 +39,11 @@ def test_a_stages_work_is_told_from_its_waiting():
             time.sleep(0.2)
         with counters.timed("render"):
             spin(0.1)
-        with contextlib.closing(Driver()) as driver:
-            counters.count_all(driver.run(lambda: spin(0.1), 1)[1])
+        spin(0.1)
     tally = Tally()
-    for rows in range(1), range(1, 2):  # The first batch is not timed.
-        tally.add(counters.share_of(totals, rows, 2), time.perf_counter(), False)
+    for _ in range(2):  # The first group is not timed, and only half of the second is delivered.
+        tally.begin_group(totals, 2)
+        tally.add(1, time.perf_counter(), False)
     report = tally.report("ipc", 1, True)
     assert report["stage_seconds"]["read"] >= 0.1
     expected = {"read": 0, "render": 0.05, "other": 0.05}
@@ -81,6 +81,7 @@ def test_each_stage_is_a_range_that_its_own_thread_closes(image_folder, device, 
         (10, "gpu", True, 6, "the GPU's work"),
         (10, "other", True, 6, "raise actors"),
         (10, "render", True, 0, "resizing on the CPU"),
+        (10, "user", True, 0, "your own Python"),
         (10, "search", False, 100, "num_attempts"),
     ],
 )
@@ -89,30 +90,47 @@ def test_the_bottleneck_is_named(waiting, slowest, on_gpu, cpu_images, advice):
         "batches": 100,
         "actors": 1,
         "trainer_seconds": {"working": 10, "waiting": waiting},
-        "stage_seconds": {"read": 1, "other": 1, slowest: 9},
+        "stage_awaited_seconds": {"read": 1, "other": 1, slowest: 9},
         "images": {"gpu": 100 - cpu_images, "nvjpeg": 0, "cpu": cpu_images},
     }
     assert advice in bottleneck(report, on_gpu)
 
 
+class SlowDevice(FakeDevice):
+    def wait(self):
+        with counters.timed("gpu"):
+            time.sleep(self._delay)
+
+
 @pytest.mark.parametrize(
-    ("actors", "route", "advice"),
-    [(1, "gpu", "the GPU's work"), (0, "nvjpeg", 'decoder="auto"'), (3, "gpu", "Python")],
+    ("slow", "advice"),
+    [
+        ("read", "reading samples"),
+        ("user", "your own Python"),
+        ("draw", "operators' Python code"),
+        ("device", "the GPU's work"),
+    ],
 )
-def test_batches_that_queue_behind_a_busy_gpu_do_not_blame_python(actors, route, advice):
-    report = {
-        "batches": 100,
-        "actors": actors,
-        "trainer_seconds": {"working": 1, "waiting": 11},
-        "stage_seconds": {"read": 20, "gpu": 28, "other": 42},
-        "images": {"gpu": 0, "nvjpeg": 0, "cpu": 0, route: 100},
-    }
-    assert advice in bottleneck(report, True)
+def test_the_slowest_stage_is_named_though_others_take_more_threads_time(slow, advice, monkeypatch):
+    """Reading is always slow too, but its threads overlap, so it limits the rate only in its own case."""
+    monkeypatch.setattr(producer, "open_device", lambda *_: SlowDevice(delay=0.03 * (slow == "device")))
+    script = Script(delays={"read": 0.05, slow: 0.06})
+
+    def graph():
+        if slow != "user":
+            return doubled(script)
+        return fn.python_function(
+            doubled(script), function=lambda x: time.sleep(0.03) or x, batch_processing=True
+        )
+
+    with Stream(pipeline_def(graph)(batch_size=2), actors=0, prefetch=7) as stream:
+        stream.numbers(40)
+        assert advice in stream.loader.stats()["bottleneck"]
 
 
 @pytest.mark.parametrize("is_behind", [False, True])
 def test_a_wait_is_work_while_the_trainers_gpu_is_behind(is_behind):
     tally = Tally()
     for _ in range(3):
-        tally.add({"seconds.read": 1}, time.perf_counter(), is_behind)
+        tally.add(1, time.perf_counter(), is_behind)
     assert (tally.report("ipc", 1, True)["trainer_seconds"]["waiting"] == 0) == is_behind

@@ -6,11 +6,11 @@ from PIL import Image, ImageOps
 from raydali import fn, pipeline_def, types
 from raydali.batch import Batch
 from raydali.cpu import decode as decoding
-from raydali.engine.executor import Executor, Settings
+from raydali.engine.engine import Settings
 from raydali.errors import BadRowsError
 from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
-from support.running import ToHost
+from support.running import compute
 
 
 def decode(paths, gpu=0, operator=fn.decoders.image, replace=False, memory=None, **arguments):
@@ -22,11 +22,8 @@ def decode(paths, gpu=0, operator=fn.decoders.image, replace=False, memory=None,
 
     program = program_of(graph())
     ordering = program.ordering()
-    settings = Settings(2, substitutes=ordering if replace else None, lane_memory_limit=memory)
-    executor = Executor(program, gpu, settings)
     request = rank_schedule(ordering, 0, 1, len(paths)).request(Step(0, 0))
-    result = executor.run(request, ToHost())
-    executor.close()
+    result = compute(program, request, gpu, Settings(2, ordering if replace else None), memory)
     return [result.outputs[0].sample(row) for row in range(len(paths))], result
 
 

@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 
 import raydali
 from raydali import fn, tfrecord
-from raydali.engine.executor import Executor, Settings
 from raydali.order.schedule import Request
 from raydali.pipeline import program_of
 from support import containers as c
+from support.running import compute
 
 FEATURES = {
     "image": tfrecord.FixedLenFeature((), tfrecord.string),
@@ -45,9 +45,7 @@ def open_program(define):
 def read_program(program, indices=None):
     """For each output, the samples at `indices`, by default all."""
     indices = np.array(range(program.length) if indices is None else indices, np.int64)
-    executor = Executor(program, None, Settings())
-    result = executor.run(Request(0, 0, np.arange(len(indices)), indices, np.ones(len(indices), bool)))
-    executor.close()
+    result = compute(program, Request(0, 0, np.arange(len(indices)), indices, np.ones(len(indices), bool)))
     return [[batch.sample(row) for row in range(len(batch))] for batch in result.outputs]
 
 

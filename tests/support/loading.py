@@ -9,7 +9,7 @@ import time
 import numpy as np
 
 from raydali import fn, pipeline_def, types
-from raydali.actors.producer import LoaderOptions
+from raydali.actors.options import LoaderOptions
 from raydali.cuda.device import choose_gpu
 from raydali.loading.loader import Loader
 from raydali.order.schedule import Step, rank_schedule
@@ -61,9 +61,9 @@ class Stream:
     def __iter__(self):
         return self
 
-    def __next__(self, cuda_stream=0):
+    def __next__(self):
         step, self.step = self.step, self.schedule.after(self.step)
-        return self.loader.fetch(step, cuda_stream)[1]
+        return self.loader.fetch(step).outputs
 
     def digests(self, steps):
         return [digest(outputs) for outputs in itertools.islice(self, steps)]
@@ -89,10 +89,10 @@ def undisturbed(pipeline, steps):
 
 
 def gpu_bytes():
-    """The memory in use on the whole GPU. Where other tests share it, that of this process's ring slots."""
+    """The memory in use on the whole GPU. Where other tests share it, that of this process's slots."""
     import cupy
 
-    from raydali.cuda.ring import Slot
+    from raydali.cuda.slots import Slot
 
     if "PYTEST_XDIST_WORKER" in os.environ:
         return sum(found.size for found in gc.get_objects() if type(found) is Slot)

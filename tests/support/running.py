@@ -1,5 +1,6 @@
 """Runs one graph definition through raydali's engine, or through real DALI."""
 
+import contextlib
 import importlib
 import types
 
@@ -8,27 +9,33 @@ import pytest
 
 import raydali
 from raydali.cuda.device import choose_gpu
-from raydali.engine.executor import Executor, Settings
-from raydali.engine.passes import Recipient
-from raydali.operators.values import move, realise
+from raydali.engine.device import borrowed_lane, open_device
+from raydali.engine.engine import Engine, Settings
+from raydali.operators.values import move
 from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
 
 
-class ToHost(Recipient):
-    def take(self, number, value):
-        return move(realise(value), False)
+def compute(program, request, gpu=None, settings=None, memory=None):
+    """One step, and none ahead of it: its outputs on the host, its replaced rows and its counters."""
+    with contextlib.closing(Engine(program, open_device(gpu, memory), settings or Settings())) as engine:
+        engine.want(group := engine.submit(0, [request]))
+        result = group.future.result()
+        if result.errors:
+            raise result.errors[0]
+        with borrowed_lane(engine.device):
+            outputs = [move(result.batch(number, 0), False) for number in range(len(result.pieces))]
+    return types.SimpleNamespace(
+        outputs=outputs, replaced=result.replaced.get(0, {}), counters=result.counters
+    )
 
 
 def run(define, batch_size, *, epoch=0, threads=2, **settings):
     """The first batch of `define(raydali)`: for each output, a list of NumPy samples."""
     program = program_of(raydali.pipeline_def(lambda: define(raydali))(batch_size=batch_size, **settings))
     schedule = rank_schedule(program.ordering(program.length or batch_size), 0, 1, batch_size)
-    executor = Executor(program, choose_gpu(0) if program.graph.uses_gpu else None, Settings(threads))
-    try:
-        result = executor.run(schedule.request(Step(0, epoch)), ToHost())
-    finally:
-        executor.close()
+    gpu = choose_gpu(0) if program.graph.uses_gpu else None
+    result = compute(program, schedule.request(Step(0, epoch)), gpu, Settings(threads))
     return [[np.array(batch.sample(row)) for row in range(len(batch))] for batch in result.outputs]
 
 

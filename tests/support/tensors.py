@@ -1,6 +1,5 @@
 """Checks tensor operators, layouts included: the CPU against real DALI, and the GPU against the CPU."""
 
-import contextlib
 import inspect
 import warnings
 
@@ -8,11 +7,11 @@ import numpy as np
 
 import raydali
 from raydali.cuda.device import choose_gpu
-from raydali.engine.executor import Executor, Settings
+from raydali.engine.engine import Settings
 from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
 from support.oracle import feed
-from support.running import ToHost, real_dali
+from support.running import compute, real_dali
 
 BATCH = 4
 RAGGED = [(6, 7, 3), (9, 5, 3), (4, 4, 3), (5, 11, 3)]
@@ -54,9 +53,7 @@ def _first(pipeline):
     """Computes one batch, and none ahead of it."""
     program, size = program_of(pipeline), pipeline.batch_size
     request = rank_schedule(program.ordering(size), 0, 1, size).request(Step(0, 0))
-    executor = Executor(program, choose_gpu(0) if program.graph.uses_gpu else None, Settings(threads=2))
-    with contextlib.closing(executor):
-        return executor.run(request, ToHost()).outputs
+    return compute(program, request, choose_gpu(0) if program.graph.uses_gpu else None, Settings(2)).outputs
 
 
 def samples_of(case, inputs=None, device="cpu", **settings):

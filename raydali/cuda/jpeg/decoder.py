@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from raydali.batch import HostArray, Ints
+from raydali.counters import count
 from raydali.cuda.compiler import kernel
 from raydali.cuda.drawing import Canvas
 from raydali.cuda.jobs import Tables
@@ -19,7 +20,10 @@ _SUM_THREADS = 512
 
 
 def draw_jpegs(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
-    """Decodes and draws these ascending rows of plain JPEGs, and returns those that the CPU must decode."""
+    """Decodes and draws these ascending rows of plain JPEGs, and returns those that the CPU must decode.
+
+    Where the images have `verdicts`, it does not wait to learn which those are, but reports them there.
+    """
     if not len(rows):
         return rows
     lane, records, verdicts = current_lane(), records_of(canvas, images, rows), []
@@ -35,10 +39,16 @@ def draw_jpegs(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
             verdicts.append(part.verdicts())
         done += part.count
 
-    if lane.doubts is None:
+    def find_refused() -> Ints:
+        refused = _refused(rows, records, verdicts)
+        count("images.gpu", len(rows) - len(refused))
+        return refused
+
+    if images.verdicts is None:
         lane.wait()
-        return _refused(rows, records, verdicts)
-    lane.doubts.append(lambda: len(_refused(rows, records, verdicts)) > 0)
+        return find_refused()
+    positions = images.positions
+    images.verdicts.defer(lambda: positions[find_refused()].tolist())
     return rows[:0]
 
 

@@ -112,11 +112,11 @@ def evaluate(
     context = Context(request, seed, graph.ordinals(), {}, gpu is not None, host_bytes)
     origin = next((cell.origin for cell in cells if cell.origin), None)
     with _working(gpu, origin):
-        values = Evaluation(graph).run(context, _keeping_plans)
+        values = Evaluation(graph, graph.operators).run(context, _keeping_plans)
     return [Cell(value, gpu if value.on_gpu else None, origin) for value in values]
 
 
-def _keeping_plans(number: int, value: Value) -> Value:
+def _keeping_plans(value: Value) -> Value:
     """Puts off work on images, but not on pixels in host memory, which the user may write to meanwhile."""
     if isinstance(value, ImagePlan) and (isinstance(value.source, EncodedImages) or value.source.on_gpu):
         return value

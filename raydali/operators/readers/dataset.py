@@ -11,7 +11,7 @@ from raydali.operators.context import Context
 from raydali.operators.generators import Generators, Seed
 from raydali.operators.readers.reader import Reader
 from raydali.operators.user_code import row_seeder
-from raydali.sources.dataset import DatasetSource
+from raydali.sources.dataset import DatasetSource, is_plain
 
 
 class Dataset(Reader, name="readers.dataset"):
@@ -31,7 +31,9 @@ class Dataset(Reader, name="readers.dataset"):
     source: Any
     fields: str | int | Sequence[str | int] | None = None
 
-    runs_user_code = True
+    @property
+    def runs_user_code(self) -> bool:
+        return not is_plain(self.source)
 
     @property
     def output_count(self) -> int:
@@ -62,9 +64,9 @@ class Dataset(Reader, name="readers.dataset"):
         assert isinstance(source, DatasetSource)
 
         def get(seed: Seed | None) -> list[Any]:
-            with timed("read"):
+            with timed("user" if self.runs_user_code else "read"):
                 return source.items(indices, row_seeder(context, seed), context.replaces)
 
-        items = get(None) if source.is_plain else context.generators.run(get)
+        items = context.generators.run(get) if self.runs_user_code else get(None)
         with timed("read"):
             return source.batches_of(items, context.allocate)

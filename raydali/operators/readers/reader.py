@@ -82,8 +82,8 @@ class Reader(Op):
         return Ordering(length, True, self.weights)
 
     @property
-    def can_run_ahead(self) -> bool:
-        return not self.on_gpu
+    def reads_storage(self) -> bool:
+        return True
 
     def run(self, context: Context) -> tuple[Batch, ...]:
         with timed("read"):

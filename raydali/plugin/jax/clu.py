@@ -12,7 +12,7 @@ import numpy as np
 from typing_extensions import Self
 
 from raydali.errors import OperatorError
-from raydali.loading.stream import Place
+from raydali.loading.cursor import Place
 from raydali.plugin.jax.iterator import DALIGenericIterator, iterator_def
 
 __all__ = ["DALIGenericPeekableIterator", "peekable_data_iterator"]
@@ -59,7 +59,7 @@ class DALIGenericPeekableIterator(DALIGenericIterator):
 
     def reset(self) -> Self:
         with self._lock:
-            if self._peeked and self._streams[0].taken == self.batch_size:
+            if self._peeked and self._streams[0].cursor.place.taken == self.batch_size:
                 return self  # Only peeked at, the epoch is untouched.
             self._peeked = None
             return super().reset()

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from raydali.batch import Batch
+from raydali.counters import timed
 from raydali.errors import ArgumentError, DeviceError
 from raydali.graph.functions import outputs_of
 from raydali.integrations.jax_arrays import outside_mesh, to_jax
@@ -38,7 +39,7 @@ class JaxFunction(UserFunction, name="jax_function"):
         def call_on(rows: range) -> Sequence[Any]:
             return self.call(*(to_jax(batch.part(rows).dense(), device) for batch in inputs))
 
-        with outside_mesh(), jax.default_device(device):
+        with outside_mesh(), jax.default_device(device), timed("user"):
             outputs = context.generators.run(lambda seed: call_once(context, seed, call_on))
             batches = list(self.batches_of(jax.block_until_ready(outputs), context))
         if self.output_layouts is None:

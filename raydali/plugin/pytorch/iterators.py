@@ -13,7 +13,7 @@ from raydali.batch import Batch, strides_of
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.arguments import conform
 from raydali.graph.enums import DALIDataType
-from raydali.integrations.torch import own_tensor
+from raydali.integrations.torch import TorchMemory, tensor_of
 from raydali.pipeline import Pipeline
 from raydali.plugin.base_iterator import LastBatchPolicy, _DaliBaseIterator
 
@@ -68,12 +68,11 @@ class DALIGenericIterator(_DaliBaseIterator):
             if rows or self._reader_name is not None
         ]
 
-    def _cuda_stream(self, gpu: int) -> int:
-        return int(torch.cuda.current_stream(gpu).cuda_stream)
+    _open_memory = staticmethod(TorchMemory)
 
     def _converted(self, name: str, batch: Batch, rows: int) -> Any:
         try:
-            tensor = own_tensor(batch.dense())
+            tensor = tensor_of(batch.dense())
         except OperatorError as error:
             raise OperatorError(f"Output {name!r}: {error} Or use DALIRaggedIterator.") from None
         return tensor if rows == len(batch) else tensor[:rows]
@@ -119,7 +118,7 @@ class DALIRaggedIterator(DALIGenericIterator):
         tag = self._tags.get(name, self.DENSE_TAG)
         if tag == self.DENSE_TAG:
             return super()._converted(name, batch, rows)
-        values, shapes = own_tensor(batch.data)[: batch.offsets[rows]], batch.shapes[:rows]
+        values, shapes = tensor_of(batch.data)[: batch.offsets[rows]], batch.shapes[:rows]
         sizes = shapes.prod(axis=1)
         if tag == self.SPARSE_LIST_TAG:
             parts = values.split(sizes.tolist()) if rows else ()

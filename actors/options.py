@@ -1,20 +1,17 @@
-"""What computes a rank's batches: threads of this process, or Ray actors."""
+"""Where and how a loader's batches are computed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
-from raydali.engine.executor import Result
 from raydali.errors import ArgumentError
 from raydali.graph.arguments import conform, require_integer
-from raydali.graph.graph import Graph
-from raydali.order.schedule import Request
 
 Placement = Literal["colocated", "cluster"]
 Transport = Literal["auto", "ipc", "object_store"]
 
-_CPU_LANES, _GPU_LANES = 2, 8
-_LEAST_LANE_BYTES = 192 << 20
+WANTED_GROUPS = 4
+"""The groups of steps that an engine has room for at once: one for each lane, and one being delivered."""
 _OWN_RAY_OPTIONS = {
     "get_if_exists": "each actor serves one iterator",
     "lifetime": "actors end with their trainer",
@@ -77,56 +74,7 @@ class LoaderOptions:
         for name in _OWN_RAY_OPTIONS.keys() & (self.actor_options or {}).keys():
             raise ArgumentError(f"`actor_options` cannot hold `{name}`: {_OWN_RAY_OPTIONS[name]}.")
 
-    def lanes(self, graph: Graph, on_gpu: bool) -> int:
-        """How many batches one actor works on at once."""
-        if needs_one_process(graph):
-            return 1
-        lanes = min(_GPU_LANES if on_gpu else _CPU_LANES, self.prefetch or _GPU_LANES)
-        if on_gpu and self.gpu_memory_limit is not None:
-            return max(min(lanes, self.gpu_memory_limit // 2 // _LEAST_LANE_BYTES), 1)
-        return lanes
-
-    def lane_memory(self, lanes: int) -> int | None:
-        """The lanes share one half of the GPU memory limit. The other is for finished batches."""
-        return None if self.gpu_memory_limit is None else max(self.gpu_memory_limit // 2 // lanes, 1)
-
-
-def needs_one_process(graph: Graph) -> bool:
-    """Whether an operator has state, so that its batches must be computed in order, and once."""
-    return any(getattr(operator, "needs_one_process", False) for operator in graph.operators)
-
-
-class Producer(Protocol):
-    """Takes requests and returns their results. One thread at a time uses it."""
-
     @property
-    def depth(self) -> int:
-        """How many requests to keep in flight."""
-
-    @property
-    def transport(self) -> str:
-        """How outputs reach the trainer."""
-
-    @property
-    def handles(self) -> list[Any]:
-        """Ray's handles to the actors, started or not."""
-
-    def submit(self, request: Request) -> Any:
-        """Queues a batch, and returns a ticket for it."""
-
-    def dispatch(self) -> None:
-        """Sets to work on what was queued, without waiting for it."""
-
-    def collect(self, ticket: Any) -> Result:
-        """Waits for a batch or its error. Its outputs are `Batch`es that belong to the caller."""
-
-    def discard(self, ticket: Any) -> None:
-        """Gives up on a batch."""
-
-    def reclaim(self, stream: Any) -> None:
-        """Takes back the GPU memory of batches that the caller has dropped, once `stream` has passed them."""
-
-    def trainer_is_behind(self) -> bool:
-        """Whether the caller's streams have more than a step's work left, as far as `reclaim` has seen."""
-
-    def close(self) -> None: ...
+    def working_memory(self) -> int | None:
+        """An engine's half of the GPU memory limit. The other is for finished batches."""
+        return None if self.gpu_memory_limit is None else max(self.gpu_memory_limit // 2, 1)
