@@ -223,7 +223,7 @@ def test_an_items_file_is_bad_only_if_the_fault_is_its_own(tmp_path, monkeypatch
     with pytest.raises(SampleError, match=r"item 1 .*missing cannot be read: no such file"):
         read_program(program, [1])
 
-    def failing_disk(table, task, threads):
+    def failing_disk(table, task):
         table.rows[:, transfers.ERROR] = errno.EIO
 
     monkeypatch.setattr(transfers.Transfers, "run", failing_disk)

@@ -7,7 +7,6 @@ from collections.abc import Callable
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
-from raydali.cpu.threads import allowed_threads
 from raydali.errors import BadRowsError, DatasetError
 from raydali.jit import compiled
 from raydali.sources.source import Allocate
@@ -37,9 +36,6 @@ _OWN_REASONS = {
     transfers.DAMAGED: "its checksum is wrong",
 }
 
-# A thread repays its start with about half a millisecond of copying. A system call costs as much as 8 kB.
-_THREAD_BYTES, _CALL_BYTES, _MOST_THREADS = 2 << 20, 8 << 10, 3
-
 
 def read_files(root: str, names: Names, indices: Ints, allocate: Allocate) -> Batch:
     """The whole files at `indices` of `names`, which are absolute or relative to the folder `root`."""
@@ -63,10 +59,10 @@ def read_ranges(
     Given `sums`, it takes each range into its running CRC-32C there, or does that other `task`.
     """
     table, order = Transfers(len(files), WORKING_FOLDER), files.argsort(kind="stable")
-    total = _tabulate(paths.text, paths.starts, order, files, starts, sizes, addresses, table.rows)
+    _tabulate(paths.text, paths.starts, order, files, starts, sizes, addresses, table.rows)
     if sums is not None:
         table.rows[:, SUM] = sums[order]
-    table.run(transfers.COPY if sums is None else task, _threads_for(len(files), total))
+    table.run(transfers.COPY if sums is None else task)
     if sums is not None:
         sums[order] = table.rows[:, SUM]
     errors = np.empty(len(files), np.int64)
@@ -89,20 +85,15 @@ def _read_files(root: str, paths: Ints, allocate: Allocate) -> tuple[Batch, Ints
     try:
         table = Transfers(len(paths), folder)
         table.rows[:, PATH] = paths
-        table.run(transfers.MEASURE, _threads_for(len(paths), 0))
+        table.run(transfers.MEASURE)
         sizes = table.rows[:, SIZE].copy()
         places = starts_of(sizes)
         buffer = allocate(int(places[-1]))
         table.rows[:, ADDRESS] = buffer.ctypes.data + places[:-1]
-        table.run(transfers.COPY_WHOLE, _threads_for(len(paths), len(buffer)))
+        table.run(transfers.COPY_WHOLE)
     finally:
         os.close(folder)
     return Batch(buffer, sizes[:, None]), table.rows[:, ERROR]
-
-
-def _threads_for(calls: int, total_bytes: int) -> int:
-    repaid = int(total_bytes + calls * _CALL_BYTES) // _THREAD_BYTES
-    return max(min(repaid, _MOST_THREADS, allowed_threads()), 1)
 
 
 def _retrying(read: Callable[[], tuple[Batch, Ints]], path_of: Callable[[int], str]) -> Batch:
@@ -128,9 +119,8 @@ def _tabulate(
     sizes: Ints,
     addresses: Ints,
     rows: Ints,
-) -> int:
-    """Enters the ranges in this order, and returns their total size."""
+) -> None:
+    """Enters the ranges in this order."""
     for at, given in enumerate(order):
         rows[at, PATH] = np.int64(text.ctypes.data) + names[files[given]]
         rows[at, START], rows[at, SIZE], rows[at, ADDRESS] = starts[given], sizes[given], addresses[given]
-    return int(sizes.sum())

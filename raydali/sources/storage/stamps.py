@@ -12,9 +12,15 @@ from raydali.batch import HostArray, Ints
 from raydali.jit import compiled
 from raydali.sources.storage.faults import changed_while_read
 from raydali.sources.storage.names import Names
-from raydali.sources.storage.transfers import STATUS, WORKING_FOLDER, statx
-
-_BASIC_STATS = 0x7FF
+from raydali.sources.storage.transfers import (
+    ADDRESS,
+    DESCRIBE,
+    ERROR,
+    PATH,
+    STATUS,
+    WORKING_FOLDER,
+    Transfers,
+)
 
 
 class Stamp(NamedTuple):
@@ -43,24 +49,23 @@ class Stamps:
 
     def require_unchanged(self, files: Ints) -> None:
         is_elsewhere = socket.gethostname() != self._host
-        file = _first_changed(self._paths.text, self._paths.starts, self._table, files, is_elsewhere)
+        files = np.unique(files)
+        table, statuses = Transfers(len(files), WORKING_FOLDER), np.empty(len(files), STATUS)
+        table.rows[:, PATH] = self._paths.text.ctypes.data + self._paths.starts[files]
+        table.rows[:, ADDRESS] = statuses.ctypes.data + STATUS.itemsize * np.arange(len(files))
+        table.run(DESCRIBE)
+        file = _first_changed(files, table.rows, statuses, self._table, is_elsewhere)
         if file >= 0:
             advice = " Copy data to a node before the run starts, or with its times, as `rsync -t` does."
             raise changed_while_read(self._paths[file], advice * is_elsewhere)
 
 
 @compiled
-def _first_changed(text: HostArray, names: Ints, stamps: Ints, files: Ints, is_elsewhere: bool) -> int:
-    status, is_seen = np.empty(1, STATUS), np.zeros(len(stamps), np.bool_)
-    for file in files:
-        if is_seen[file]:
-            continue
-        is_seen[file] = True
-        if statx(
-            WORKING_FOLDER, np.int64(text.ctypes.data) + names[file], 0, _BASIC_STATS, status.ctypes.data
-        ):
+def _first_changed(files: Ints, rows: Ints, statuses: HostArray, stamps: Ints, is_elsewhere: bool) -> int:
+    for at, file in enumerate(files):
+        if rows[at, ERROR]:
             return int(file)
-        now = status[0]
+        now = statuses[at]
         size, modified, changed, inode, taken = stamps[file]
         is_modified = now["mtime"] * 10**9 + now["mtime_ns"] != modified
         changed_now = now["ctime"] * 10**9 + now["ctime_ns"]

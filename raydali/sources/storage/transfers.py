@@ -1,7 +1,8 @@
-"""Works through a table of file ranges on threads that never enter Python.
+"""Works through a table of file ranges, on as many threads as the disk's delays call for.
 
-Python's own threads would each wait for the GIL before and after their share, which takes longer than the
-share does.
+The calling thread starts alone. From the page cache it is joined by a few others, since more only contend.
+Where a row blocks, each thread calls two more before it takes its next, so that many rows wait side by side.
+Those leave again once their rows come without waiting.
 """
 
 import errno
@@ -12,8 +13,11 @@ from typing import Any
 import numpy as np
 
 from raydali.batch import Ints
-from raydali.jit import c_function, callback_address, carray, compiled, intrinsic
+from raydali.cpu.threads import allowed_threads
+from raydali.jit import c_function, callback_address, compiled
+from raydali.sources.storage import native_threads
 from raydali.sources.storage.crc32c import extended
+from raydali.sources.storage.native_threads import fetch_and_add, now, time_blocked, words_at
 from raydali.sources.storage.seals import PAGE_BYTES, SPARE_BYTES, SUM_BYTES
 
 MAX_RECORD_BYTES = 2**31 - 1
@@ -25,25 +29,28 @@ a path names a pipe, a socket or a device, and a sealed file's checksums are wro
 PATH, START, SIZE, ADDRESS, SUM, ERROR = range(6)
 """A table's columns. `PATH` is the address of a C string, and `SUM` a running CRC-32C."""
 _COLUMNS = ERROR + 1
-MEASURE, COPY, COPY_AND_SUM, COPY_WHOLE, COPY_SEALED = range(5)
+MEASURE, COPY, COPY_AND_SUM, COPY_WHOLE, COPY_SEALED, DESCRIBE = range(6)
 """What is done to a row: its `SIZE` becomes its file's, or its range goes to its `ADDRESS`. A whole file
-must also end where its range does, and a sealed one must match its checksums, whose seed is in `SUM`."""
+must also end where its range does, and a sealed one must match its checksums, whose seed is in `SUM`.
+`DESCRIBE` puts its file's `STATUS` at its `ADDRESS`."""
 
-# The first row of a table is what its threads share.
-_ROWS, _NEXT_ROW, _TASK, _FOLDER = range(4)
+# A job is what the threads of one table share. `_CREW` counts them, and the last to leave posts `_DONE`.
+_TABLE, _ROWS, _TASK, _FOLDER, _POOL, _ENTRY, _COPIERS, _BLOCKS, _CREW, _NEXT_ROW, _DONE = range(11)
+_JOB_WORDS = _DONE + native_threads.SEMAPHORE_WORDS
+_WORTH_A_THREAD = 500_000
+"""The nanoseconds of work, or of waiting, that repay calling another thread."""
+_MOST_COPYING, _MOST_WAITING = 3, 128
 _ROWS_A_TURN = 8
 SCRATCH_WORDS = 8 + 2 * PAGE_BYTES // 8
 
 _openat = c_function("openat", "int32(int32, intp, int32)")
-statx = c_function("statx", "int32(int32, intp, int32, int32, intp)")
+_statx = c_function("statx", "int32(int32, intp, int32, int32, intp)")
 _pread = c_function("pread", "int64(int32, intp, int64, int64)")
 _preadv = c_function("preadv", "int64(int32, intp, int32, int64)")
 _lseek = c_function("lseek", "int64(int32, int64, int32)")
 _close = c_function("close", "int32(int32)")
 _errno_location = c_function("__errno_location", "CPointer(int32)()")
-_pthread_create = c_function("pthread_create", "int32(intp, intp, intp, intp)")
 _sched_yield = c_function("sched_yield", "int32()")
-_pthread_join = c_function("pthread_join", "int32(intp, intp)")
 
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # Without O_NONBLOCK, a named pipe would hang.
 _TOO_LARGE, _IS_FOLDER, _FROM_END = errno.EFBIG, errno.EISDIR, os.SEEK_END
@@ -57,6 +64,10 @@ STATUS = np.dtype(
     }
 )
 _TYPE_AND_SIZE, _TYPE_BITS, _REGULAR_TYPE, _FOLDER_TYPE = 0x201, 0o170000, stat.S_IFREG, stat.S_IFDIR
+_BASIC_STATS = 0x7FF
+
+_last_blocked: dict[int, int] = {}
+"""By task, whether its last row blocked. The next table then need not wait for a row to learn so."""
 
 
 class Transfers:
@@ -67,14 +78,16 @@ class Transfers:
     """
 
     def __init__(self, count: int, folder: int) -> None:
-        self._table = np.zeros((1 + count, _COLUMNS), np.int64)
-        self._folder, self.rows = folder, self._table[1:]
+        self._folder, self.rows = folder, np.zeros((count, _COLUMNS), np.int64)
 
-    def run(self, task: int, threads: int) -> None:
+    def run(self, task: int) -> None:
         """Does `task` to every row, on this thread and others. A row that fails gets its `ERROR`."""
-        self._table[0, : _FOLDER + 1] = len(self._table), 1, task, self._folder
-        entry = callback_address(_enter, "intp(CPointer(int64))") if threads > 1 else 0
-        _run(self._table, entry, threads - 1)
+        job = np.zeros(_JOB_WORDS, np.int64)
+        job[:_POOL] = self.rows.ctypes.data, len(self.rows), task, self._folder
+        job[_POOL], job[_ENTRY] = native_threads.POOL.ctypes.data, callback_address(_serve, "intp(intp)")
+        job[_COPIERS], job[_BLOCKS] = min(_MOST_COPYING, allowed_threads()), _last_blocked.get(task, 0)
+        _lead(job)
+        _last_blocked[task] = job[_BLOCKS]
 
 
 @compiled
@@ -117,58 +130,100 @@ def read_sealed(descriptor: int, address: int, size: int, offset: int, seed: int
 
 
 @compiled
-def _run(table: Ints, entry: int, helpers: int) -> None:
-    threads, started = np.empty(helpers, np.intp), 0
-    # Where the system has no thread to give, those that run take its rows.
-    while started < helpers and not _pthread_create(
-        threads[started:].ctypes.data, 0, entry, table.ctypes.data
-    ):
-        started += 1
-    _take_turns(table, False)
-    for thread in threads[:started]:
-        _pthread_join(thread, 0)
+def _lead(job: Ints) -> None:
+    job[_CREW] = 1
+    native_threads.sem_init(job[_DONE:].ctypes.data, 0, 0)
+    _take_turns(job, True)
+    if fetch_and_add(job[_CREW:].ctypes.data, -1) > 1:
+        native_threads.sleep_on(job[_DONE:])
 
 
-def _enter(words: Any) -> int:
-    _take_turns(carray(words, (words[_ROWS], _COLUMNS)), True)
+def _serve(address: int) -> int:
+    """The life of a thread of the pool."""
+    seat = native_threads.new_seat()
+    while address:
+        job = words_at(address, _JOB_WORDS)
+        _take_turns(job, False)
+        native_threads.offer(job[_POOL], seat)  # First, so that the caller's next table finds it idle.
+        if fetch_and_add(job[_CREW:].ctypes.data, -1) == 1:
+            native_threads.sem_post(job[_DONE:].ctypes.data)
+        address = native_threads.next_job(seat)
     return 0
 
 
 @compiled
-def _take_turns(table: Ints, gives_way: bool) -> None:
-    task, folder, status = table[0, _TASK], table[0, _FOLDER], np.empty(1, STATUS)
-    path, descriptor, scratch = 0, -1, np.empty(SCRATCH_WORDS, np.int64)
+def _call_another(job: Ints, most: int) -> None:
+    """Where no thread is to be had, those at work take its rows."""
+    if job[_CREW] < min(most, job[_ROWS]) and job[_NEXT_ROW] < job[_ROWS]:
+        has_room = fetch_and_add(job[_CREW:].ctypes.data, 1) < most
+        if not (has_room and native_threads.hand_over(job[_POOL], job[_ENTRY], np.int64(job.ctypes.data))):
+            fetch_and_add(job[_CREW:].ctypes.data, -1)
+
+
+@compiled
+def _take_turns(job: Ints, leads: bool) -> None:
+    rows, task, folder = words_at(job[_TABLE], (job[_ROWS], _COLUMNS)), job[_TASK], job[_FOLDER]
+    status, scratch = np.empty(1, STATUS), np.empty(SCRATCH_WORDS, np.int64)
+    watch = np.zeros(native_threads.WATCH_WORDS, np.int64)
+    time_blocked(watch)
+    path, descriptor, done, joined = 0, -1, 0, now(watch)
+    last_blocked = joined
     while True:
-        if gives_way:  # A thread that is woken on this core, perhaps with the GIL, would wait milliseconds.
-            _sched_yield()
-        first = _fetch_and_add(table[0, _NEXT_ROW:].ctypes.data, _ROWS_A_TURN)
-        if first >= len(table):
+        if job[_BLOCKS]:
+            _call_another(job, _MOST_WAITING)
+            _call_another(job, _MOST_WAITING)
+        count = 1 if job[_BLOCKS] else _neighbours(rows, job[_NEXT_ROW])
+        first = fetch_and_add(job[_NEXT_ROW:].ctypes.data, count)
+        if first >= len(rows):
             break
-        for row in table[first : first + _ROWS_A_TURN]:
+        began, is_idle = now(watch), True
+        for row in rows[first : first + count]:
             if task == MEASURE:
                 _measure(folder, row, status)
+            elif task == DESCRIBE:
+                if _statx(folder, row[PATH], 0, _BASIC_STATS, row[ADDRESS]):
+                    row[ERROR] = _errno_location()[0]
             elif row[SIZE] > 0:
                 if row[PATH] != path or descriptor < 0:
                     if descriptor >= 0:
                         _close(descriptor)
                     path, descriptor = row[PATH], _openat(folder, row[PATH], _OPEN_FLAGS)
-                if descriptor < 0:
-                    row[ERROR] = _errno_location()[0]
-                elif task == COPY_WHOLE:
-                    row[ERROR] = _read_whole(descriptor, row[ADDRESS], row[SIZE], scratch)
-                elif task == COPY_SEALED:
-                    row[ERROR] = read_sealed(
-                        descriptor, row[ADDRESS], row[SIZE], row[START], row[SUM], scratch
-                    )
-                else:
-                    _copy(descriptor, row, task == COPY_AND_SUM)
+                row[ERROR] = _errno_location()[0] if descriptor < 0 else _copy(descriptor, row, task, scratch)
+            else:
+                continue
+            is_idle = False
+        if is_idle:  # Empty ranges say nothing about the disk.
+            continue
+        ended, done = now(watch), done + count
+        blocks = ended - began > _WORTH_A_THREAD and 2 * time_blocked(watch) > ended - began
+        if blocks != job[_BLOCKS]:
+            job[_BLOCKS] = blocks
+        if blocks:
+            last_blocked = ended
+        elif leads:
+            work_left = (ended - joined) * (len(rows) - job[_NEXT_ROW]) // done
+            _call_another(job, min(job[_COPIERS], work_left // _WORTH_A_THREAD))
+        elif job[_CREW] > job[_COPIERS] and ended - last_blocked > _WORTH_A_THREAD:
+            break
+        elif done % _ROWS_A_TURN < count:
+            # A thread that is woken on this core, perhaps with the GIL, would wait milliseconds.
+            _sched_yield()
     if descriptor >= 0:
         _close(descriptor)
 
 
 @compiled
+def _neighbours(rows: Ints, first: int) -> int:
+    """How many rows from `first` on make a turn, and share one opening of their file."""
+    count = 1
+    while count < min(_ROWS_A_TURN, len(rows) - first) and rows[first + count, PATH] == rows[first, PATH]:
+        count += 1
+    return count
+
+
+@compiled
 def _measure(folder: int, row: Ints, status: Any) -> None:
-    if statx(folder, row[PATH], 0, _TYPE_AND_SIZE, status.ctypes.data):
+    if _statx(folder, row[PATH], 0, _TYPE_AND_SIZE, status.ctypes.data):
         row[ERROR] = _errno_location()[0]
     elif status[0]["mode"] & _TYPE_BITS != _REGULAR_TYPE:
         row[ERROR] = _IS_FOLDER if status[0]["mode"] & _TYPE_BITS == _FOLDER_TYPE else NOT_REGULAR
@@ -195,19 +250,12 @@ def _read_whole(descriptor: int, address: int, size: int, vectors: Ints) -> int:
 
 
 @compiled
-def _copy(descriptor: int, row: Ints, sums: bool) -> None:
-    row[ERROR] = read_exactly(descriptor, row[ADDRESS], row[SIZE], row[START])
-    if sums:  # Now, while the bytes are in the processor's cache.
+def _copy(descriptor: int, row: Ints, task: int, scratch: Ints) -> int:
+    if task == COPY_WHOLE:
+        return _read_whole(descriptor, row[ADDRESS], row[SIZE], scratch)
+    if task == COPY_SEALED:
+        return read_sealed(descriptor, row[ADDRESS], row[SIZE], row[START], row[SUM], scratch)
+    code = read_exactly(descriptor, row[ADDRESS], row[SIZE], row[START])
+    if task == COPY_AND_SUM:  # Now, while the bytes are in the processor's cache.
         row[SUM] = extended(row[SUM], row[ADDRESS], row[SIZE])
-
-
-@intrinsic
-def _fetch_and_add(typing_context: Any, address: Any, amount: Any) -> Any:
-    """Atomically adds to the int64 at an address, and returns what it held."""
-    from numba import types
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        where, added = arguments
-        return builder.atomic_rmw("add", builder.inttoptr(where, added.type.as_pointer()), added, "monotonic")
-
-    return types.int64(types.intp, types.int64), generate
+    return code
