@@ -9,7 +9,10 @@ import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.cpu.formats import avif, bmp, gif, jpeg, jpeg2000, png, pnm, tiff, webp
-from raydali.cpu.formats.image import BadImageError, Header, Pixels
+from raydali.cpu.formats.image import UNKNOWN, BadImageError, Header, Pixels
+from raydali.cpu.formats.png import parse_header as parse_png_header
+from raydali.cpu.formats.png_chunks import link_libdeflate
+from raydali.cpu.formats.webp import parse_header as parse_webp_header
 from raydali.cpu.jpeg_header import parse_headers
 from raydali.cpu.pixels import Luma, as_class_ids, as_image, turn_upright
 from raydali.cpu.threads import for_each_row
@@ -32,7 +35,7 @@ class Format(NamedTuple):
     name: str
     signature: re.Pattern[bytes]
     read_header: Callable[[HostArray], Header]
-    decode: Callable[[HostArray, PixelFormat], Pixels]
+    decode: Callable[[HostArray, PixelFormat, HostArray], Pixels]
     luma: Luma | None
 
 
@@ -43,7 +46,7 @@ def _format(name: str, signature: bytes, module: Any, luma: Luma | None = None) 
 _OPENCV_LUMA = (4899, 9617, 1868), 1 << 13, 14
 _FORMATS = (
     _format("JPEG", rb"\xff\xd8\xff", jpeg),
-    _format("PNG", rb"\x89PNG\r\n\x1a\n", png, ((9797, 19234, 3737), 0, 15)),
+    _format("PNG", png.SIGNATURE, png, ((9797, 19234, 3737), 0, 15)),
     _format("WebP", rb"RIFF....WEBP", webp, ((9798, 19235, 3735), 1 << 14, 15)),
     _format("BMP", rb"BM", bmp, _OPENCV_LUMA),
     _format("TIFF", rb"II[*+]\0|MM\0[*+]|II\0\*|MM\*\0", tiff),
@@ -77,6 +80,9 @@ def open_images(
     """Learns each image's shape from its header, and refuses those that their files cannot hold."""
     headers, shapes = parse_headers(files), np.empty((len(files), 3), np.int64)
     others = _note_jpegs(headers, files.offsets, 0 if is_mask else MAX_PIXELS, shapes)
+    if len(others):
+        link_libdeflate()
+        others = _note_pngs_and_webps(files.data, files.offsets, others, MAX_PIXELS, is_mask, shapes)
     bad: dict[int, str] = {}
     for row in others.tolist():
         try:
@@ -100,33 +106,39 @@ def read_header(files: Batch, row: int, is_mask: bool = False) -> Header:
 
 def decode(images: EncodedImages, row: int) -> HostArray:
     """One whole image, upright, in HWC order."""
-    file, header, wanted = images.files.sample(row), images.headers[row], images.wanted
-    with _Blaming(row):
-        if header["height"]:
-            stored, luma = jpeg.decode_parsed(file, header, wanted), None
-        else:
-            kind = format_of(file)
-            stored, luma = kind.decode(file, wanted), kind.luma
-        pixels = as_class_ids(stored, wanted.dtype) if wanted.is_mask else as_image(stored, wanted, luma)
-        pixels = turn_upright(pixels, int(header["orientation"]))
-        # The kernels check no bounds, so a library must not be trusted to agree with the header.
-        if list(pixels.shape) != images.shapes[row].tolist():
-            raise BadImageError("the image's header contradicts its data")
-    return pixels
+    return _decode(images, row, np.empty(images.shapes[row].tolist(), images.dtype))
 
 
 def decode_into(images: EncodedImages, rows: Ints, out: Batch) -> dict[int, str]:
     """Decodes the whole upright images `rows` into their samples of `out`. Returns why each bad one is."""
 
     def decode_row(row: int) -> None:
-        out.sample(row)[...] = decode(images, row)
+        room = out.sample(row)
+        room[...] = _decode(images, row, room)  # NumPy copies nothing where they are the same memory.
 
     largest_first = rows[np.argsort(-images.files.shapes[rows, 0], kind="stable")]
     try:
         for_each_row(decode_row, largest_first.tolist())
     except BadRowsError as error:
-        return dict(error.reasons)
+        return dict(sorted(error.reasons.items()))
     return {}
+
+
+def _decode(images: EncodedImages, row: int, room: HostArray) -> HostArray:
+    """The image, which lies in `room` unless its stored pixels had to be converted or turned."""
+    file, header, wanted = images.files.sample(row), images.headers[row], images.wanted
+    with _Blaming(row):
+        if header["height"]:
+            stored, luma = jpeg.decode_parsed(file, header, wanted, room), None
+        else:
+            kind = format_of(file)
+            stored, luma = kind.decode(file, wanted, room), kind.luma
+        pixels = as_class_ids(stored, wanted.dtype) if wanted.is_mask else as_image(stored, wanted, luma)
+        pixels = turn_upright(pixels, int(header["orientation"]))
+        # The kernels check no bounds, so a library must not be trusted to agree with the header.
+        if pixels.shape != room.shape:
+            raise BadImageError("the image's header contradicts its data")
+    return pixels
 
 
 def _checked_header(file: HostArray, is_mask: bool) -> Header:
@@ -175,6 +187,27 @@ def _note_jpegs(headers: Any, offsets: Ints, most_pixels: int, shapes: Ints) -> 
         has_room = header["least_bytes"] <= offsets[row + 1] - offsets[row]
         is_settled[row] = has_room and 0 < shapes[row, 0] * shapes[row, 1] <= most_pixels
     return np.flatnonzero(~is_settled)
+
+
+@compiled
+def _note_pngs_and_webps(
+    data: HostArray, offsets: Ints, rows: Ints, most_pixels: int, is_mask: bool, shapes: Ints
+) -> Ints:
+    """Likewise among `rows`. Those that it returns include the files that may have an orientation."""
+    is_settled = np.empty(len(rows), np.bool_)
+    for number, row in enumerate(rows):
+        file = data[offsets[row] : offsets[row + 1]]
+        header = parse_png_header(file)[1]
+        if not header.height:
+            header = parse_webp_header(file)[1]
+        shapes[row] = header.height, header.width, header.channels
+        is_settled[number] = (
+            0 < float(header.height) * header.width <= most_pixels  # As integers, they could overflow.
+            and header.least_bytes <= len(file)
+            and header.orientation != UNKNOWN
+            and not (is_mask and header.is_lossy)
+        )
+    return rows[np.flatnonzero(~is_settled)]
 
 
 @compiled

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydali.batch import Batch, HostArray
-from raydali.cpu.formats.image import BLANK_PIXELS
+from raydali.cpu.formats.image import BLANK_PIXELS, starts_with
 from raydali.cpu.integers import integer_at
 from raydali.jit import compiled
 
@@ -90,12 +90,12 @@ def _parse(file: Bytes, header: Any, quantisation: HostArray, huffman: HostArray
             is_plain &= _is_grey_or_ycbcr(frame, has_jfif, adobe_transform)
             header["is_plain"] = is_plain and _note_scan(frame, body, header, quantisation, huffman)
             return bool(header["height"] > 0)
-        elif marker == _APP0 and len(body) >= 14 and _starts_with(body, b"JFIF\0"):
+        elif marker == _APP0 and len(body) >= 14 and starts_with(body, b"JFIF\0"):
             has_jfif = True
-        elif marker == _APP1 and not has_exif and _starts_with(body, b"Exif\0\0"):
+        elif marker == _APP1 and not has_exif and starts_with(body, b"Exif\0\0"):
             has_exif = True
             header["orientation"] = _exif_orientation(body[6:])
-        elif marker == _APP14 and len(body) >= 12 and _starts_with(body, b"Adobe"):
+        elif marker == _APP14 and len(body) >= 12 and starts_with(body, b"Adobe"):
             adobe_transform = np.int64(body[11])  # type: ignore[assignment]
         elif marker in (_DAC, _DNL):
             is_plain = False
@@ -120,14 +120,6 @@ def _least_bytes(frame: Bytes, marker: int) -> int:
         )
     bits = pixels * max(blocks, 1) // (64 * most_across * most_down) * (2 if marker <= _SOF1 else 1)
     return int(min(bits // 8, 2**31 - 1))
-
-
-@compiled
-def _starts_with(data: Bytes, prefix: bytes) -> bool:
-    matched = 0
-    while matched < min(len(data), len(prefix)) and data[matched] == prefix[matched]:
-        matched += 1
-    return matched == len(prefix)
 
 
 @compiled

@@ -51,6 +51,8 @@ def as_image(pixels: Pixels, wanted: PixelFormat, luma: Luma | None) -> HostArra
 
 def as_class_ids(pixels: Pixels, dtype: np.dtype[Any]) -> HostArray:
     values = pixels.values
+    if values.shape[2] == 1 and values.dtype == dtype:
+        return values
     stored = values[..., :1]
     is_grey = values.shape[2] < 3 or (values.shape[2] < 5 and (values[..., 1:3] == stored).all())
     if not is_grey:

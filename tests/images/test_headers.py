@@ -53,7 +53,7 @@ def test_headers_give_the_shapes_of_pillows_pixels(format, monkeypatch):
     files = list(every_kind(format))
     with monkeypatch.context() as patch:
         patch.setattr(ImageFile.ImageFile, "load", None)
-        patch.setattr(png, "_inflate", None)
+        patch.setattr(png, "_read", None)
         shapes = [shape_of(file, types.ANY_DATA) for file in files]
     for file, shape in zip(files, shapes, strict=True):
         image = ImageOps.exif_transpose(Image.open(io.BytesIO(file)))

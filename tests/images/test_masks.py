@@ -165,3 +165,26 @@ def test_wide_integers_from_elsewhere_are_taken_for_ids():
     ids = ids_of(2)[..., None].astype(np.int32) * 60
     ((found,),) = run(lambda _: fn.resize(fn.readers.dataset(source=[ids]), size=30), 1)
     assert set(found.ravel().tolist()) == {0, 60, 120, 180}
+
+
+@pytest.mark.parametrize(
+    ("function", "count", "place"),
+    [
+        (lambda image, mask, coin: (image, mask), 2, 1),
+        (lambda image, mask, coin: (image, mask.astype(np.uint8)), 2, 1),
+        (lambda image, mask, coin: (mask, image), 2, 0),
+        (lambda image, mask, coin: mask, 1, 0),
+    ],
+)
+def test_ids_that_pass_through_a_function_beside_a_picture(function, count, place, tmp_path):
+    paths = write_files(tmp_path, [encode(ids_of(2) * 60, "PNG")])
+
+    def define(_):
+        encoded, _ = fn.readers.file(files=paths)
+        inputs = fn.decoders.image(encoded), fn.decoders.mask(encoded), fn.random.coin_flip()
+        outputs = fn.python_function(*inputs, function=function, num_outputs=count, output_layouts="HWC")
+        return [fn.resize(output, size=30) for output in (outputs if count > 1 else [outputs])]
+
+    found = run(define, 1)
+    assert set(found[place][0].ravel().tolist()) == {0, 60, 120, 180}
+    assert not place or len(np.unique(found[0][0])) > 20

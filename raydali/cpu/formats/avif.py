@@ -23,11 +23,11 @@ def read_header(file: HostArray) -> Header:
         return Header(height, width, pillow.channels_of(image), least_bytes, orientation, is_lossy=True)
 
 
-def decode(file: HostArray, wanted: PixelFormat) -> Pixels:
+def decode(file: HostArray, wanted: PixelFormat, room: HostArray) -> Pixels:
     found = _CONFIGURATION.search(file.data) if needs_all_bits(wanted) else None
     with _open(file) as image:
         if found is None or not found[1][0] & _HIGH_DEPTH:
-            return pillow.load(image)
+            return pillow.load(image, room)
         channels = pillow.channels_of(image)
     codecs = from_tiff_extra("imagecodecs", "An AVIF file of more than 8 bits")  # Pillow keeps 8 of them.
     values = np.atleast_3d(codecs.avif_decode(file, index=0, numthreads=1))

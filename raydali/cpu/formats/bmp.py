@@ -31,11 +31,11 @@ def read_header(file: HostArray) -> Header:
     return Header(height, width, channels, height * width * layout.bits // 8)
 
 
-def decode(file: HostArray, wanted: PixelFormat) -> Pixels:
+def decode(file: HostArray, wanted: PixelFormat, room: HostArray) -> Pixels:
     layout = _layout(file)
     if layout.bits > 8:
         with pillow.open_image(file, "Bmp") as image:
-            return pillow.load(image)
+            return pillow.load(image, room)
     with pillow.open_image(file, "Bmp") as image:
         channels = pillow.channels_of(image)
     entries = file[layout.palette_at :][: min(layout.colours, 256) * layout.entry_bytes]
@@ -45,7 +45,7 @@ def decode(file: HostArray, wanted: PixelFormat) -> Pixels:
     tinted = file.copy()
     tinted[layout.palette_at : layout.palette_at + 3] = 255, 0, 0
     with pillow.open_image(tinted, "Bmp") as image:
-        return pillow.load(image)._replace(palette=palette)
+        return pillow.load(image, room)._replace(palette=palette)
 
 
 def _layout(file: HostArray) -> _Layout:

@@ -37,9 +37,9 @@ def read_header(file: HostArray) -> Header:
     return Header(height, width, 1 if is_grey else 3, least_bytes)
 
 
-def decode(file: HostArray, wanted: PixelFormat) -> Pixels:
+def decode(file: HostArray, wanted: PixelFormat, room: HostArray) -> Pixels:
     with pillow.open_image(file, "Gif") as image:
-        return pillow.load(image)
+        return pillow.load(image, room)
 
 
 def _palette(data: memoryview, at: int, flags: int) -> bytes:

@@ -8,9 +8,12 @@ import numpy as np
 from raydali.batch import HostArray
 from raydali.errors import OperatorError
 from raydali.fusion.plan import PixelFormat
+from raydali.jit import compiled
 
 BLANK_PIXELS = 1 << 25
 """How large a blank image may be in a format that can describe one in a few bytes: an 8K frame."""
+UNKNOWN = 0
+"""The orientation of a file whose metadata is yet to be read."""
 _PIXELS_PER_BYTE = 1 << 15  # libwebp and libavif reach about 25,000 on a blank image.
 
 
@@ -52,9 +55,26 @@ class Pixels(NamedTuple):
     palette: HostArray | None = None
 
 
+def bytes_in(room: HostArray, shape: tuple[int, int, int]) -> HostArray:
+    """Where to decode bytes of this shape: `room` if it is just that, or else a new array."""
+    return room if room.shape == shape and room.dtype == np.uint8 else np.empty(shape, np.uint8)
+
+
+@compiled
+def starts_with(data: HostArray, prefix: bytes) -> bool:
+    matched = 0
+    while matched < min(len(data), len(prefix)) and data[matched] == prefix[matched]:
+        matched += 1
+    return matched == len(prefix)
+
+
 def least_bytes_of_blank(values: int) -> int:
     """`Header.least_bytes` where the format sets no limit to its compression, so that we must."""
     return max(values - BLANK_PIXELS, 0) // _PIXELS_PER_BYTE
+
+
+compiled_least_bytes_of_blank = compiled(least_bytes_of_blank)
+"""The same for compiled code, whose integers have 64 bits."""
 
 
 def white_of(bits: int) -> float:

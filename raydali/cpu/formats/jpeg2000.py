@@ -29,14 +29,14 @@ def read_header(file: HostArray) -> Header:
     return Header(height, width, channels, least_bytes_of_blank(values))
 
 
-def decode(file: HostArray, wanted: PixelFormat) -> Pixels:
+def decode(file: HostArray, wanted: PixelFormat, room: HostArray) -> Pixels:
     components, depth = struct.unpack_from(">40xHB", _codestream(file))
     bits, is_signed = depth % 128 + 1, depth >= 128
     if components > 1 and bits > 8 and not is_signed and needs_all_bits(wanted):  # Pillow keeps 8 of them.
         codecs = from_tiff_extra("imagecodecs", "A colour JPEG 2000 file of more than 8 bits")
         return Pixels(codecs.jpeg2k_decode(file), white_of(bits))
     with pillow.open_image(file, "Jpeg2K") as image:
-        pixels = pillow.load(image)
+        pixels = pillow.load(image, room)
     if not wanted.is_mask:
         return pixels
     # Pillow shifts the values up to fill their type, and makes them unsigned.

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from raydali.batch import HostArray
-from raydali.cpu.formats.image import Pixels, palette_of
+from raydali.cpu.formats.image import Pixels, bytes_in, palette_of
 from raydali.jit import compiled
 
 EXIF_ORIENTATION = 0x0112
@@ -68,7 +68,7 @@ def channels_of(image: Any) -> int:
     return 1 if image.mode in _GREY_MODES else {"LA": 2, "PA": 4, "RGBA": 4}.get(image.mode, 3)
 
 
-def load(image: Any) -> Pixels:
+def load(image: Any, room: HostArray) -> Pixels:
     """Decodes the pixels as they are stored."""
     if image.format == "TIFF":  # Its plugin would turn the image itself, and check the limit again.
         image.getexif().pop(EXIF_ORIENTATION, None)
@@ -77,10 +77,10 @@ def load(image: Any) -> Pixels:
     # With that setting Pillow makes up the missing pixels, and what is loaded must not depend on it.
     image.fp.must_have_more = ImageFile.LOAD_TRUNCATED_IMAGES
     image.load()
-    return pixels_of(image)
+    return pixels_of(image, room)
 
 
-def pixels_of(image: Any) -> Pixels:
+def pixels_of(image: Any, room: HostArray) -> Pixels:
     image.info.pop("transparency", None)
     if image.mode == "P":
         return Pixels(np.asarray(image)[..., None], palette=palette_of(bytes(image.getpalette() or ())))
@@ -89,16 +89,16 @@ def pixels_of(image: Any) -> Pixels:
         values = values.astype(np.uint8 if image.mode == "1" else values.dtype.newbyteorder("="), copy=False)
         return Pixels(values, _WHITES.get(image.mode[0], 255))
     mode = {2: "LA", 3: "RGB", 4: "RGBA"}[channels_of(image)]
-    return Pixels(_as_array(image if image.mode == mode else image.convert(mode)))
+    return Pixels(_as_array(image if image.mode == mode else image.convert(mode), room))
 
 
-def _as_array(image: Any) -> HostArray:
+def _as_array(image: Any, room: HostArray) -> HostArray:
     """Like `np.array(image)`, which copies three times and holds the GIL throughout."""
     if image.mode != "RGB":
         return np.array(image)
     padded = np.empty((image.height, image.width, 4), np.uint8)  # As Pillow stores RGB.
     Image.frombuffer("RGBX", image.size, padded, "raw", "RGBX", 0, 1).im.paste(image.im, (0, 0, *image.size))
-    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    pixels = bytes_in(room, (image.height, image.width, 3))
     _drop_padding(padded.ravel(), pixels.ravel())
     return pixels
 

@@ -1,128 +1,123 @@
-"""PNG. With libdeflate a photograph takes about half of Pillow's time, and hardly any of it holds the GIL.
+"""PNG. One compiled call, without the GIL, takes a file to its unfiltered rows.
 
 Only the chunks that bear on pixels are read, so no other can make a file bad.
 """
 
-import struct
 import zlib
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-import deflate
 import numpy as np
 
-from raydali.batch import HostArray
-from raydali.cpu.formats import pillow
-from raydali.cpu.formats.image import BadImageError, Header, Pixels, needs_all_bits, palette_of
+from raydali.batch import HostArray, Ints
+from raydali.cpu.formats import pillow, png_chunks
+from raydali.cpu.formats.image import (
+    UNKNOWN,
+    BadImageError,
+    Header,
+    Pixels,
+    needs_all_bits,
+    palette_of,
+    starts_with,
+)
+from raydali.cpu.formats.png_chunks import (
+    BAD_DATA,
+    GREY,
+    GREY_ALPHA,
+    PALETTE,
+    SOUND,
+    Frame,
+    chunks_of,
+    find_palette,
+    frame_of,
+    inflate,
+    joined_data,
+    link_libdeflate,
+    may_be_turned,
+)
+from raydali.cpu.formats.png_filters import unfilter
 from raydali.fusion.plan import PixelFormat
-from raydali.jit import borrowing, compiled
+from raydali.jit import compiled
 
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
 DEFLATE_RATIO = 1032
 """The most bytes that one byte of a deflate stream stands for."""
 
-_FIRST_CHUNK, _FRAME_BYTES = 8, 12
-_GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6
-_SAMPLES = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGBA: 4}
-_DEPTHS = {_GREY: (1, 2, 4, 8, 16), _PALETTE: (1, 2, 4, 8)} | dict.fromkeys(
-    (_RGB, _GREY_ALPHA, _RGBA), (8, 16)
-)
-_NONE, _SUB, _UP, _AVERAGE, _PAETH = range(5)
 _ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
 """Each interlaced pass's first column and row, and its steps across and down."""
-_ORIENTING_KEYWORDS = (b"exif", b"Raw profile type exif", b"XML:com.adobe.xmp")
+_ORIENTING_KEYWORDS = (png_chunks.EXIF_KEYWORD, png_chunks.PROFILE_KEYWORD, png_chunks.XMP_KEYWORD)
 _MAX_KEYWORD_BYTES, _MAX_TEXT_BYTES = 80, 1 << 24
-
-
-class _Frame(NamedTuple):
-    """The IHDR chunk."""
-
-    width: int
-    height: int
-    depth: int
-    colour: int
-    is_interlaced: int
-
-    @property
-    def channels(self) -> int:
-        """Pillow has no 16-bit grey with alpha, and gives RGBA for it. So do we."""
-        if self.colour == _GREY_ALPHA and self.depth == 16:
-            return 4
-        return 3 if self.colour == _PALETTE else _SAMPLES[self.colour]
-
-    def line_bytes(self, columns: int) -> int:
-        """With the byte that names the line's filter."""
-        return 1 + (columns * _SAMPLES[self.colour] * self.depth + 7) // 8
+_REASONS = {
+    png_chunks.NO_HEADER: "the PNG file's header is damaged or truncated",
+    png_chunks.BAD_HEADER: "the PNG file's IHDR chunk is damaged",
+    png_chunks.XCODE: "it is a PNG file in Xcode's own variant (`pngcrush` can revert it)",
+    png_chunks.NO_PALETTE: "the PNG file is truncated, or its palette is missing",
+    png_chunks.BAD_PALETTE: "the PNG file's PLTE chunk is damaged",
+    png_chunks.FEW_ROWS: "the PNG file is truncated: its last rows are missing",
+    png_chunks.BAD_DATA: "the PNG file's data is damaged",
+}
 
 
 def read_header(file: HostArray) -> Header:
-    frame, texts, metadata = _frame(file.data), {}, dict[str, Any]()
-    for name, content, _ in _chunks(file.data):  # The orientation may follow the pixels.
-        if name == b"eXIf":
+    link_libdeflate()
+    fault, header = parse_header(file)
+    if fault:
+        raise BadImageError(_REASONS[fault])
+    return header if header.orientation != UNKNOWN else header._replace(orientation=_orientation(file))
+
+
+@compiled
+def parse_header(file: HostArray) -> tuple[int, Header]:
+    """A fault or 0, and the header. Its orientation is `UNKNOWN` where the file has metadata."""
+    chunks = chunks_of(file if starts_with(file, SIGNATURE) else file[:0])
+    fault, frame = frame_of(file, chunks)
+    channels = 3 if frame.colour == PALETTE else frame.samples
+    if frame.colour == GREY_ALPHA and frame.depth == 16:  # Pillow has no such mode, and gives RGBA. So do we.
+        channels = 4
+    least_bytes = frame.height * (1 + _row_bytes(frame, frame.width)) // DEFLATE_RATIO
+    orientation = UNKNOWN if may_be_turned(file, chunks) else 1
+    return fault, Header(frame.height, frame.width, channels, least_bytes, orientation, False)
+
+
+def decode(file: HostArray, wanted: PixelFormat, room: HostArray) -> Pixels:
+    link_libdeflate()
+    fault, frame, start, stop, rows = _read(file, room.reshape(-1).view(np.uint8))
+    if fault == png_chunks.ODD_STREAM:
+        fault = _read_leniently(file, frame, rows)
+    if fault:
+        raise BadImageError(_REASONS[fault])
+    values = (
+        _interlaced(frame, rows) if frame.is_interlaced else _unpacked(frame, rows, frame.height, frame.width)
+    )
+    if frame.depth == 16 and frame.colour == GREY_ALPHA:
+        values = values[..., [0, 0, 0, 1]]
+    if frame.depth == 16 and frame.colour != GREY and not needs_all_bits(wanted):
+        return Pixels((values >> 8).astype(np.uint8))  # As in Pillow.
+    palette = palette_of(file.data[start:stop]) if frame.colour == PALETTE else None
+    return Pixels(values, (1 << frame.depth) - 1, palette)
+
+
+def _orientation(file: HostArray) -> int:
+    texts, metadata = {}, dict[str, Any]()
+    for name, start, stop in chunks_of(file).tolist():  # It may follow the pixels.
+        content = file.data[start:stop]
+        if name == png_chunks.EXIF:
             metadata["exif"] = b"Exif\0\0" + content
-        elif name in (b"tEXt", b"zTXt", b"iTXt"):
+        elif name in (png_chunks.TEXT, png_chunks.PACKED_TEXT, png_chunks.UNICODE_TEXT):
             keyword = bytes(content[:_MAX_KEYWORD_BYTES]).partition(b"\0")[0]
             if keyword in _ORIENTING_KEYWORDS:
                 texts[keyword.decode()] = name, content[len(keyword) + 1 :]
     for key, (name, content) in texts.items():
         text = _text(name, bytes(content))
         metadata.setdefault(key, text if key == "exif" else text.decode("latin-1"))
-    least_bytes = frame.height * frame.line_bytes(frame.width) // DEFLATE_RATIO
-    return Header(frame.height, frame.width, frame.channels, least_bytes, pillow.orientation_in(metadata))
+    return pillow.orientation_in(metadata)
 
 
-def decode(file: HostArray, wanted: PixelFormat) -> Pixels:
-    frame, parts, palette = _frame(file.data), [], None
-    for name, content, checksum in _chunks(file.data):
-        if name == b"IDAT":
-            parts.append(content)  # The stream's own checksum vouches for these.
-        elif name == b"PLTE" and frame.colour == _PALETTE:
-            _check(name, content, checksum)
-            palette = palette_of(content)
-    if frame.colour == _PALETTE and palette is None:
-        raise BadImageError("the PNG file is truncated, or its palette is missing")
-    values = _samples(frame, b"".join(parts))
-    if frame.colour == _GREY_ALPHA and frame.channels == 4:
-        values = values[..., [0, 0, 0, 1]]
-    if frame.depth == 16 and frame.colour != _GREY and not needs_all_bits(wanted):
-        return Pixels((values >> 8).astype(np.uint8))  # As in Pillow.
-    return Pixels(values, (1 << frame.depth) - 1, palette)
-
-
-def _chunks(file: memoryview) -> Iterator[tuple[bytes, memoryview, memoryview]]:
-    """Each chunk's name, content and checksum."""
-    at = _FIRST_CHUNK
-    while at + _FRAME_BYTES <= len(file):
-        size, name = struct.unpack_from(">I4s", file, at)
-        if name == b"IEND":
-            return
-        end = at + _FRAME_BYTES + size
-        yield name, file[at + 8 : end - 4], file[end - 4 : end]
-        at = end
-
-
-def _check(name: bytes, content: memoryview, checksum: memoryview) -> None:
-    if zlib.crc32(content, zlib.crc32(name)).to_bytes(4, "big") != checksum:
-        raise BadImageError(f"the PNG file's {name.decode()} chunk is damaged")
-
-
-def _frame(file: memoryview) -> _Frame:
-    for name, content, checksum in _chunks(file):
-        if name == b"CgBI":
-            raise BadImageError("it is a PNG file in Xcode's own variant (`pngcrush` can revert it)")
-        if name == b"IHDR":
-            _check(name, content, checksum)
-            frame = _Frame(*struct.unpack_from(">IIBB2xB", content))
-            if frame.depth in _DEPTHS.get(frame.colour, ()):
-                return frame
-    raise BadImageError("the PNG file's header is damaged or truncated")
-
-
-def _text(name: bytes, content: bytes) -> bytes:
+def _text(name: int, content: bytes) -> bytes:
     """What follows a text chunk's keyword, unpacked."""
-    if name == b"tEXt":
+    if name == png_chunks.TEXT:
         return content
-    text = content[1:] if name == b"zTXt" else content[2:].split(b"\0", 2)[-1]
-    if name == b"iTXt" and content[:1] == b"\0":
+    text = content[1:] if name == png_chunks.PACKED_TEXT else content[2:].split(b"\0", 2)[-1]
+    if name == png_chunks.UNICODE_TEXT and content[:1] == b"\0":
         return text
     try:
         return zlib.decompressobj().decompress(text, _MAX_TEXT_BYTES)
@@ -130,75 +125,85 @@ def _text(name: bytes, content: bytes) -> bytes:
         return b""
 
 
-def _samples(frame: _Frame, compressed: bytes) -> HostArray:
-    passes = []
-    for left, top, across, down in _ADAM7 if frame.is_interlaced else ((0, 0, 1, 1),):
-        rows, columns = len(range(top, frame.height, down)), len(range(left, frame.width, across))
-        if rows and columns:
-            passes.append((np.s_[top::down, left::across], rows, columns))
-    stream = _inflate(compressed, sum(rows * frame.line_bytes(columns) for _, rows, columns in passes))
-    if not frame.is_interlaced:
-        return _read_pass(frame, stream, frame.width)
-    shape = frame.height, frame.width, _SAMPLES[frame.colour]
-    values = np.empty(shape, np.uint16 if frame.depth == 16 else np.uint8)
-    for places, rows, columns in passes:
-        lines, stream = np.split(stream, [rows * frame.line_bytes(columns)])
-        values[places] = _read_pass(frame, lines, columns)
+@compiled
+def _read(file: HostArray, room: HostArray) -> tuple[int, Frame, int, int, HostArray]:
+    """A fault or `SOUND`, the frame, where the palette starts and stops, and every pass's rows end to end."""
+    chunks = chunks_of(file)
+    (fault, frame), start, stop = frame_of(file, chunks), 0, 0
+    if frame.colour == PALETTE:
+        fault, start, stop = find_palette(file, chunks)
+    if fault:
+        return fault, frame, start, stop, room
+    lines, size = _extent(frame)
+    stream, rows = np.empty(lines + size, np.uint8), room if len(room) == size else np.empty(size, np.uint8)
+    fault = inflate(joined_data(file, chunks), stream)
+    return fault if fault else _unfilter_passes(frame, stream, rows), frame, start, stop, rows
+
+
+def _read_leniently(file: HostArray, frame: Frame, rows: HostArray) -> int:
+    """Unlike libdeflate, zlib takes a stream that runs on, or that lacks only its end."""
+    inflater, size = zlib.decompressobj(), sum(_extent(frame))
+    stream = inflater.decompress(joined_data(file, chunks_of(file)).data, 2 * size)
+    if len(stream) > size and not inflater.eof:  # No checksum has vouched for it.
+        return BAD_DATA
+    if len(stream) < size:
+        return png_chunks.FEW_ROWS
+    return _unfilter_passes(frame, np.frombuffer(stream, np.uint8, size).copy(), rows)
+
+
+@compiled
+def _passes(frame: Frame) -> Ints:
+    """For each pass that has pixels, its place as in `_ADAM7`, its rows, its columns and a row's bytes."""
+    passes, count = np.empty((len(_ADAM7), 7), np.int64), 0
+    for number in range(len(_ADAM7) if frame.is_interlaced else 1):
+        left, top, across, down = _ADAM7[number] if frame.is_interlaced else (0, 0, 1, 1)
+        height, width = len(range(top, frame.height, down)), len(range(left, frame.width, across))
+        if height and width:
+            passes[count] = left, top, across, down, height, width, _row_bytes(frame, width)
+            count += 1
+    return passes[:count]
+
+
+@compiled
+def _row_bytes(frame: Frame, width: int) -> int:
+    return (width * frame.samples * frame.depth + 7) // 8
+
+
+@compiled
+def _extent(frame: Frame) -> tuple[int, int]:
+    """How many rows all passes have, and how many bytes. The stream has one more byte for each row."""
+    lines = size = 0
+    for _, _, _, _, height, _, row_bytes in _passes(frame):
+        lines, size = lines + height, size + height * row_bytes
+    return lines, size
+
+
+@compiled
+def _unfilter_passes(frame: Frame, stream: HostArray, rows: HostArray) -> int:
+    step = max(frame.samples * frame.depth // 8, 1)
+    for _, _, _, _, height, _, row_bytes in _passes(frame):
+        size = height * row_bytes
+        lines = stream[: height + size].reshape(height, 1 + row_bytes)
+        if not unfilter(lines, step, rows[:size].reshape(height, row_bytes)):
+            return BAD_DATA
+        stream, rows = stream[height + size :], rows[size:]
+    return SOUND
+
+
+def _interlaced(frame: Frame, rows: HostArray) -> HostArray:
+    values = np.empty(
+        (frame.height, frame.width, frame.samples), np.uint16 if frame.depth == 16 else np.uint8
+    )
+    for left, top, across, down, height, width, row_bytes in _passes(frame).tolist():
+        own, rows = np.split(rows, [height * row_bytes])
+        values[top::down, left::across] = _unpacked(frame, own, height, width)
     return values
 
 
-def _inflate(compressed: bytes, size: int) -> HostArray:
-    try:
-        stream: bytes | bytearray = deflate.zlib_decompress(compressed, size)
-    except deflate.DeflateError:  # zlib also takes a stream that runs on, or that lacks only its end.
-        inflater = zlib.decompressobj()
-        stream = inflater.decompress(compressed, 2 * size)
-        if len(stream) > size and not inflater.eof:  # No checksum has vouched for it.
-            raise BadImageError("the PNG file's data is damaged") from None
-    if len(stream) < size:
-        raise BadImageError("the PNG file is truncated: its last rows are missing")
-    return np.frombuffer(stream, np.uint8, size)
-
-
-def _read_pass(frame: _Frame, stream: HostArray, columns: int) -> HostArray:
-    lines, samples = stream.reshape(-1, frame.line_bytes(columns)), _SAMPLES[frame.colour]
-    rows = np.empty((len(lines), lines.shape[1] - 1), np.uint8)
-    if not _unfilter(lines, max(samples * frame.depth // 8, 1), rows):
-        raise BadImageError("the PNG file's data is damaged")
+def _unpacked(frame: Frame, rows: HostArray, height: int, width: int) -> HostArray:
     if frame.depth == 16:
         rows = rows.view(">u2").astype(np.uint16)
     elif frame.depth < 8:
         shifts = np.arange(8 - frame.depth, -1, -frame.depth, dtype=np.int8).view(np.uint8)
-        rows = (rows[..., None] >> shifts & np.uint8((1 << frame.depth) - 1)).reshape(len(rows), -1)
-    return rows[:, : columns * samples].reshape(len(rows), columns, samples)
-
-
-@compiled
-def _unfilter(lines: HostArray, step: int, rows: HostArray) -> bool:
-    """Undoes the filter that each line's first byte names. Returns whether all of them exist.
-
-    `step` is the bytes in a pixel, or 1 where it has fewer.
-    """
-    above = np.zeros(rows.shape[1], np.uint8)
-    for number, row in enumerate(rows):
-        kind, stored = lines[number, 0], lines[number, 1:]
-        if kind > _PAETH:
-            return False
-        for at in range(step):
-            row[at] = stored[at] + _predict(kind, 0, above[at], 0)
-        # Shifted views keep every index positive, which spares a check for wrapping around.
-        rest, stored, up = row[step:], stored[step:], above[step:]
-        for at in range(len(rest)):
-            rest[at] = stored[at] + _predict(kind, row[at], up[at], above[at])
-        above = row
-    return True
-
-
-@borrowing
-def _predict(kind: int, left: Any, up: Any, corner: Any) -> Any:
-    left, up, corner = np.int64(left), np.int64(up), np.int64(corner)
-    if kind == _PAETH:
-        from_left, from_up, from_corner = abs(up - corner), abs(left - corner), abs(left + up - 2 * corner)
-        other = up if from_up <= from_corner else corner
-        return left if from_left <= min(from_up, from_corner) else other
-    return left if kind == _SUB else up if kind == _UP else (left + up) >> 1 if kind == _AVERAGE else 0
+        rows = (rows[:, None] >> shifts & np.uint8((1 << frame.depth) - 1)).reshape(height, -1)[:, :width]
+    return rows.reshape(height, width, frame.samples)

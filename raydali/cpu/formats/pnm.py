@@ -19,11 +19,11 @@ def read_header(file: HostArray) -> Header:
         return Header(height, width, channels, height * width * channels // (8 if image.mode == "1" else 1))
 
 
-def decode(file: HostArray, wanted: PixelFormat) -> Pixels:
+def decode(file: HostArray, wanted: PixelFormat, room: HostArray) -> Pixels:
     kind = file[:2].tobytes()
     with pillow.open_image(file, "Ppm") as image:
         if kind not in _AS_TEXT + _AS_BYTES or not needs_all_bits(wanted):
-            return pillow.load(image)
+            return pillow.load(image, room)
         shape, start = (image.height, image.width, pillow.channels_of(image)), image.tile[0][2]
     # Pillow would stretch the values to 8 or 16 bits, and keep only 8 bits of a colour.
     white, count = int(_COMMENT.sub(b"", file[:start].tobytes()).split()[3]), int(np.prod(shape))

@@ -113,14 +113,14 @@ def read_header(file: HostArray) -> Header:
     return Header(height, width, channels, least_bytes, orientation, tags.compression in (_OLD_JPEG, _JPEG))
 
 
-def decode(file: HostArray, wanted: PixelFormat) -> Pixels:
+def decode(file: HostArray, wanted: PixelFormat, room: HostArray) -> Pixels:
     tags = _Directory(file)
     _require_all_parts(tags, len(file))
     image = _open_with_pillow(file, tags, wanted)
     if image is None:
         return _decode_with_tifffile(file, tags, wanted)
     with image:
-        pixels = pillow.load(image)
+        pixels = pillow.load(image, room)
     if not wanted.is_mask or tags.bits > 8 or pixels.palette is not None:
         return pixels
     largest = (1 << tags.bits) - 1  # Pillow stretches grey to 8 bits, and makes 0 black.

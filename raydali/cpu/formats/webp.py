@@ -1,55 +1,141 @@
-"""WebP. Its header is read here, since libwebp takes memory for the pixels as it opens a file."""
+"""WebP. Its header is read here, since Pillow takes memory for the pixels as it opens a file.
 
-import struct
-from collections.abc import Iterator
+Pillow also holds the GIL while it decodes, so still images go straight to the libwebp inside it.
+"""
+
+import numpy as np
 
 from raydali.batch import HostArray
 from raydali.cpu.formats import pillow
-from raydali.cpu.formats.image import BadImageError, Header, Pixels, least_bytes_of_blank
+from raydali.cpu.formats.image import (
+    UNKNOWN,
+    BadImageError,
+    Header,
+    Pixels,
+    compiled_least_bytes_of_blank,
+    starts_with,
+)
+from raydali.cpu.formats.libraries import link
+from raydali.cpu.integers import integer_at
 from raydali.fusion.plan import PixelFormat
+from raydali.graph.enums import DALIImageType
+from raydali.jit import c_function, compiled
 
 _FIRST_CHUNK, _FRAME_HEADER_BYTES = 12, 16
 _HAS_XMP, _HAS_EXIF, _HAS_ALPHA = 4, 8, 16
+_VP8X, _VP8L, _VP8, _ALPH, _ANMF, _EXIF, _XMP = (
+    int.from_bytes(name, "big") for name in (b"VP8X", b"VP8L", b"VP8 ", b"ALPH", b"ANMF", b"EXIF", b"XMP ")
+)
+
+_DECODER_ABI, _DEMUX_ABI = 0x0209, 0x0107  # libwebp takes any with the same high byte.
+_FEATURES_INTS, _ITERATOR_WORDS, _FRAGMENT_WORD = 10, 10, 5  # WebPBitstreamFeatures, and WebPIterator.
+_get_features = c_function("WebPGetFeaturesInternal", "int32(intp, intp, intp, int32)")
+_demux = c_function("WebPDemuxInternal", "intp(intp, int32, intp, int32)")
+_get_frame = c_function("WebPDemuxGetFrame", "int32(intp, int32, intp)")
+_delete_demux = c_function("WebPDemuxDelete", "void(intp)")
+_decode_rgb = c_function("WebPDecodeRGBInto", "intp(intp, intp, intp, intp, int32)")
+_decode_rgba = c_function("WebPDecodeRGBAInto", "intp(intp, intp, intp, intp, int32)")
+_LIBWEBP = (
+    "WebPGetFeaturesInternal",
+    "WebPDemuxInternal",
+    "WebPDemuxGetFrame",
+    "WebPDemuxDelete",
+    "WebPDecodeRGBInto",
+    "WebPDecodeRGBAInto",
+)
 
 
 def read_header(file: HostArray) -> Header:
-    (size,) = struct.unpack_from("<4xI", file.data)
-    chunks = dict(_chunks(file.data[_FIRST_CHUNK : 8 + size]))
-    if b"VP8X" in chunks:
-        flags, across, down = struct.unpack_from("B3x3s3s", chunks[b"VP8X"])
-        height, width = int.from_bytes(down, "little") + 1, int.from_bytes(across, "little") + 1
-    elif b"VP8L" in chunks:
-        (bits,) = struct.unpack_from("<xI", chunks[b"VP8L"])
-        flags, height, width = 0, (bits >> 14 & 0x3FFF) + 1, (bits & 0x3FFF) + 1
-    elif b"VP8 " in chunks:
-        across, down = struct.unpack_from("<6xHH", chunks[b"VP8 "])
-        flags, height, width = 0, down & 0x3FFF, across & 0x3FFF
-    else:
+    is_bad, header = parse_header(file)
+    if is_bad:
         raise BadImageError("the WebP file's header is damaged or truncated")
-    has_alpha = flags & _HAS_ALPHA or b"ALPH" in chunks
-    if b"VP8L" in chunks:  # A lossless image has a flag of its own, which libwebp prefers.
-        has_alpha = chunks[b"VP8L"][4] & _HAS_ALPHA
-    metadata = {
-        key: bytes(chunks[name])
-        for key, name, flag in (("exif", b"EXIF", _HAS_EXIF), ("xmp", b"XMP ", _HAS_XMP))
-        if flags & flag and name in chunks
-    }
-    frame = dict(_chunks(chunks[b"ANMF"][_FRAME_HEADER_BYTES:])) if b"ANMF" in chunks else chunks
-    least_bytes, orientation = least_bytes_of_blank(height * width), pillow.orientation_in(metadata)
-    return Header(height, width, 4 if has_alpha else 3, least_bytes, orientation, b"VP8 " in frame)
+    if header.orientation != UNKNOWN:
+        return header
+    chunks, metadata = _chunks_of(file), {}
+    for key, name, flag in (("exif", _EXIF, _HAS_EXIF), ("xmp", _XMP, _HAS_XMP)):
+        is_found, content = _find(chunks, name)
+        if is_found and _find(chunks, _VP8X)[1][0] & flag:
+            metadata[key] = content.tobytes()
+    return header._replace(orientation=pillow.orientation_in(metadata))
 
 
-def decode(file: HostArray, wanted: PixelFormat) -> Pixels:
-    with pillow.open_image(file, "WebP") as image:
-        return pillow.load(image)
+@compiled
+def parse_header(file: HostArray) -> tuple[bool, Header]:
+    """Whether it is bad, and the header. Its orientation is `UNKNOWN` where the file has metadata."""
+    chunks = _chunks_of(file)
+    (is_extended, extended), (is_lossless, lossless) = _find(chunks, _VP8X), _find(chunks, _VP8L)
+    (is_lossy, lossy), (is_animated, frame) = _find(chunks, _VP8), _find(chunks, _ANMF)
+    is_whole = len(extended) >= 10 if is_extended else is_lossless or len(lossy) >= 10
+    if not is_whole or (is_lossless and len(lossless) < 5):
+        return True, Header(0, 0, 0, 0, 1, False)
+    if is_extended:
+        height, width = integer_at(extended, 7, 3, True) + 1, integer_at(extended, 4, 3, True) + 1
+    elif is_lossless:
+        bits = integer_at(lossless, 1, 4, True)
+        height, width = (bits >> 14 & 0x3FFF) + 1, (bits & 0x3FFF) + 1
+    else:
+        height, width = integer_at(lossy, 8, 2, True) & 0x3FFF, integer_at(lossy, 6, 2, True) & 0x3FFF
+    flags = integer_at(extended, 0, 1, True) if is_extended else 0
+    has_alpha = flags & _HAS_ALPHA != 0 or _find(chunks, _ALPH)[0]
+    if is_lossless:  # It has a flag of its own, which libwebp prefers.
+        has_alpha = lossless[4] & _HAS_ALPHA != 0
+    if is_animated:
+        is_lossy = _find(frame[_FRAME_HEADER_BYTES:], _VP8)[0]
+    least_bytes, orientation = (
+        compiled_least_bytes_of_blank(height * width),
+        UNKNOWN if flags & (_HAS_EXIF | _HAS_XMP) else 1,
+    )
+    return False, Header(height, width, 4 if has_alpha else 3, least_bytes, orientation, is_lossy)
 
 
-def _chunks(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
-    """The first chunk of each name, and its content."""
-    at, seen = 0, set()
-    while at + 8 <= len(data):
-        name, size = struct.unpack_from("<4sI", data, at)
-        if name not in seen:
-            seen.add(name)
-            yield name, data[at + 8 : at + 8 + size]
+def decode(file: HostArray, wanted: PixelFormat, room: HostArray) -> Pixels:
+    link("pillow", "PIL._webp", _LIBWEBP)
+    values = _decode_still(file, wanted.colour is DALIImageType.ANY_DATA, room.reshape(-1).view(np.uint8))
+    if values is not None:
+        return Pixels(values)
+    with pillow.open_image(file, "WebP") as image:  # It composes an animation's frame, or names the damage.
+        return pillow.load(image, room)
+
+
+@compiled
+def _decode_still(file: HostArray, keeps_alpha: bool, room: HostArray) -> HostArray | None:
+    """Takes Pillow's steps, so that it refuses the same files. None for those, and for animations."""
+    features = np.zeros(_FEATURES_INTS, np.int32)
+    is_bad = _get_features(file.ctypes.data, len(file), features.ctypes.data, _DECODER_ABI)
+    width, height, has_alpha, is_animated = features[:4]
+    if is_bad or is_animated:
+        return None
+    data, iterator = np.empty(2, np.intp), np.zeros(_ITERATOR_WORDS, np.intp)
+    data[0], data[1] = file.ctypes.data, len(file)
+    demuxer = _demux(data.ctypes.data, 0, 0, _DEMUX_ABI)
+    has_frame = _get_frame(demuxer, 1, iterator.ctypes.data)  # Both of these take a null demuxer.
+    _delete_demux(demuxer)
+    # Reading `data` here also keeps it alive until the calls above have returned.
+    start, size = iterator[_FRAGMENT_WORD], iterator[_FRAGMENT_WORD + 1]
+    if not has_frame or not data[0] <= start <= data[0] + data[1] - size:
+        return None
+    channels = 4 if has_alpha and keeps_alpha else 3
+    count = height * width * channels
+    values = room if len(room) == count else np.empty(count, np.uint8)
+    arguments = start, size, values.ctypes.data, count, width * channels
+    is_decoded = _decode_rgba(*arguments) if channels == 4 else _decode_rgb(*arguments)
+    return values.reshape(height, width, channels) if is_decoded else None
+
+
+@compiled
+def _chunks_of(file: HostArray) -> HostArray:
+    if not (starts_with(file, b"RIFF") and starts_with(file[8:], b"WEBP")):
+        return file[:0]
+    return file[_FIRST_CHUNK : 8 + integer_at(file, 4, 4, True)]
+
+
+@compiled
+def _find(chunks: HostArray, name: int) -> tuple[bool, HostArray]:
+    """Whether there is a chunk of this name, and the content of the first."""
+    at = 0
+    while at + 8 <= len(chunks):
+        size = integer_at(chunks, at + 4, 4, True)
+        if integer_at(chunks, at, 4, False) == name:
+            return True, chunks[at + 8 : at + 8 + size]
         at += 8 + size + size % 2
+    return False, chunks[:0]

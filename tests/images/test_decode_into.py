@@ -1,0 +1,96 @@
+"""Rows decode into a given buffer, and the usual files with no copy and no Python for their headers."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from raydali import types
+from raydali.batch import Batch, offsets_of
+from raydali.cpu import decode as decoding
+from raydali.cpu.formats import libraries, pillow
+from raydali.errors import OperatorError
+from support.decoding import decode_bytes
+from support.images import encode, picture
+
+PIXELS = picture(13, 21)
+WITH_ALPHA = np.dstack([PIXELS, PIXELS[..., 0]])
+TURNED = Image.Exif()
+TURNED[0x0112] = 3
+USUAL = {
+    "baseline": encode(PIXELS),
+    "progressive": encode(PIXELS, progressive=True),
+    "png": encode(PIXELS, "PNG"),
+    "lossy webp": encode(PIXELS, "WEBP"),
+    "lossless webp": encode(PIXELS, "WEBP", lossless=True),
+    "webp with alpha": encode(WITH_ALPHA, "WEBP"),
+    "webp with a profile": encode(PIXELS, "WEBP", icc_profile=b"abc"),
+}
+OTHERS = [
+    encode(WITH_ALPHA, "PNG"),
+    encode(PIXELS[..., 0], "PNG"),
+    encode(PIXELS, "BMP"),
+    encode(PIXELS, "WEBP", save_all=True, append_images=[Image.fromarray(255 - PIXELS)]),
+    *(encode(PIXELS, format, exif=TURNED) for format in ("JPEG", "PNG", "WEBP")),
+]
+
+
+def opened(files, colour=types.RGB, **options):
+    batch = Batch.from_samples([np.frombuffer(file, np.uint8) for file in files])
+    return decoding.open_images(batch, colour, True, "cpu", **options)
+
+
+def pillows(file, mode="RGB"):
+    return np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(file))).convert(mode))
+
+
+def test_only_the_chosen_rows_are_written_and_bad_ones_are_named():
+    cut = [USUAL[name][:-30] for name in ("progressive", "png", "lossy webp")]
+    files = [*cut, *USUAL.values(), *OTHERS]
+    images, rows = opened(files), np.delete(np.arange(len(files)), 4)
+    shapes = images.shapes.copy()
+    shapes[4] = 0
+    memory = np.full(offsets_of(shapes)[-1] + 2, 77, np.uint8)
+    out = Batch(memory[1:-1], shapes)
+    assert decoding.decode_into(images, rows, out) == dict(enumerate(map(decode_bytes, cut)))
+    for row in rows[3:]:
+        np.testing.assert_array_equal(out.sample(row), pillows(files[row]))
+    assert memory[0] == memory[-1] == 77
+
+
+@pytest.mark.parametrize("name", USUAL)
+def test_usual_files_need_neither_python_for_their_headers_nor_a_copy(name, monkeypatch):
+    monkeypatch.setattr(decoding, "read_header", None)
+    monkeypatch.setattr(pillow, "open_image", None)
+    room = np.zeros_like(PIXELS)
+    assert np.shares_memory(decoding._decode(opened([USUAL[name]]), 0, room), room)
+    np.testing.assert_array_equal(room, pillows(USUAL[name]))
+
+
+@pytest.mark.parametrize("is_mask", [False, True])
+def test_grey_masks_need_no_copy(is_mask):
+    images = opened([encode(PIXELS[..., 0], "PNG")], types.GRAY, is_mask=is_mask)
+    room = np.zeros((13, 21, 1), np.uint8)
+    assert np.shares_memory(decoding._decode(images, 0, room), room)
+    np.testing.assert_array_equal(room, PIXELS[..., :1])
+
+
+@pytest.mark.parametrize("name", [name for name in USUAL if "webp" in name])
+def test_a_damaged_webp_gives_pillows_pixels_or_is_refused_as_by_pillow(name):
+    rng, sound, taken = np.random.default_rng(0), USUAL[name], 0
+    for at in rng.integers(30, len(sound), 200):  # Past the image's size.
+        file = sound[:at] + rng.bytes(1) + sound[at + 1 :]
+        found = decode_bytes(file)
+        if isinstance(found, str):
+            with pytest.raises((OSError, EOFError)):
+                pillows(file)
+        else:
+            np.testing.assert_array_equal(found, pillows(file))
+            taken += 1
+    assert taken
+
+
+def test_a_library_that_lacks_a_function_names_the_install_command():
+    with pytest.raises(OperatorError, match=r"pip install .* deflate"):
+        libraries.link("deflate", "deflate._deflate", ("libdeflate_absent",))
