@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 from raydali.errors import ArgumentError
-from raydali.graph.arguments import INT64_MAX
-from raydali.graph.node import DataNode, apply
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,8 @@ class NewAxis:
 newaxis = NewAxis()
 
 
-def indexed(node: DataNode, index: Any) -> DataNode:
-    """`node[index]`. The operator gets the kind of each entry, and their numbers in one flat list."""
+def index_arguments(index: Any) -> dict[str, Any]:
+    """The arguments for `node[index]`: the kind of each entry, and their numbers in one flat list."""
     kinds: list[str | NewAxis] = []
     numbers: list[Any] = []
     for entry in index if isinstance(index, tuple) else (index,):
@@ -40,9 +39,9 @@ def indexed(node: DataNode, index: Any) -> DataNode:
         else:
             kinds.append("at")
             numbers.append(entry)
-    return apply("_index", node, kinds=kinds, index=numbers)
+    return {"kinds": kinds, "index": numbers}
 
 
 def _clamped(bound: Any) -> Any:
     """As in Python, a slice may reach any distance past an end."""
-    return min(max(bound, -INT64_MAX), INT64_MAX) if isinstance(bound, int) else bound
+    return min(max(bound, -sys.maxsize), sys.maxsize) if isinstance(bound, int) else bound

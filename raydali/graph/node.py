@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn
+
+import numpy as np
 
 from raydali.errors import ArgumentError
+from raydali.graph.enums import DALIDataType
+from raydali.graph.indexing import index_arguments
 from raydali.graph.registry import operator_named
-
-if TYPE_CHECKING:
-    from raydali.graph.enums import DALIDataType
-    from raydali.graph.operator import Operator
+from raydali.graph.values import ScalarConstant, array_of, scalar_of
 
 
 def _unary(function: str) -> Callable[[DataNode], DataNode]:
@@ -34,7 +36,7 @@ class DataNode:
     each sample.
     """
 
-    source: Operator[Any]
+    source: Any  # An `Operator`. That class is built on this one, and so cannot be named here.
     index: int = 0
 
     @property
@@ -54,9 +56,7 @@ class DataNode:
         return apply("shapes", self, dtype=dtype, device=device)
 
     def __getitem__(self, index: Any) -> DataNode:
-        from raydali.graph.indexing import indexed
-
-        return indexed(self, index)
+        return apply("_index", self, **index_arguments(index))
 
     __add__, __radd__ = _binary("add"), _reflected("add")
     __sub__, __rsub__ = _binary("subtract"), _reflected("subtract")
@@ -106,10 +106,23 @@ def apply(name: str, /, *inputs: Any, **arguments: Any) -> DataNode:
     return DataNode(operator_named(name).create(*inputs, **arguments))
 
 
+def as_node(value: Any) -> DataNode | None:
+    """`value` if it is a node, a constant node for a number, a list or an array, and otherwise None."""
+    if isinstance(value, DataNode):
+        return value
+    array = array_of(value)
+    return None if array is None else apply("_constant", array=array)
+
+
+def as_operand(value: Any) -> DataNode | np.generic | None:
+    """Like `as_node`, but a number stays a number, with the type that it has in arithmetic."""
+    if isinstance(value, ScalarConstant | numbers.Real | np.bool_):
+        return scalar_of(value)
+    return as_node(value)
+
+
 def compute(function: str, *values: Any) -> DataNode:
     """A pointwise function of nodes, numbers and arrays."""
-    from raydali.graph.constants import as_operand
-
     operands = [as_operand(value) for value in values]
     for value, operand in zip(values, operands, strict=True):
         if operand is None:
@@ -120,8 +133,6 @@ def compute(function: str, *values: Any) -> DataNode:
 
 
 def _compared(function: str, node: DataNode, other: object) -> Any:
-    from raydali.graph.constants import as_operand
-
     operand = as_operand(other)
     # Python then compares identities, so that `node == None` and `node in ("a", "b")` are plainly False.
     return NotImplemented if operand is None else compute(function, node, operand)

@@ -38,7 +38,7 @@ class _Declared:
         dataclasses.dataclass(eq=False, repr=False)(cls)
         if name is not None:
             cls.canonical_name = name
-            OPERATORS[name] = cls  # type: ignore[assignment]
+            OPERATORS[name] = cls
 
 
 class Operator(_Declared, Generic[ContextT]):

@@ -1,14 +1,9 @@
 """Every declared operator, by its canonical name."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from raydali.graph.operator import Operator
-
-OPERATORS: dict[str, type[Operator[Any]]] = {}
+OPERATORS: dict[str, type[Any]] = {}
 
 
-def operator_named(name: str) -> type[Operator[Any]]:
+def operator_named(name: str) -> type[Any]:
     return OPERATORS[name]
