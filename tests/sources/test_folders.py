@@ -9,6 +9,7 @@ from PIL import Image
 
 from raydali import fn
 from raydali.errors import DatasetError
+from raydali.sources.files import split_folders
 from support import containers as c
 from support.folders import listing, tree
 from support.formats import open_program, pairs, read
@@ -70,6 +71,12 @@ def test_images_beside_class_folders_are_not_dropped(tmp_path):
         "trainA trainB testA testB",
         "train/cat train/dog",
         "train/cat test/cat a b c d",
+        "train test1",
+        "train/cat val2/cat",
+        "train_images test extras",
+        "train_v2 test",
+        "TrainSet testdata",
+        "train test_phase1",
     ],
 )
 def test_splits_are_not_classes(tmp_path, folders):
@@ -80,7 +87,17 @@ def test_splits_are_not_classes(tmp_path, folders):
 
 
 @pytest.mark.parametrize(
-    "classes", ["bus car train", "bullet_train test_tube", "invalid valid", "a b c d test train", "train"]
+    "classes",
+    [
+        "bus car train",
+        "bullet_train test_tube",
+        "invalid valid",
+        "a b c d test train",
+        "train",
+        "bus test_tube train",
+        "bullet_train/x test_tube/x train/x wolf/x",
+        "test1 test2",
+    ],
 )
 def test_classes_that_sound_like_splits(tmp_path, classes):
     tree(tmp_path, *(f"{name}/a.jpg" for name in classes.split()))
@@ -103,6 +120,10 @@ def test_splits_of_numpy_files_are_not_mixed(tmp_path):
         ("Training", "Test"),
         ("train2017", "val2017"),
         ("train/images", "valid/images"),
+        ("train", "test_a"),
+        ("train_v2", "val"),
+        ("TrainData/images", "val2/images"),
+        ("train/rgb/images", "val/rgb/images"),
         ("seg_train/seg_train", "seg_test/seg_test"),
     ],
 )
@@ -182,3 +203,10 @@ def test_contents_follow_the_labels_and_not_the_place(tmp_path):
     np.save(moved / "0", np.arange(1, 4))
     assert contents(file_list=root / "list.txt") != contents(file_list=moved / "list.txt")
     assert contents(fn.readers.numpy, file_root=root) != contents(fn.readers.numpy, file_root=moved)
+
+
+@pytest.mark.parametrize("path", ["s3://test-data", "s3://test-data/images", "gs://dev/pets/images"])
+def test_the_name_of_a_bucket_is_no_split(path, monkeypatch):
+    monkeypatch.setattr(split_folders, "look_up", pytest.fail)
+    monkeypatch.setattr(split_folders, "folders_in", pytest.fail)
+    assert split_folders.training_split(path) is None

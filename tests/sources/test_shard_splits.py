@@ -28,6 +28,9 @@ def renamed(name, root, stems):
         "petsTrain0 petsTrain1 petsVal0",
         "0_train 1_train 0_dev",
         "data-0 data-1 test",
+        "traindata0 traindata1 testdata",
+        "train0 train1 testdata",
+        "cifartrain0 cifartrain1 cifartest0",
         "year=1/split=train/0 year=2/split=train/0 year=1/split=test/0",
     ],
 )

@@ -8,9 +8,10 @@ import numpy as np
 
 from raydali.errors import DatasetError
 from raydali.sources.files.folders import DALI_FILTERS, Tree, folders_in, is_hidden, matcher
-from raydali.sources.files.split_folders import complaint_of_shift, is_split, splits_among, training_split
+from raydali.sources.files.split_folders import complaint_of_shift, splits_among, training_split
 from raydali.sources.files.whole import Listing
 from raydali.sources.storage.names import Names
+from raydali.sources.storage.splits import is_split
 
 _MOST_BESIDE_SPLITS = 3  # Among more folders than these, "train" and "test" are words like any other.
 

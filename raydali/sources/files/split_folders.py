@@ -1,46 +1,64 @@
-"""Knows a dataset's splits by their names, such as `train` and `val`, or `train2017` and `val2017`."""
+"""Finds the splits among folders, and the training split that lies beside another."""
 
 import contextlib
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterator, Sequence
 
 from raydali.errors import DatasetError
+from raydali.sources.files.folders import folders_in
 from raydali.sources.storage.locations import look_up
+from raydali.sources.storage.remote import is_remote
+from raydali.sources.storage.splits import SPLIT, alike_but_for_split, is_split, splits_in
 
-_SPLIT = re.compile(
-    r"train(?:ing|val)?|test(?:ing)?|val(?:id(?:ation)?)?|eval(?:uation)?|dev|holdout|unlabell?ed", re.I
-)
 _TRAINING = ("train", "training", "Train", "Training", "TRAIN", "TRAINING")
+_NAMING_LEVELS = 3  # How much of a path's end may name its split, as in `val/rgb/images`.
 _MOST_SHOWN = 5
 
 
-def is_split(name: str) -> bool:
-    return _SPLIT.fullmatch(name) is not None
-
-
-def splits_among(names: Iterable[str]) -> list[str]:
-    """Names that differ in nothing but a split's word. So `test_tube` and `bullet_train` are no splits."""
-    alike = defaultdict(list)
-    for name in names:
-        for word in _SPLIT.finditer(name):
-            alike[name[: word.start()], name[word.end() :]].append(name)
-    return max((group for group in alike.values() if len(group) > 1), key=len, default=[])
+def splits_among(names: Sequence[str]) -> list[str]:
+    """The names that are splits by their company. So `test_tube` and `bullet_train` are none."""
+    found = [name for name in names if is_split(name)]
+    if found and all(map(splits_in, names)):  # Beside nothing but `train`, `test_phase1` is one too.
+        found = list(names)
+    return max(alike_but_for_split(names), found if len(set(map(splits_in, found))) > 1 else [], key=len)
 
 
 def training_split(path: str) -> str | None:
     """The file or folder that is named like this one, but for training: `train/images` for `val/images`."""
-    tail = "/".join(path.split("/")[-2:])
-    for word in reversed(list(_SPLIT.finditer(tail))):
-        if word[0].lower().startswith("train"):
-            continue
-        for training in _TRAINING:
-            here = tail[: word.start()] + training + tail[word.end() :]
-            for renamed in dict.fromkeys([here, tail.replace(word[0], training)]):
-                with contextlib.suppress(DatasetError):  # The user may have leave to read this split only.
-                    if look_up(found := path.removesuffix(tail) + renamed):
-                        return found
+    for found in dict.fromkeys(_training_names(path)):
+        with contextlib.suppress(DatasetError):  # The user may have leave to read this split only.
+            if look_up(found):
+                return found
     return None
+
+
+def _training_names(path: str) -> Iterator[str]:
+    """First the path with one word changed, and then with neighbours such as `train_v2` for `test_a`."""
+    parts = path.split("/")
+    first = 3 if is_remote(path) else 0  # A bucket of a like name may be anyone's.
+    levels = range(first, len(parts))[-_NAMING_LEVELS:][::-1]
+    for tail in ("/".join(parts[level:]) for level in levels):
+        for word in reversed(list(SPLIT.finditer(tail))):
+            for training in () if word.lastgroup == "train" else _TRAINING:
+                yield path.removesuffix(tail) + tail[: word.start()] + training + tail[word.end() :]
+                yield path.removesuffix(tail) + tail.replace(word[0], training)
+    for level in levels:
+        if own := splits_in(parts[level]):
+            if "train" in own:
+                return
+            for name in _neighbours("/".join(parts[:level])):
+                stem = name.removesuffix(os.path.splitext(parts[level])[1])
+                if splits_in(stem) == ("train",) and (is_split(stem) or is_split(parts[level])):
+                    yield "/".join([*parts[:level], name, *parts[level + 1 :]])
+
+
+def _neighbours(folder: str) -> list[str]:
+    """The names in a folder that may be for training, the plainest first."""
+    try:
+        names = map(os.fsdecode, folders_in(folder)) if is_remote(folder) else os.listdir(folder or "/")
+    except (DatasetError, PermissionError):
+        return []
+    return sorted((name for name in names if "train" in name.lower()), key=lambda name: (len(name), name))
 
 
 def complaint_of_shift(
