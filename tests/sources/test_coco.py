@@ -1,5 +1,6 @@
 """COCO files as converters write them, and images with an EXIF orientation."""
 
+import io
 import json
 
 import numpy as np
@@ -168,3 +169,20 @@ def test_damaged_images_are_left_to_the_decoder(tmp_path, form):
         damaged[rng.integers(min(len(sound), 200), size=2)] = rng.integers(256, size=2)
         damaged.tofile(tmp_path / "0")
         assert pairs(read_program(program)[:1]) == [damaged.tobytes()]
+
+
+@pytest.mark.parametrize("orientations", [[3], range(1, 9)])
+@pytest.mark.parametrize("frame", ["stored", "upright"])
+def test_annotations_stay_as_written_for_the_users_own_decoder(tmp_path, frame, orientations):
+    reader = photographed(tmp_path, orientations, frame)
+
+    def decode(data):
+        image = Image.open(io.BytesIO(data.tobytes()))
+        return np.array((ImageOps.exif_transpose(image) if frame == "upright" else image).convert("L"))
+
+    def define():
+        files, boxes, _ = reader(ltrb=True)
+        return fn.python_function(files, function=decode), boxes
+
+    for image, (box,) in zip(*read(define), strict=True):
+        assert box.tolist() == bounds(image > 127)

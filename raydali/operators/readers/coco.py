@@ -22,7 +22,7 @@ class Coco(Reader, name="readers.coco"):
 
     On request, the polygons and their vertices or else the mask follow, and last the image's id.
     Boxes, vertices and masks are turned to fit the image as the pipeline decodes it, which by default is
-    upright, as its EXIF data says.
+    upright, as its EXIF data says. Where your own code decodes the images, they stay as annotated.
 
     Args:
         file_root: The folder of the images.
@@ -97,8 +97,8 @@ class Coco(Reader, name="readers.coco"):
         with timed("read"):
             return source.read_fitting(context.request.indices, context.allocate, self._is_upright(context))
 
-    def _is_upright(self, context: Context) -> bool:
-        """Whether the pipeline decodes these images upright. One that decodes them both ways counts as so."""
+    def _is_upright(self, context: Context) -> bool | None:
+        """Whether any of the pipeline's decoders turns these images upright, or None if none decodes them."""
         downstream: set[object] = {self}
         choices = []
         for operator in context.ordinals:  # Each follows all that it reads.
@@ -106,4 +106,4 @@ class Coco(Reader, name="readers.coco"):
                 downstream.add(operator)
                 if isinstance(operator, Image):
                     choices.append(operator.adjust_orientation)
-        return any(choices) or not choices
+        return any(choices) if choices else None

@@ -102,8 +102,8 @@ class CocoSource(FileSource):
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         return self.read_fitting(indices, allocate, upright=True)
 
-    def read_fitting(self, indices: Ints, allocate: Allocate, upright: bool) -> tuple[Batch, ...]:
-        """With annotations that fit the images when they are upright, or else as they are stored."""
+    def read_fitting(self, indices: Ints, allocate: Allocate, upright: bool | None) -> tuple[Batch, ...]:
+        """With annotations that fit the images when upright, or as stored. None leaves them as written."""
         outputs = list(super().read(indices, allocate))
         turns, sizes = self._turns(outputs[0], self._sizes[indices], outputs[1].shapes[:, 0] > 0, upright)
         if (turns > 1).any():
@@ -132,7 +132,9 @@ class CocoSource(FileSource):
             [super().contents().encode(), *(p for array in arrays for p in stored_pieces(array))]
         )
 
-    def _turns(self, files: Batch, listed: Ints, has_objects: HostArray, upright: bool) -> tuple[Ints, Ints]:
+    def _turns(
+        self, files: Batch, listed: Ints, has_objects: HostArray, upright: bool | None
+    ) -> tuple[Ints, Ints]:
         """The orientation to apply to each image's annotations, and the height and width of their frame."""
         orientations, stored = orientation.orientations_of(files)
         if (orientations == 1).all():
@@ -140,7 +142,9 @@ class CocoSource(FileSource):
         frames = _frames(orientations, stored, listed)
         if self._options.annotation_frame is not None:
             frames[:] = _STORED if self._options.annotation_frame == "stored" else _UPRIGHT
-        elif (is_open := (frames == _UNKNOWN) & (orientations > 1) & has_objects).any():
+        elif (
+            upright is not None and (is_open := (frames == _UNKNOWN) & (orientations > 1) & has_objects).any()
+        ):
             frames[is_open] = self._usual_frame
             (faults := Faults()).add(
                 is_open & (frames == _UNKNOWN),
@@ -148,7 +152,9 @@ class CocoSource(FileSource):
                 'annotated before or after that is applied. Pass annotation_frame="stored" or "upright"',
             )
             faults.raise_any()
-        if upright:
+        if upright is None:
+            turns = np.ones_like(orientations)
+        elif upright:
             turns = np.where(frames == _STORED, orientations, 1)
         else:
             turns = np.where(frames == _UPRIGHT, orientation.INVERSE[orientations], 1)
