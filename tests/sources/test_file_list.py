@@ -235,6 +235,8 @@ def test_stray_quotes_swallow_no_samples(define):
         ("image;X;Y;class", "{path};10;70;{text}", {}),
         ("image;category_id;label", "{path};9;{text}", {}),
         ("id;image;y", "9;{path};{label}", {}),
+        ("image;covid", "{path};{label}", {}),
+        ("image;species_id", "{path};{label}", {}),
         ("image;breed;note", "{path};{text};", {}),
         ("image;grade;Remarks", "{path};{label};checked", {}),
         ("image;width;breed", "{path};640;{text}", {"label_column": "breed"}),
@@ -254,6 +256,11 @@ def test_the_right_column_is_the_label(define, header, row, arguments):
         ("id;image", "7;{path}", "`label_column`"),
         (";image", "7;{path}", "`label_column`"),
         ("image;caption", "{path};a dog", "`label_column`"),
+        ("file;patient_id;diagnosis", "{path};100;{label}", "`label_column`"),
+        ("file;PatientID", "{path};100", "`label_column`"),
+        ("file;subject", "{path};100", "`label_column`"),
+        ("file;w;h", "{path};640;480", "`label_column`"),
+        ("file;origWidth;origHeight", "{path};640;480", "`label_column`"),
         ("image;split", "{path};train", "`label_column`"),
         ("image;width;height;grade", "{path};640;480;2", "`label_column`"),
         ("image;class;target", "{path};{text};1", "`label_column`"),
@@ -308,3 +315,9 @@ def test_a_list_that_lacks_a_class_of_the_training_list(tmp_path):
     assert labels(class_names=["ant", "bee", "cat"]) == [0, 2]
     path.write_text("b.jpg,bee\nb.jpg,ant\n")
     assert labels() == [1, 0]
+
+
+@pytest.mark.parametrize("word", ["Käse", "été", "Äpfel", "árbol", "Größe"])
+def test_a_short_list_in_the_usual_code_page(define, word):
+    text = f"image;label\r\n{ROWS[0][0]};{word}\r\n{ROWS[3][0]};Brot\r\n"
+    assert list(open_program(define(text, "cp1252")).class_names()) == ["Brot", word]

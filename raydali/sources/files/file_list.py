@@ -170,12 +170,12 @@ class _Reader:
         self._add_names(names)
 
     def _require_right_encoding(self) -> None:
-        """Code pages look much alike. A path that exists proves one, and cp1252 is the usual one."""
+        """Code pages look much alike. A path that exists proves one, as does agreeing with cp1252."""
         if not self._list.guess or any(map(self._paths.find, self._accented_paths)):
             return
         unproved = [f"the path {path!r}, which is no file" for path in self._accented_paths]
-        if self._given_names is None and self._list.encoding != "cp1252":
-            unproved += [f"the label {name!r}" for name in self._classes if not name.isascii()]
+        if self._given_names is None:
+            unproved += [f"the label {name!r}" for name in self._classes if not self._list.is_as_usual(name)]
         if unproved:
             raise DatasetError(
                 f"Cannot be sure of {self._path}, which seems to hold {unproved[0]}. {self._list.guess}"

@@ -7,12 +7,20 @@ from typing import NamedTuple
 ROW_NUMBERS = "Unnamed: 0"
 """What pandas calls the first column, in which it numbers the rows under no heading."""
 _LABEL = re.compile(r"(label|class|category|target|y)(?:e?s)?(?:[ _-]?(?:id|idx|index|name|no))?", re.I)
+# This one is matched against a heading's words, in small letters and parted by spaces.
 _NO_LABEL = re.compile(
-    r"(?:(?:image|img|file|row|sample|photo)[ _-]?)?(?:id|idx|index|no|width|height|size|bytes|url|name|path)"
-    r"|unnamed: \d+|uuid|split|subset|usage|k?fold|is_(?:train|valid)\w*|date|time(?:stamp)?|md5|hash"
-    r"|licen[cs]e|mask(?:[ _-]?(?:path|file|name))?",
-    re.I,
+    r"(?:image|img|file|row|sample|photo)?(?:id|idx|index|no|width|height|size|bytes|url|name|path)"
+    r"|(?:image|img|file|row|sample|photo) (?:name|size)"
+    r"|(?:.* )?(?:url|path|width|height|bytes|date|timestamp)"
+    r"|(?!(?:species|breed|genus|family|landmark|cls|cat|type|genre|emotion|grade|diagnosis) )"
+    r"(?:.* )?(?:u{0,2}id|guid|idx|index|no|nr)"
+    r"|(?:patient|subject|case|study|series|slide|scan|user|session|video|frame|camera) ?(?:id|num|number)?"
+    r"|(?:(?:image|img|orig|original) )?(?:w|h|rows|cols|channels|dim ?\d)"
+    r"|(?:width|height|size) (?:px|[kmg]b)"
+    r"|unnamed \d+|split|subset|usage|k? ?fold|is (?:train|valid).*|time|md ?5|hash"
+    r"|licen[cs]e|mask ?(?:path|file|name)?"
 )
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|\d+")
 _REMARK = re.compile(r"caption|description|comments?|notes?|remarks?", re.I)
 
 
@@ -92,6 +100,11 @@ def _stem(column: Column) -> str | None:
     return found and found[1].lower()
 
 
+def _is_no_label(column: Column) -> bool:
+    """Whether its heading is that of an id, a size or other bookkeeping."""
+    return bool(_NO_LABEL.fullmatch(" ".join(_WORD.findall(column.heading)).lower()))
+
+
 def _best_named(named: list[Column]) -> list[Column]:
     """The column called "label", or the only one with such a heading. A name yields to its own number."""
     stems = {_stem(column) for column in named}
@@ -106,8 +119,8 @@ def _best_named(named: list[Column]) -> list[Column]:
 def _unnamed(columns: Sequence[Column], path_place: int, has_x: bool) -> list[Column]:
     """The only column, or all of a row of numbers, unless something says that it is not the label."""
     columns = [c for c in columns if c.heading != ROW_NUMBERS and not _REMARK.fullmatch(c.heading)]
-    columns = [column for column in columns if column.value or not _NO_LABEL.fullmatch(column.heading)]
-    if has_x or any(column.is_file or _NO_LABEL.fullmatch(column.heading) for column in columns):
+    columns = [column for column in columns if column.value or not _is_no_label(column)]
+    if has_x or any(column.is_file or _is_no_label(column) for column in columns):
         return []
     is_vector = all(column.is_number and column.place > path_place for column in columns)
     return list(columns) if is_vector or len(columns) == 1 else []

@@ -46,6 +46,10 @@ class Text:
         is_sure = encoding or self.encoding.startswith("utf")
         self.guess = "" if is_sure else f"It is not UTF-8, and was taken for {self.encoding}. {_ADVICE}"
 
+    def is_as_usual(self, text: str) -> bool:
+        """Whether these words of the file read the same in cp1252, which is the most common code page."""
+        return text.encode(self.encoding, "replace").decode("cp1252", "replace") == text
+
     def pieces(self) -> Iterator[tuple[int, str]]:
         """Each piece's first line number and its text, in which every line ends in a newline."""
         number = 1
