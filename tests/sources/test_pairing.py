@@ -100,3 +100,18 @@ def test_names_that_are_not_utf_8(tmp_path):
         c.write(tmp_path / os.fsdecode(b"b/m_" + stem + b"_\xff.png"), stem)
     images, masks = read(lambda: [fn.readers.file(file_root=tmp_path / root)[0] for root in "ab"])
     assert pairs([images]) == pairs([masks]) == [b"\xe9", b"\xe9\xe8"]
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "keys"),
+    [
+        ("{0}.jpg", "{0}mask.png", "cat dog cow"),
+        ("{0}.jpg", "{0}mask.png", "bat cat"),
+        ("{0}.jpg", "m{0}.png", "1a a2 f3"),
+        ("im{0}.jpg", "gt{0}.png", "1a a2 f3"),
+        ("R{0}_s1_{0}_p3.tif", "R{0}_s2_{0}_p3.tif", "1 2 10 11 21"),
+    ],
+)
+def test_marks_that_are_glued_on_or_lie_in_the_middle(tmp_path, image, mask, keys):
+    expected = {image.format(key): mask.format(key) for key in keys.split()}
+    assert read_pairs(tmp_path, expected, expected.values()) == expected

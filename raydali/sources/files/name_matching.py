@@ -21,6 +21,7 @@ _EXAMINED_NAMES = 2000
 _EXTENSION = r"(?i)(\.(jpe?g|png|bmp|tiff?|webp))?(\.[a-z][a-z0-9]*)?\x00$"
 _TOKEN = re.compile(rb"\d+|[A-Z]*[a-z\x80-\xff]+|[A-Z]+|.", re.DOTALL)
 _WORD = re.compile(rb"[a-z]+")
+_SEPARATOR = "[-_. /]"
 
 
 class Unmatched(Exception):
@@ -67,6 +68,9 @@ def _readings(stems: list[Any]) -> Iterator[tuple[list[Any], bool]]:
     # One side may be flat where the other has folders.
     yield [_loosened(side) for side in _basenames(bare)], True
     yield [_loosened(side) for side in _basenames(stems)], True
+    yield [_loosened(_without_shared_fields(side)) for side in stems], True
+    if unglued := _without_glued_affixes(stems):
+        yield unglued, True
     # The odd file itself may be what keeps an affix from being common to all.
     yield [_without_affixes(side, share=0.51) for side in stems], False
     yield [stems[0], _without_affixes(stems[1], share=0.51)], False
@@ -110,6 +114,36 @@ def _without_affixes(keys: Any, share: float) -> Any:
     if prefix := _common_start(names, share):
         keys = _replaced(keys, f"(^|/){_literal(prefix)}([^/]*)$", r"\1\2")
     return keys
+
+
+def _without_shared_fields(keys: Any) -> Any:
+    """Without the fields that are in every path, such as the sensor `s1` of `R7_s1_7`."""
+    fields = set.intersection(*(set(re.split(_SEPARATOR.encode(), key)) for key in _examined(keys)))
+    for field in sorted(fields):
+        if field and not field.isdigit():  # The same number may also be what tells one file from the others.
+            keys = _replaced(keys, f"(^|{_SEPARATOR}){_literal([field])}({_SEPARATOR}|$)", r"\1\2")
+    return keys
+
+
+def _without_glued_affixes(sides: Sequence[Any]) -> list[Any] | None:
+    """Without the letters that all names start or end with, as in `catmask`, if that is no coincidence."""
+    keys, affixes = [], []
+    for side in sides:
+        names = [name.rpartition(b"/")[2] for name in _examined(side)]
+        start = _common_letters(names)
+        end = _common_letters([name[len(start) :][::-1] for name in names])[::-1]
+        affixes.append((start, end))
+        keys.append(_replaced(side, f"(^|/){_literal([start])}([^/]*){_literal([end])}$", r"\1\2"))
+    # Otherwise `bat` and `cat` would go with `bow` and `cow`.
+    (start, end), (longer_start, longer_end) = sorted(affixes, key=lambda pair: len(b"".join(pair)))
+    only_adds = longer_start.endswith(start) and longer_end.startswith(end)
+    has_numbers = any(re.search(rb"\d[^/]*$", key) for key in _examined(keys[0]))
+    return keys if only_adds or has_numbers else None
+
+
+def _common_letters(names: list[bytes]) -> bytes:
+    """What all names start with, up to a digit."""
+    return b"".join(_common_start([re.findall(rb"\D", re.split(rb"\d", name)[0]) for name in names], 1))
 
 
 def _common_start(names: list[list[bytes]], share: float) -> list[bytes]:
