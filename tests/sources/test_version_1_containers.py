@@ -43,7 +43,8 @@ CASES = {
     "tables": (faces, {"keep_tables": True}, "keep_tables=True"),
     "notes": (database("0 1 2 3 4 __len__"), {"keys": "*"}, r"keys='\*'"),
     "kinds": (database("image-1 image-2 image-3 label-1 label-2 label-3"), {"keys": "*"}, r"keys='\*'"),
-    "missing": (archive("a.x b.y c.x d.x e.x"), {"missing_component_behavior": "empty"}, '"empty"'),
+    "missing": (archive("a.x b.X c.x d.x e.x"), {"missing_component_behavior": "empty"}, '"empty"'),
+    "strays": (archive("a.x b.y c.x d.x e.x"), {"missing_component_behavior": "empty"}, '"empty"'),
     "dots": (archive("a.x a.v2.x b.x c.x d.x e.x"), {"dotted_names": False}, "dotted_names"),
     "splits": (splits, {"glob": "*.tar"}, "A glob or a list that names several splits"),
 }
@@ -52,6 +53,7 @@ SAVED = {
     "notes": ("f67cdd082c2b19f393a872de1c5ea2ce", 6, [[5], [2], [4], [3]]),
     "kinds": ("4c3dac60fa59de5b210a601fa779c515", 6, [[5], [2], [4], [3]]),
     "missing": ("cf6d19000ed80b39d42d05ab00679abb", 5, [[3], [2], [4]]),
+    "strays": ("cf6d19000ed80b39d42d05ab00679abb", 5, [[3], [2], [4]]),
     "dots": ("cf6d19000ed80b39d42d05ab00679abb", 5, [[4], [3], [5]]),
     "splits": ("d9a88a91f2e9b935d071e5f5b9e71866", 6, [[2], [5], [1], [0]]),
 }

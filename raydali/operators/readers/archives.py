@@ -61,7 +61,8 @@ class Webdataset(Reader, name="readers.webdataset"):
         ext: For each output, the extension of its member, or several separated by ";".
         index_paths: One of DALI's index files for each archive. Without them, an index is built and cached.
         missing_component_behavior: What a sample that lacks a member gives: an "empty" output, no sample at
-            all ("skip"), or an "error". By default it is an error if the pipeline uses that output.
+            all ("skip"), or an "error". By default it is an error if the pipeline uses that output,
+            and stray files such as a `README.md` are no samples.
         dtypes: For each output, the type as which its bytes are read. By default `UINT8`.
         case_sensitive_extensions: Whether `ext` tells capitals apart.
         dotted_names: Whether `a.1.jpg` beside `a.jpg` is a sample of its own, or a member of `a` that is not

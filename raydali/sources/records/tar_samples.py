@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,12 @@ from raydali.sources.storage.indexes import Index
 from raydali.sources.storage.names import Names
 
 LISTED_EXTENSIONS = 20
+_NO_SAMPLE = re.compile(
+    rb"(^|/)(readme|licen[cs]e|notice|changelog|manifest|meta(data)?|(dataset_)?infos?|index|stats|classes)$"
+    rb"|(^|/)(\.[^./][^/]*|__MACOSX)/",
+    re.I,
+)
+_MEDIA = re.compile(rb"(^|\.)(jpe?g|jfif|png|webp|bmp|tiff?|gif|avif|jp2|p[bgp]m|flac|ogg|wav|mp3)$", re.I)
 _Parts: TypeAlias = dict[bytes, tar.Member]
 """A sample's members, by extension."""
 _Entry: TypeAlias = tuple[int, bytes, tar.Member]
@@ -49,7 +56,7 @@ def index_samples(members: Iterable[tar.Member], components: Components) -> Inde
     for number, extensions in enumerate(components.extensions):
         for spelled in map(os.fsencode, extensions):
             outputs.setdefault(spelled if components.case_sensitive else spelled.lower(), []).append(number)
-    keys, table, found = [], [], set[bytes]()
+    keys, table, strays, found = [], [], [], set[bytes]()
     for key, parts in _samples(_by_stem(members, components.case_sensitive), outputs, components):
         found.update(parts)
         ranges = _ranges(parts, outputs, len(components.extensions))
@@ -58,6 +65,7 @@ def index_samples(members: Iterable[tar.Member], components: Components) -> Inde
         if (0, 0) not in ranges or components.when_missing != "skip":
             keys.append(key)
             table.append(ranges)
+            strays.append((0, 0) in ranges and _is_stray(key, parts, outputs))
     names = Names.of(keys)
     columns = np.array(table, np.int64).reshape(len(keys), len(components.extensions), 2)
     return {
@@ -65,10 +73,20 @@ def index_samples(members: Iterable[tar.Member], components: Components) -> Inde
         "text_starts": names.starts,
         "starts": columns[..., 0],
         "sizes": columns[..., 1],
+        "strays": np.array(strays, np.bool_),
         "extensions": np.array(
             sorted(e.decode(errors="replace") for e in found)[:LISTED_EXTENSIONS], np.str_
         ),
     }
+
+
+def _is_stray(key: bytes, parts: _Parts, outputs: dict[bytes, list[int]]) -> bool:
+    """Whether members that make no whole sample are other files, such as `README.md` or `metadata.json`.
+
+    `7.png` or `7.TXT` is a sample that `ext` overlooks, and must not vanish.
+    """
+    wanted = {extension.lower() for extension in outputs}
+    return bool(_NO_SAMPLE.search(key)) or not any(e.lower() in wanted or _MEDIA.search(e) for e in parts)
 
 
 def _by_stem(members: Iterable[tar.Member], case_sensitive: bool) -> list[tuple[bytes, _Parts]]:

@@ -46,9 +46,18 @@ class WebdatasetSource(ContainerSource):
             listed = tar.members(file, size) if given is None else _trust(given[number], file, size)
             return index_samples(listed, components)
 
-        indexes = self._scan(locations, None if given else f"tar:{components}", scan)
+        indexes = self._scan(locations, None if given else f"tar-samples:{components}", scan)
         self._keys = Names.joined([Names(index["text"], index["text_starts"]) for index in indexes])
         self._starts, self._sizes = column(indexes, "starts"), column(indexes, "sizes")
+        strays = column(indexes, "strays")
+        if components.when_missing is None and strays.any() and not strays.all():
+            self._keep(kept := np.flatnonzero(~strays))
+            self._keys, self._starts, self._sizes = (
+                self._keys.take(kept),
+                self._starts[kept],
+                self._sizes[kept],
+            )
+            self.version_1_listing = 'missing_component_behavior="empty"'
         self.found_extensions: list[str] = np.unique(column(indexes, "extensions")).tolist()
         if components.extensions and not len(self):
             raise DatasetError(f"No sample in {self._paths[0]} has every one of `ext`. {self._choices()}")
