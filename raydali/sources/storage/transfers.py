@@ -35,7 +35,7 @@ must also end where its range does, and a sealed one must match its checksums, w
 `DESCRIBE` puts its file's `STATUS` at its `ADDRESS`."""
 
 # A job is what the threads of one table share. `_CREW` counts them, and the last to leave posts `_DONE`.
-_TABLE, _ROWS, _TASK, _FOLDER, _POOL, _ENTRY, _COPIERS, _BLOCKS, _CREW, _NEXT_ROW, _DONE = range(11)
+_TABLE, _ROWS, _TASK, _FOLDER, _POOL, _ENTRY, _SELF, _COPIERS, _BLOCKS, _CREW, _NEXT_ROW, _DONE = range(12)
 _JOB_WORDS = _DONE + native_threads.SEMAPHORE_WORDS
 _WORTH_A_THREAD = 500_000
 """The nanoseconds of work, or of waiting, that repay calling another thread."""
@@ -131,7 +131,7 @@ def read_sealed(descriptor: int, address: int, size: int, offset: int, seed: int
 
 @compiled
 def _lead(job: Ints) -> None:
-    job[_CREW] = 1
+    job[_SELF], job[_CREW] = job.ctypes.data, 1
     native_threads.sem_init(job[_DONE:].ctypes.data, 0, 0)
     _take_turns(job, True)
     if fetch_and_add(job[_CREW:].ctypes.data, -1) > 1:
@@ -156,7 +156,7 @@ def _call_another(job: Ints, most: int) -> None:
     """Where no thread is to be had, those at work take its rows."""
     if job[_CREW] < min(most, job[_ROWS]) and job[_NEXT_ROW] < job[_ROWS]:
         has_room = fetch_and_add(job[_CREW:].ctypes.data, 1) < most
-        if not (has_room and native_threads.hand_over(job[_POOL], job[_ENTRY], np.int64(job.ctypes.data))):
+        if not (has_room and native_threads.hand_over(job[_POOL], job[_ENTRY], job[_SELF])):
             fetch_and_add(job[_CREW:].ctypes.data, -1)
 
 
