@@ -9,10 +9,6 @@ import struct
 import tarfile
 from pathlib import Path
 
-import numpy as np
-
-from raydali.sources.storage.crc32c import masked_checksums
-
 SHARD_SAMPLES = 1000
 
 
@@ -76,5 +72,7 @@ def _field(number, value):
 
 
 def _checksummed(data):
-    address = np.frombuffer(data, np.uint8).ctypes.data
-    return data + struct.pack("<I", masked_checksums(np.array([address]), np.array([len(data)]))[0])
+    import crc32c
+
+    crc = crc32c.crc32c(data)
+    return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)  # TFRecord's mask.

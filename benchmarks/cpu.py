@@ -5,6 +5,7 @@
 Each loader runs in turn, in a new process bound to the same cores, on the same files in the page cache. It
 reads, decodes, crops, resizes to 224 with antialiasing, flips and normalises. Start-up is left out.
 The others are tried with one and with two workers a core, and the table shows the better.
+A last line gives the figure of slow_disk.py, for tiny files on a slow disk.
 """
 
 import argparse
@@ -193,6 +194,13 @@ def main():
 
     print(f"{options.cores} cores, batch {options.batch_size}, {options.dtype}, median of {options.trials}\n")
     print_best(trials)
+    print_slow_disk()
+
+
+def print_slow_disk():
+    import slow_disk  # It imports raydali and torch, which the other loaders' processes are spared.
+
+    print(f"\nraydali on tiny files that take 5 ms to open: {slow_disk.tiny_files_rate():,.0f} images/s")
 
 
 def print_best(trials):

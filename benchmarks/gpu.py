@@ -1,10 +1,10 @@
 """Runs raydali, NVIDIA DALI and PyTorch's DataLoader in turn on the same files, and prints a table.
 
-    python benchmarks/gpu.py PHOTOS [--rows folder lmdb resnet18]
+    python benchmarks/gpu.py PHOTOS [--rows folder lmdb resnet18] [--data FOLDER]
 
 PHOTOS has one folder a class, and its files are repeated. Everything is on the clock: reading from the page
-cache, decoding, augmenting, one Ray actor, and torch tensors on the GPU. DALI gets the best of its settings
-and every core. The rows that train, and DataLoader's, need torchvision.
+cache, decoding, augmenting, one Ray actor, and torch tensors on the GPU. DALI gets the same cores, and the
+best of the settings that rows.py lists. The rows that train, and DataLoader's, need torchvision.
 """
 
 import argparse
@@ -16,72 +16,29 @@ import json
 import os
 import signal
 import statistics
+import sys
 import tempfile
 import time
 import traceback
-from typing import NamedTuple
 
 import numpy as np
 import nvidia.dali
 import psutil
 import ray
+import slow_disk
 import torch
 import workloads
 from measure import WARM_UP_SECONDS, endless, rate
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 from PIL import Image
+from rows import ROWS, USUAL_ROWS
 
 import raydali
 from raydali.actors import cluster
-from raydali.engine.executor import Executor, Settings
 from raydali.integrations.torch import DistributedIterator
-from raydali.order.schedule import Step, rank_schedule
-from raydali.pipeline import program_of
 
-DALI_SETTINGS = [(14, 0.9), (16, 0.65), (8, 1.0), (16, 0.8), (8, 0.9), (14, 0.0)]  # Threads, hw_decoder_load.
 ALL_CORES = sorted(os.sched_getaffinity(0))
-
-
-class Row(NamedTuple):
-    data: str
-    recipe: object = workloads.training
-    batch_size: int = 256
-    cores: int | None = None
-    decoder: str = "auto"
-    options: dict | None = None
-    model: str | None = None
-    against_dali: bool = True
-    patience: float = 1  # Lengthens the runs of slow rows, so that each holds many batches.
-
-
-ROWS = {
-    "folder": Row("folder", cores=8),
-    "lmdb": Row("lmdb", cores=8),
-    "tar": Row("tar", cores=8, against_dali=False),
-    "tfrecord": Row("tfrecord", cores=8, against_dali=False),
-    "validation": Row("folder", workloads.validation),
-    "scale-jitter": Row("folder", workloads.scale_jitter),
-    "256px": Row("small"),
-    "12mp": Row("large", patience=2),
-    "mixed": Row("mixed"),
-    "digits": Row("digits", workloads.digits, batch_size=64),
-    "object-store": Row("folder", options={"transport": "object_store"}),
-    "nvjpeg": Row("folder", decoder="nvjpeg", options={"actors": 0}),
-    "two-actors": Row("folder", options={"actors": 2}, against_dali=False),
-    "capped": Row("folder", options={"gpu_memory_limit": 10**9}, against_dali=False),
-    "resnet18": Row("folder", model="resnet18", patience=1.5),
-    "resnet50": Row("folder", model="resnet50", patience=2),
-}
-
-
-def pipeline(library, row, data, decoding, **settings):
-    @library.pipeline_def(batch_size=row.batch_size, **settings)
-    def define():
-        encoded, labels = getattr(data, row.data)(library)
-        images = row.recipe(library, encoded, device="mixed", **decoding)
-        return (images,) if labels is None else (images, labels.gpu())
-
-    return define()
+CHECKED_SAMPLES = 8
 
 
 @contextlib.contextmanager
@@ -102,39 +59,54 @@ def confined(cores):
         allow(ALL_CORES)
 
 
+def process_of(actor):
+    return ray.get(actor.__ray_call__.remote(lambda _: os.getpid()))
+
+
 def time_raydali(row, data, timer):
-    ours = pipeline(raydali, row, data, {"decoder": row.decoder})
-    names = ["images", "labels"][: len(program_of(ours).graph.outputs)]
+    ours = row.pipeline(raydali, data, {"decoder": row.decoder})
     free, started = torch.cuda.mem_get_info()[0], time.perf_counter()
-    options = row.options or {}
-    with confined(row.cores), DistributedIterator(ours, names, last_batch="drop", **options) as batches:
-        images = (batch["images"] for batch in endless(batches))
+    options = {"last_batch": "drop", **(row.options or {})}
+    with confined(row.cores), DistributedIterator(ours, row.outputs, **options) as batches:
+        stream = endless(batches)
+        images = (batch["images"] for batch in stream)
         next(images)
         figures = {"first_batch_seconds": time.perf_counter() - started}
+        slow_disk.check_actors(batches)
         for actor in batches.actor_handles if row.cores else ():
-            pid = ray.get(actor.whereabouts.remote())[1]
-            assert len(os.sched_getaffinity(pid)) <= row.cores, "Unset RAY_ADDRESS to limit the cores."
+            cores = os.sched_getaffinity(process_of(actor))
+            assert len(cores) <= row.cores, "Unset RAY_ADDRESS to limit the cores."
         timer(images, seconds=WARM_UP_SECONDS, runs=1)
         figures["raydali"] = timer(images, warm_up=0)
-        state, timed = batches.state_dict(), next(images)[:16].cpu().numpy()
+        state, timed = sample_of(batches, stream)
         figures["gpu_megabytes"] = (free - torch.cuda.mem_get_info()[0]) / 1e6
-        if row is ROWS["folder"]:
-            figures["epoch_gap_steps"] = epoch_gap(batches)
         figures["stats"] = batches.stats()
-        if row is ROWS["folder"]:
-            figures["recovery_seconds"] = recovery(batches)
-    figures["largest_error"] = largest_error(ours, state, timed)
+        if row.interrupts:
+            figures |= {"epoch_gap_steps": epoch_gap(batches), "recovery_seconds": recovery(batches)}
+    return figures | {"largest_error": largest_error(row, data, state, timed)}
+
+
+def sample_of(batches, stream):
+    """A saved state, and the first samples of the batch that followed it in the same epoch."""
+    while True:
+        state, batch = batches.state_dict(), next(stream)
+        if batches.state_dict()["epoch"] == state["epoch"]:
+            return state, {name: values[:CHECKED_SAMPLES].cpu().numpy() for name, values in batch.items()}
+
+
+def largest_error(row, data, state, timed):
+    """How far samples from the timed stream are from the CPU back end's, after normalisation."""
+    ours = row.pipeline(raydali, data, {}, batch_size=CHECKED_SAMPLES)
+    with raydali.DistributedIterator(ours, row.outputs, device="cpu", actors=0, prefetch=1) as batches:
+        batches.load_state_dict(state)
+        expected = next(iter(batches))
+        return max(float(np.abs(timed[name].astype(np.float32) - expected[name]).max()) for name in timed)
+
+
+def allowed_error(row):
+    """A level of brightness and the rounding to float16. nvJPEG has an inverse transform of its own."""
     level = 1 if row.recipe is workloads.scale_jitter else 1 / min(workloads.STD)
-    assert figures["largest_error"] <= level * (8 if row.decoder == "nvjpeg" else 1.2), figures
-    return figures
-
-
-def largest_error(ours, state, timed):
-    """How far rows from the timed stream are from the CPU back end's, after normalisation."""
-    program, step = program_of(ours), Step(state["seed"], state["epoch"], state["delivered"])
-    request = rank_schedule(program.ordering(), 0, 1, len(timed)).request(step)
-    expected = Executor(program, None, Settings(len(timed))).run(request).outputs[0].dense()
-    return float(np.abs(timed.astype(np.float32) - expected).max())
+    return level * (8 if row.decoder == "nvjpeg" else 1.2)
 
 
 def epoch_gap(batches):
@@ -150,23 +122,25 @@ def epoch_gap(batches):
 
 def recovery(batches):
     """The longest wait for a batch after the actor is killed."""
-    os.kill(ray.get(batches.actor_handles[0].whereabouts.remote())[1], signal.SIGKILL)
+    os.kill(process_of(batches.actor_handles[0]), signal.SIGKILL)
     times = [time.perf_counter(), *(time.perf_counter() for _ in itertools.islice(endless(batches), 64))]
     assert batches.stats()["actors_replaced"] == 1
     return float(np.diff(times).max())
 
 
 def time_dali(row, data, timer, settings):
-    def run(threads, share, **timing):
-        tuning = {"num_threads": threads, "device_id": 0, "prefetch_queue_depth": 3}
-        theirs = pipeline(nvidia.dali, row, data, {"hw_decoder_load": share}, **tuning)
-        images = (batch[0]["images"] for batch in DALIGenericIterator(theirs, ["images", "labels"]))
-        timer(images, seconds=WARM_UP_SECONDS, runs=1)
-        return timer(images, warm_up=0, **timing)
+    def run(threads, share):
+        gc.collect()  # The last pipeline's threads and memory go first.
+        tuning = {"num_threads": min(threads, len(ALL_CORES[: row.cores])), "prefetch_queue_depth": 3}
+        theirs = row.pipeline(nvidia.dali, data, {"hw_decoder_load": share}, device_id=0, **tuning)
+        images = (batch[0]["images"] for batch in DALIGenericIterator(theirs, list(row.outputs)))
+        next(images)
+        with confined(row.cores):  # Only once they run, since DALI may pin its threads as they start.
+            timer(images, seconds=WARM_UP_SECONDS, runs=1, warm_up=0)
+            return timer(images, warm_up=0)
 
-    trials = [run(*setting, runs=1) for setting in settings]
-    best = settings[np.argmax(trials)]
-    return {"dali": run(*best), "dali_setting": best, "dali_trials": trials}
+    trials = [run(*setting) for setting in settings]
+    return {"dali": max(trials), "dali_setting": settings[np.argmax(trials)], "dali_trials": trials}
 
 
 def time_dataloader(data, runs):
@@ -213,44 +187,67 @@ def measure(row, data, options):
     if step:
         figures["constant"] = timer(endless([torch.randn(256, 3, 224, 224, device="cuda").half()]))
     figures |= time_raydali(row, data, timer)
-    if row.against_dali and options.dali_settings:
-        figures |= time_dali(row, data, timer, DALI_SETTINGS[: options.dali_settings])
+    if settings := row.dali_settings(options.dali_settings):
+        figures |= time_dali(row, data, timer, settings)
     gc.collect()
     return figures
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("photos")
-    parser.add_argument("--rows", nargs="+", choices=[*ROWS, "dataloader"], default=[*ROWS, "dataloader"])
-    parser.add_argument("--dali-settings", type=int, default=len(DALI_SETTINGS), help="how many to try")
-    parser.add_argument("--seconds", type=float, default=0.5, help="the length of a timed run")
-    parser.add_argument("--runs", type=int, default=5, help="how many runs a figure is the median of")
-    parser.add_argument("--stored", type=int, help="how many copies the folder and the containers hold")
-    parser.add_argument("--json", default=os.devnull, help="a file that gets a line of figures for each row")
-    options, failed = parser.parse_args(), []
-    with tempfile.TemporaryDirectory() as folder, cluster.connect(), open(options.json, "a") as log:
-        data = workloads.Data(options.photos, folder, options.stored)
+def run_rows(names, data, options):
+    """Prints a line for each row. Returns the names of those that failed."""
+    failed = []
+    with cluster.connect(), open(options.json, "a") as log:
         torch.zeros(1, device="cuda")
-        print(
-            f"{torch.cuda.get_device_name()}, {len(ALL_CORES)} cores, Ray {ray.__version__}: images a second"
-        )
-        print(f"{'':13}{'raydali':>9}{'DALI':>9}{'ratio':>7}  other figures", flush=True)
-        for name in options.rows:
+        for name in names:
+            row = ROWS.get(name)
             try:
-                figures = (
-                    {name: time_dataloader(data, options.runs)}
-                    if name == "dataloader"
-                    else measure(ROWS[name], data, options)
-                )
+                figures = measure(row, data, options) if row else {name: time_dataloader(data, options.runs)}
             except Exception:
                 traceback.print_exc()
                 failed.append(name)
                 continue
+            if row and not figures["largest_error"] <= allowed_error(row):
+                failed.append(f"{name} (its pixels differ from the CPU's)")
             print(json.dumps({"row": name, **figures}), file=log, flush=True)
             ours, theirs = figures.pop("raydali", np.nan), figures.pop("dali", np.nan)
             rest = (f"{key} {np.round(value, 2)}" for key, value in figures.items() if key != "stats")
             print(f"{name:13}{ours:9,.0f}{theirs:9,.0f}{ours / theirs:7.2f}  {', '.join(rest)}", flush=True)
+    return failed
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    names = [*ROWS, "dataloader"]
+    parser.add_argument("photos")
+    parser.add_argument("--rows", nargs="+", choices=names, default=list(USUAL_ROWS))
+    parser.add_argument("--all", dest="rows", action="store_const", const=names, help="run every row")
+    parser.add_argument("--dali-settings", type=int, help="how many to try; by default the row's own")
+    parser.add_argument("--seconds", type=float, default=0.5, help="the length of a timed run")
+    parser.add_argument("--runs", type=int, default=3, help="how many runs a figure is the median of")
+    parser.add_argument("--stored", type=int, help="how many copies the folder and the containers hold")
+    parser.add_argument("--data", help="a folder that keeps the datasets for later runs on the same PHOTOS")
+    parser.add_argument("--json", default=os.devnull, help="a file that gets a line of figures for each row")
+    return parser.parse_args()
+
+
+def main():
+    options, slow = parse_options(), []
+    if not slow_disk.is_preloaded():
+        print(
+            f"{torch.cuda.get_device_name()}, {len(ALL_CORES)} cores, Ray {ray.__version__}: images a second"
+        )
+        print(f"{'':13}{'raydali':>9}{'DALI':>9}{'ratio':>7}  other figures", flush=True)
+        slow = [name for name in options.rows if name in ROWS and ROWS[name].on_slow_disk]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = os.path.abspath(options.data or scratch)
+        data = workloads.Data(options.photos, folder, options.stored)
+        failed = []
+        if slow:  # These go first, or their process could join this one's Ray.
+            data.class_folders()  # Made here, where files open at once.
+            if slow_disk.run_python([*sys.argv, "--data", folder, "--rows", *slow]).returncode:
+                failed += slow
+        if names := [name for name in options.rows if name not in slow]:
+            failed += run_rows(names, data, options)
     if failed:
         raise SystemExit(f"These rows failed: {', '.join(failed)}.")
 

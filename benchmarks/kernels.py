@@ -2,41 +2,39 @@
 
     python benchmarks/kernels.py PHOTOS
 
-PHOTOS has one folder a class. Batches run one at a time in this process, under PyTorch's profiler.
+PHOTOS has one folder a class. Batches run in this process with the least prefetch, under PyTorch's profiler.
 """
 
 import argparse
-import contextlib
+import itertools
 import tempfile
 from collections import Counter
 
 import torch
 import workloads
+from measure import endless
 
 import raydali
-from raydali.engine.executor import Executor, Settings
-from raydali.order.schedule import Step, rank_schedule
-from raydali.pipeline import program_of
+from raydali.integrations.torch import DistributedIterator
 
-WARM_UP_BATCHES = 5
+WARM_UP_BATCHES = 50
 
 
 def milliseconds_a_batch(data, batch_size, batches):
     @raydali.pipeline_def(batch_size=batch_size)
     def training():
-        return workloads.training(raydali, data.folder(raydali)[0], device="mixed")
+        return workloads.training(raydali, *data.folder(raydali), device="mixed")[0]
 
-    program = program_of(training())
-    schedule = rank_schedule(program.ordering(), 0, 1, batch_size)
-    with contextlib.closing(Executor(program, 0, Settings(8))) as executor:
+    with DistributedIterator(training(), ["images"], actors=0, prefetch=1, last_batch="drop") as epochs:
+        stream = endless(epochs)
 
-        def run(epochs):
-            for epoch in epochs:
-                executor.run(schedule.request(Step(0, epoch)))
+        def run(count):
+            for _ in itertools.islice(stream, count):
+                torch.cuda.synchronize()
 
-        run(range(batches, batches + WARM_UP_BATCHES))
+        run(WARM_UP_BATCHES)
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            run(range(batches))
+            run(batches)
     means = Counter()
     for event in profile.events():
         if event.device_type == torch.autograd.DeviceType.CUDA:
@@ -48,7 +46,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("photos")
     parser.add_argument("--batch-size", type=int, default=256)
-    parser.add_argument("--batches", type=int, default=20, help="how many a figure is the mean of")
+    parser.add_argument("--batches", type=int, default=200, help="how many a figure is the mean of")
     options = parser.parse_args()
     print(f"{torch.cuda.get_device_name()}, batch {options.batch_size}: milliseconds a batch")
     with tempfile.TemporaryDirectory() as folder:

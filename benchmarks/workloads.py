@@ -1,10 +1,11 @@
 """The benchmark's pipelines, written once for raydali and DALI, and the data that they read."""
 
+import contextlib
 import importlib
 import io
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from pathlib import Path
 
 import containers
@@ -15,34 +16,60 @@ MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 SAMPLES = 20_000
 
 
-def training(library, encoded, **decoding):
+def training(library, encoded, labels, **decoding):
     fn = library.fn
     images = fn.resize(fn.decoders.image_random_crop(encoded, **decoding), size=(224, 224))
     mirror = fn.random.coin_flip()
-    return fn.crop_mirror_normalize(images, mirror=mirror, mean=MEAN, std=STD, dtype=library.types.FLOAT16)
+    return _normalised(library, images, mirror=mirror), labels
 
 
-def validation(library, encoded, **decoding):
+def training_with_callback(library, encoded, labels, **decoding):
+    """What it costs to have any Python in the graph."""
+    labels = library.fn.python_function(labels, function=lambda batch: batch, batch_processing=True)
+    return training(library, encoded, labels, **decoding)
+
+
+def validation(library, encoded, labels, **decoding):
     fn = library.fn
     images = fn.resize(fn.decoders.image(encoded, **decoding), resize_shorter=256)
-    return fn.crop_mirror_normalize(images, crop=(224, 224), mean=MEAN, std=STD, dtype=library.types.FLOAT16)
+    return _normalised(library, images, crop=(224, 224)), labels
 
 
-def scale_jitter(library, encoded, **decoding):
+def scale_jitter(library, encoded, labels, **decoding):
     """A random shorter side and a random crop, to float32: the work of DALI's PyTorch tutorial."""
     fn, uniform = library.fn, library.fn.random.uniform
     images = fn.resize(fn.decoders.image(encoded, **decoding), resize_shorter=uniform(range=(256, 480)))
     place = {"crop_pos_x": uniform(range=(0, 1)), "crop_pos_y": uniform(range=(0, 1))}
-    return fn.crop_mirror_normalize(images, crop=(227, 227), mean=128.0, **place)
+    return fn.crop_mirror_normalize(images, crop=(227, 227), mean=128.0, **place), labels
 
 
-def digits(library, encoded, **decoding):
+def digits(library, encoded, labels, **decoding):
     images = library.fn.decoders.image(encoded, output_type=library.types.GRAY, **decoding)
-    return library.fn.crop_mirror_normalize(images, mean=33.3, std=78.6)
+    return library.fn.crop_mirror_normalize(images, mean=33.3, std=78.6), labels
+
+
+def segmentation(library, encoded, encoded_masks, **decoding):
+    """One random scale, crop and flip for both an image and its mask."""
+    fn, types, uniform = library.fn, library.types, library.fn.random.uniform
+    side = uniform(range=(512, 1024))
+    window = {"crop": (512, 512), "crop_pos_x": uniform(range=(0, 1)), "crop_pos_y": uniform(range=(0, 1))}
+    window["mirror"] = fn.random.coin_flip()
+    images = fn.resize(fn.decoders.image(encoded, **decoding), resize_shorter=side)
+    masks = fn.decoders.image(encoded_masks, device=decoding["device"], output_type=types.GRAY)
+    masks = fn.resize(masks, resize_shorter=side, interp_type=types.INTERP_NN, antialias=False)
+    return _normalised(library, images, **window), fn.crop_mirror_normalize(
+        masks, dtype=types.UINT8, **window
+    )
+
+
+def _normalised(library, images, **window):
+    return library.fn.crop_mirror_normalize(images, mean=MEAN, std=STD, dtype=library.types.FLOAT16, **window)
 
 
 class Data:
-    """Datasets made on demand in `folder`. Each public method adds a reader to the pipeline being defined.
+    """Datasets made on demand in `folder`, and found there again by later runs on the same photographs.
+
+    Each method that takes `library` adds readers to the pipeline being defined.
 
     The folder and each container hold `stored` samples, by default each photograph once, and are repeated to
     an epoch's length. So none of them fits the processor's cache better than another.
@@ -53,14 +80,14 @@ class Data:
         self._stored = stored or len(self.photos)
 
     def folder(self, library):
-        return library.fn.readers.file(file_root=self._class_folders, random_shuffle=True)
+        return library.fn.readers.file(file_root=self.class_folders(), random_shuffle=True)
 
     def lmdb(self, library):
         return library.fn.readers.caffe(path=self._packed(containers.write_caffe_lmdb), random_shuffle=True)
 
     def tar(self, library):
         path = self._packed(containers.write_tar_shards)
-        return library.fn.readers.webdataset(paths=path, ext=["jpg", "cls"], random_shuffle=True)[0], None
+        return library.fn.readers.webdataset(paths=path, ext=["jpg", "cls"], random_shuffle=True)
 
     def tfrecord(self, library):
         kinds = importlib.import_module(f"{library.__name__}.tfrecord")
@@ -76,20 +103,38 @@ class Data:
 
     def large(self, library):
         def enlarge(image, number):
-            """Grain stands in for the detail that a camera would record."""
-            grain = np.random.default_rng(number).integers(-6, 7, (3000, 4000, 1), np.int16)
-            pixels = (np.asarray(image.resize((4000, 3000), Image.BICUBIC)) + grain).clip(0, 255)
-            return _jpeg(Image.fromarray(pixels.astype(np.uint8)))
+            return _jpeg(_enlarged(image, (4000, 3000), grain=6, seed=number))
 
         return self._converted(library, "large", self.photos[::12], enlarge)
 
-    def mixed(self, library):
-        def one_in_ten(image, number):
-            if number % 10:
-                return self.photos[number].read_bytes()
-            return _encoded(image, "PNG") if number % 20 else _jpeg(image, progressive=True)
+    def progressive(self, library):
+        return self._converted(library, "progressive", self.photos, lambda image, _: _progressive(image))
 
-        return self._converted(library, "mixed", self.photos, one_in_ten)
+    def png(self, library):
+        return self._converted(library, "png", self.photos, lambda image, _: _png(image))
+
+    def webp(self, library):
+        return self._converted(library, "webp", self.photos, lambda image, _: _webp(image))
+
+    def web(self, library):
+        """As scraped from the web: 75% baseline JPEG, 15% progressive, 5% PNG and 5% WebP."""
+        kinds = [_progressive] * 3 + [_png, _webp] + [_jpeg] * 15
+        return self._converted(library, "web", self.photos, lambda image, number: kinds[number % 20](image))
+
+    def masked(self, library):
+        return _paired(
+            library, self.photos, self._convert("masks", self.photos, lambda image, _: _mask(image))
+        )
+
+    def streets(self, library):
+        """Pairs of PNGs with the size of Cityscapes' frames."""
+        photos, size = self.photos[:64], (2048, 1024)
+
+        def scene(image, number):
+            return _png(_enlarged(image, size, grain=1, seed=number), compress_level=3)
+
+        masks = self._convert("street masks", photos, lambda image, _: _mask(image.resize(size)))
+        return _paired(library, self._convert("streets", photos, scene), masks)
 
     def digits(self, library):
         def shrink(image, _):
@@ -98,25 +143,28 @@ class Data:
         path = self._folder / "digits"
         if not path.exists():
             files = _repeated(self._convert("digit files", self.photos, shrink), SAMPLES)
-            containers.write_caffe_lmdb(files, [number % 10 for number in range(SAMPLES)], path)
+            with _making(path) as draft:
+                containers.write_caffe_lmdb(files, [number % 10 for number in range(SAMPLES)], draft)
         return library.fn.readers.caffe(path=str(path), random_shuffle=True)
 
-    @cached_property
-    def _class_folders(self):
-        root = self._folder / "classes"
-        for number, photo in enumerate(map(Path, _repeated(self.photos, self._stored))):
-            (root / photo.parent.name).mkdir(parents=True, exist_ok=True)
-            stored = root / photo.parent.name / f"{number}_{photo.name}"
-            stored.write_bytes(photo.read_bytes())
-            for link in range(1, SAMPLES // self._stored):
-                os.link(stored, stored.with_name(f"{link}_{stored.name}"))
+    def class_folders(self):
+        root = self._folder / f"classes {self._stored}"
+        if not root.exists():
+            with _making(root) as draft:
+                for number, photo in enumerate(map(Path, _repeated(self.photos, self._stored))):
+                    stored = draft / photo.parent.name / f"{number}.jpg"
+                    stored.parent.mkdir(exist_ok=True)
+                    shutil.copyfile(photo, stored)
+                    for link in range(1, SAMPLES // self._stored):
+                        os.link(stored, stored.with_name(f"{link}_{stored.name}"))
         return str(root)
 
     def _packed(self, write):
-        path = self._folder / write.__name__
+        path = self._folder / f"{write.__name__} {self._stored}"
         if not path.exists():
-            repeated = _repeated(self.photos, self._stored)
-            write(repeated, [number % 1000 for number in range(self._stored)], path)
+            with _making(path) as draft:
+                labels = [number % 1000 for number in range(self._stored)]
+                write(_repeated(self.photos, self._stored), labels, draft)
         return [str(path)] * (max(SAMPLES // self._stored, 1))
 
     def _converted(self, library, name, photos, convert):
@@ -124,17 +172,34 @@ class Data:
         return library.fn.readers.file(files=files, random_shuffle=True)
 
     def _convert(self, name, photos, convert):
-        folder = self._folder / name
-        paths = [folder / f"{number}.jpg" for number in range(len(photos))]
+        folder, names = self._folder / name, [f"{number}.jpg" for number in range(len(photos))]
 
-        def write(number):
-            paths[number].write_bytes(convert(Image.open(photos[number]).convert("RGB"), number))
+        def converted(number):
+            with Image.open(photos[number]) as photo:
+                image = photo.convert("RGB")
+            image.info.clear()  # Only some formats would keep its profile.
+            return convert(image, number)
 
         if not folder.exists():
-            folder.mkdir()
-            with ThreadPoolExecutor() as threads:
-                list(threads.map(write, range(len(photos))))
-        return paths
+            with _making(folder) as draft, ThreadPoolExecutor() as threads:
+                for file, content in zip(names, threads.map(converted, range(len(photos))), strict=True):
+                    (draft / file).write_bytes(content)
+        return [folder / file for file in names]
+
+
+@contextlib.contextmanager
+def _making(folder):
+    """A folder to fill, which takes its name only once it is whole."""
+    draft = folder.with_name(f"{folder.name} draft")
+    if draft.exists():
+        shutil.rmtree(draft)
+    draft.mkdir(parents=True)
+    yield draft
+    draft.rename(folder)
+
+
+def _paired(library, images, masks):
+    return tuple(library.fn.readers.file(files=_repeated(files, SAMPLES))[0] for files in (images, masks))
 
 
 def _repeated(files, count):
@@ -143,6 +208,32 @@ def _repeated(files, count):
 
 def _shorter(image, side):
     return image.resize([round(length * side / min(image.size)) for length in image.size], Image.BICUBIC)
+
+
+def _enlarged(image, size, grain, seed):
+    """Grain stands in for the detail that a camera would record."""
+    noise = np.random.default_rng(seed).integers(-grain, grain + 1, (size[1], size[0], 1), np.int16)
+    return Image.fromarray(
+        (np.asarray(image.resize(size, Image.BICUBIC)) + noise).clip(0, 255).astype(np.uint8)
+    )
+
+
+def _mask(image):
+    """An 8-bit grey PNG with smooth regions of eight classes, which follow the image's colours."""
+    blurred = image.reduce(24).resize(image.size, Image.BICUBIC)
+    return _png(Image.fromarray(np.asarray(blurred.quantize(8))))
+
+
+def _png(image, **options):
+    return _encoded(image, "PNG", **options)
+
+
+def _webp(image):
+    return _encoded(image, "WEBP", quality=85)
+
+
+def _progressive(image):
+    return _jpeg(image, progressive=True)
 
 
 def _jpeg(image, **options):
