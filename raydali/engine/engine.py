@@ -107,6 +107,7 @@ class Engine:
             self.device.close()
         finally:
             for job in unfinished:
+                job.let_go()
                 job.group.future.cancel()
 
     def _read(self, job: Job) -> None:
@@ -160,7 +161,7 @@ class Engine:
         by_rows = self._course.cut.mends_rows and self._settings.finishes
         jobs = group.follow_up(job, failed, self._settings.substitutes, by_rows)
         self._account(job, jobs)
-        job.work = job.failure = job.parameters = None
+        job.let_go()
         for next_job in jobs:
             self._scheduler.add(next_job)
 

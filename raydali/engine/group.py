@@ -65,6 +65,12 @@ class Job:
     def is_dropped(self) -> bool:
         return self.group.future.cancelled()
 
+    def let_go(self) -> None:
+        """Frees its memory at once. An error's traceback leads back here, which would keep it in a cycle."""
+        if self.work is not None:
+            self.work.stopped.clear()
+        self.work = self.failure = self.parameters = None
+
 
 class Group:
     """Consecutive steps of one seed and epoch. One thread at a time changes it.

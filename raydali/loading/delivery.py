@@ -72,7 +72,7 @@ def deliveries_of(
     if memory is not None:
         memory.wait()
     return [
-        result.errors[step]
+        result.errors.pop(step)  # Its traceback leads back to the result.
         if step in result.errors
         else Delivery(request, list(outputs[step].values()), result.replaced.get(step, {}), result.digests)
         for step, request in enumerate(requests)

@@ -2,21 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Mapping
+from typing import Any, Protocol
 
+from raydali.batch import Batch
 from raydali.errors import RaydaliError, SampleError
+from raydali.loading.cursor import Cursor
+from raydali.loading.feed import Feed
 from raydali.order.schedule import Step
 from raydali.printable import log, plain
 
-if TYPE_CHECKING:
-    from raydali.loading.iterator import DistributedIterator
+
+class Looped(Protocol):
+    """What a loop needs of its iterator."""
+
+    _cursor: Cursor
+    _batch_size: int
+    _max_errors: int
+    _running_loop: int
+
+    def _started(self) -> Feed: ...
+
+    def _begin_loop(self, serial: int) -> tuple[Step, int]: ...
+
+    def _check_place(self, steps: int | None, step: Step) -> None: ...
+
+    def _check_sources(self, digests: Mapping[str, str]) -> None: ...
+
+    def _assemble(self, parts: list[dict[str, Batch]]) -> dict[str, Any]: ...
 
 
 class Loop:
     """What `iter()` returns. A step that raises is not used up: `next()` tries it again."""
 
-    def __init__(self, iterator: DistributedIterator, serial: int) -> None:
+    def __init__(self, iterator: Looped, serial: int) -> None:
         self._iterator, self._serial = iterator, serial
         self._step: Step | None = None
         self._last: Step | None = None

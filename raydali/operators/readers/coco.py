@@ -95,7 +95,7 @@ class Coco(Reader, name="readers.coco"):
         source = context.sources[self]
         assert isinstance(source, CocoSource)
         with timed("read"):
-            return source.read_fitting(context.request.indices, context.allocate, self._is_upright(context))
+            return source.read_fitting(self.indices(context), context.allocate, self._is_upright(context))
 
     def _is_upright(self, context: Context) -> bool | None:
         """Whether any of the pipeline's decoders turns these images upright, or None if none decodes them."""

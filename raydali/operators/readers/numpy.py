@@ -80,7 +80,7 @@ class Numpy(FilesReader, name="readers.numpy"):
         source = context.sources[self]
         assert isinstance(source, NumpySource)
         with timed("read"):
-            arrays = source.arrays(context.request.indices)
+            arrays = source.arrays(self.indices(context))
         shapes = np.array([array.shape for array in arrays], np.int64)
         starts, ends = self._regions(context, shapes)
         inner_starts, inner_ends = starts.clip(0, shapes), ends.clip(0, shapes)
