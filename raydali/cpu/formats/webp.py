@@ -1,6 +1,6 @@
 """WebP. Its header is read here, since Pillow takes memory for the pixels as it opens a file.
 
-Pillow also holds the GIL while it decodes, so still images go straight to the libwebp inside it.
+Pillow also copies them several times, holding the GIL, so still images go straight to its libwebp.
 """
 
 import numpy as np
