@@ -10,8 +10,8 @@ from raydali.graph.arguments import conform, require_integer
 Placement = Literal["colocated", "cluster"]
 Transport = Literal["auto", "ipc", "object_store"]
 
-WANTED_GROUPS = 4
-"""The groups of steps that an engine has room for at once: one for each lane, and one being delivered."""
+WANTED_GROUPS = 3
+"""The groups of steps that an engine has room for at once: being queued, on the GPU, and being delivered."""
 _OWN_RAY_OPTIONS = {
     "get_if_exists": "each actor serves one iterator",
     "lifetime": "actors end with their trainer",

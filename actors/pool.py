@@ -67,23 +67,19 @@ class Pool:
         self._wanted, self._slot_steps = wanted, most_steps
         self._supervisor.require_usable()
         self._retention.release_old()
-        self._deal()
-        if outgrown := self._receiver.take_outgrown():
-            handles = [slot.handle for slot in outgrown]
-            for worker in self._supervisor.workers:
-                if worker.opening is None:
-                    worker.note(
-                        worker.handle.unmap.remote(handles), Call(self._supervisor.now, unmapping=outgrown)
-                    )
+        with self._supervisor.calling_ray():
+            self._deal()
+            self._unmap_outgrown()
 
     def collect(self, ticket: Ticket) -> Result:
-        if ticket.arrival is not None and self._must_look_ahead():
-            self._poll(wait=False)
-        while ticket.arrival is None:
-            self._deal()
-            self._poll(wait=True, awaited=self._sole_future(ticket))
-            if len(self._supervisor.workers) > 1 and ticket.calls == 1 and ticket.arrival is None:
-                self._hurry(ticket)
+        with self._supervisor.calling_ray():
+            if ticket.arrival is not None and self._must_look_ahead():
+                self._poll(wait=False)
+            while ticket.arrival is None:
+                self._deal()
+                self._poll(wait=True, awaited=self._sole_future(ticket))
+                if len(self._supervisor.workers) > 1 and ticket.calls == 1 and ticket.arrival is None:
+                    self._hurry(ticket)
         arrived_at = time.perf_counter()
         result = ticket.arrival()
         result.counters["awaited.receive"] = time.perf_counter() - arrived_at
@@ -110,6 +106,15 @@ class Pool:
                 if worker is None:
                     break
                 self._call(worker, ticket)
+
+    def _unmap_outgrown(self) -> None:
+        if outgrown := self._receiver.take_outgrown():
+            handles = [slot.handle for slot in outgrown]
+            for worker in self._supervisor.workers:
+                if worker.opening is None:
+                    worker.note(
+                        worker.handle.unmap.remote(handles), Call(self._supervisor.now, unmapping=outgrown)
+                    )
 
     def _upcoming(self, after: Ticket) -> list[Ticket]:
         """The groups that an actor can be told are to come. Only of a sole actor is that known."""

@@ -17,7 +17,7 @@ from raydali.printable import log
 
 _MOST_FAULTS = 3
 _POLL_SECONDS, _WATCH_SECONDS, _EXIT_SECONDS = 0.05, 0.5, 10
-_FINISH_SECONDS = 0.25
+_FINISH_SECONDS, _NOTICE_SECONDS = 0.25, 10
 _QUEUED_SECONDS, _LEAST_START_SECONDS, _COMPILE_SECONDS = 20, 60, 30
 
 
@@ -48,6 +48,15 @@ class Supervisor:
             self._fatal = "Ray was shut down while this iterator was open. Make a new iterator."
         if self._fatal is not None:
             raise ActorError(self._fatal)
+
+    @contextlib.contextmanager
+    def calling_ray(self) -> Iterator[None]:
+        """Any call to Ray can fail as the embedded cluster dies, a moment before its keeper notices."""
+        try:
+            yield
+        except (OSError, RayError):
+            cluster.require_running(self._session, _NOTICE_SECONDS)
+            raise
 
     def scale(self, actors: int) -> None:
         self.require_usable()

@@ -43,7 +43,8 @@ class TorchMemory:
                 return [part.clone() for part in view.split_with_sizes(list(sizes))]
 
     def wait(self) -> None:
-        self._stream.synchronize()
+        # Waiting on the stream would spin on a core.
+        self._stream.record_event(torch.cuda.Event(blocking=True)).synchronize()
 
     def hand_over(self, arrays: Sequence[Array]) -> None:
         stream = torch.cuda.current_stream(self._gpu)

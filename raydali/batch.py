@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,9 +43,9 @@ class Batch:
     @classmethod
     def from_samples(cls, samples: Sequence[HostArray], layout: str = "") -> Batch:
         """Copies host arrays of one dtype and rank into a batch."""
-        kinds = {(sample.dtype.name, sample.ndim) for sample in samples}
+        kinds = {(sample.dtype, sample.ndim) for sample in samples}
         if len(kinds) != 1:
-            found = ", ".join(f"{rank}-D {dtype}" for dtype, rank in sorted(kinds)) or "no samples"
+            found = ", ".join(sorted(f"{rank}-D {dtype}" for dtype, rank in kinds)) or "no samples"
             raise OperatorError(f"A batch needs samples of one dtype and rank, but got {found}.")
         shapes = np.array([sample.shape for sample in samples], np.int64)
         return cls(np.concatenate([sample.ravel() for sample in samples]), shapes, layout)
@@ -73,11 +74,17 @@ class Batch:
 
     @cached_property
     def is_uniform(self) -> bool:
-        return bool((self.shapes == self.shapes[:1]).all())
+        return _are_alike(self.shapes)
 
     def sample(self, row: int) -> Array:
         """A view of one sample."""
         return self.data[self.offsets[row] : self.offsets[row + 1]].reshape(self.shapes[row].tolist())
+
+    def samples(self) -> list[Array]:
+        """A view of each sample."""
+        if self.ndim and self.is_uniform:
+            return list(self.dense())
+        return [self.sample(row) for row in range(len(self))]
 
     def part(self, rows: range) -> Batch:
         """A view of consecutive samples."""
@@ -101,9 +108,16 @@ class Batch:
 
 def offsets_of(shapes: Ints) -> Ints:
     """Where samples of these shapes start when laid end to end, followed by their total size."""
+    if len(shapes) and _are_alike(shapes):
+        return np.arange(len(shapes) + 1, dtype=np.int64) * math.prod(shapes[0].tolist())
     offsets = np.zeros(len(shapes) + 1, np.int64)
     shapes.prod(axis=1).cumsum(out=offsets[1:])
     return offsets
+
+
+def _are_alike(shapes: Ints) -> bool:
+    """NumPy's comparison takes ten times as long, and lets go of the GIL."""
+    return shapes.tobytes() == shapes[:1].tobytes() * len(shapes)
 
 
 def strides_of(shapes: Ints) -> Ints:

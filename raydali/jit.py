@@ -55,6 +55,11 @@ def compiled(function: F) -> F:
     return _compiled(function)
 
 
+def brief(function: F) -> F:
+    """Like `compiled`, for a few steps a sample. It keeps the GIL, which would take longer to get back."""
+    return _compiled(function, nogil=False)
+
+
 def borrowing(function: F) -> F:
     """Like `compiled`, for a helper that neither makes nor returns an array, and that compiled code calls.
 
@@ -91,9 +96,9 @@ carray = _Deferred(lambda numba: numba.carray)
 """Numba's `carray`, for compiled code only."""
 
 
-def _compiled(function: F, **options: bool) -> F:
+def _compiled(function: F, nogil: bool = True, **options: bool) -> F:
     deferred = _Deferred(
-        lambda numba: _cached(functools.partial(numba.njit, nogil=True, **options), function)
+        lambda numba: _cached(functools.partial(numba.njit, nogil=nogil, **options), function)
     )
     return cast(F, functools.update_wrapper(deferred, function))
 

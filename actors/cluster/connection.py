@@ -39,9 +39,9 @@ def session() -> tuple[str, str] | None:
     return context.get_node_id(), context.get_job_id()
 
 
-def require_running(connection: tuple[str, str] | None) -> None:
-    """Raises if that session was with an embedded cluster which has ended by itself."""
-    if _embedding.has_lost(connection):
+def require_running(connection: tuple[str, str] | None, seconds: float = 0) -> None:
+    """Raises if that session was with an embedded cluster which has ended by itself, or soon does."""
+    if _embedding.has_lost(connection, seconds):
         raise ClusterLostError("The Ray cluster that raydali started on this machine has ended.")
 
 
@@ -64,8 +64,8 @@ class _Embedding:
         with self._lock:
             self._users += 1
 
-    def has_lost(self, connection: tuple[str, str] | None) -> bool:
-        if self._session is not None and self._membership is not None and self._membership.is_lost:
+    def has_lost(self, connection: tuple[str, str] | None, seconds: float = 0) -> bool:
+        if self._session is not None and self._membership is not None and self._membership.is_lost(seconds):
             self._lost.add(self._session)
         return connection in self._lost
 

@@ -69,14 +69,13 @@ class Membership:
             _cannot_start(f"its process keeps ending. See keeper.log under {self._path.parent}.")
         )
 
-    @property
-    def is_lost(self) -> bool:
+    def is_lost(self, seconds: float = 0) -> bool:
         """Whether the cluster has ended since `wait`. Its keeper says nothing more, so any news is that."""
         if self._connection is None:
             return False
         poll = select.poll()
         poll.register(self._connection, select.POLLIN)
-        return bool(poll.poll(0))
+        return bool(poll.poll(1000 * seconds))
 
     def leave(self) -> None:
         if self._connection is not None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
+from raydali.cpu.decode_stored import StoredQueue
 from raydali.cpu.formats import avif, bmp, gif, jpeg, jpeg2000, png, pnm, tiff, webp
 from raydali.cpu.formats.image import UNKNOWN, BadImageError, Header, Pixels
 from raydali.cpu.formats.png import parse_header as parse_png_header
@@ -15,11 +16,11 @@ from raydali.cpu.formats.png_chunks import link_libdeflate
 from raydali.cpu.formats.webp import parse_header as parse_webp_header
 from raydali.cpu.jpeg_header import parse_headers
 from raydali.cpu.pixels import Luma, as_class_ids, as_image, turn_upright
-from raydali.cpu.threads import for_each_row
+from raydali.cpu.threads import allowed_threads, for_each_row
 from raydali.errors import BadRowsError, RaydaliError
 from raydali.fusion.plan import EncodedImages, PixelFormat
 from raydali.graph.enums import DALIImageType
-from raydali.jit import compiled
+from raydali.jit import brief, compiled
 
 MAX_PIXELS = 256_000_000
 
@@ -112,16 +113,23 @@ def decode(images: EncodedImages, row: int) -> HostArray:
 def decode_into(images: EncodedImages, rows: Ints, out: Batch) -> dict[int, str]:
     """Decodes the whole upright images `rows` into their samples of `out`. Returns why each bad one is."""
 
-    def decode_row(row: int) -> None:
-        room = out.sample(row)
-        room[...] = _decode(images, row, room)  # NumPy copies nothing where they are the same memory.
-
     largest_first = rows[np.argsort(-images.files.shapes[rows, 0], kind="stable")]
-    try:
-        for_each_row(decode_row, largest_first.tolist())
-    except BadRowsError as error:
-        return dict(sorted(error.reasons.items()))
-    return {}
+    stored, bad = StoredQueue(images, largest_first, out), dict[int, str]()
+
+    def work(row: int) -> None:
+        if row < 0:
+            return stored.drain()
+        room = out.sample(row)
+        try:
+            room[...] = _decode(images, row, room)  # NumPy copies nothing where they are the same memory.
+        except BadRowsError as error:
+            bad.update(error.reasons)
+        return None
+
+    drainers = [-1] * min(allowed_threads(), len(stored.rows))
+    for_each_row(work, drainers + np.setdiff1d(largest_first, stored.rows, assume_unique=True).tolist())
+    for_each_row(work, stored.rows[~stored.is_done].tolist())
+    return dict(sorted(bad.items()))
 
 
 def _decode(images: EncodedImages, row: int, room: HostArray) -> HostArray:
@@ -178,7 +186,7 @@ class _Blaming(NamedTuple):
             raise BadRowsError({self.row: f"the image is damaged: {error}"}) from error
 
 
-@compiled
+@brief
 def _note_jpegs(headers: Any, offsets: Ints, most_pixels: int, shapes: Ints) -> Ints:
     """Fills in the JPEGs' stored shapes. Returns the rows of other files, and of JPEGs that are refused."""
     is_settled = np.empty(len(headers), np.bool_)
@@ -210,7 +218,7 @@ def _note_pngs_and_webps(
     return rows[np.flatnonzero(~is_settled)]
 
 
-@compiled
+@brief
 def _make_upright(headers: Any, upright: bool, channels: int, shapes: Ints) -> None:
     """Turns stored shapes into decoded ones, where 0 `channels` means each file's own."""
     for row, header in enumerate(headers):

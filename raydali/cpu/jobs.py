@@ -12,7 +12,7 @@ import numpy as np
 
 from raydali.batch import Array, HostArray, Ints, saturate
 from raydali.cpu.threads import for_each_row
-from raydali.jit import compiled
+from raydali.jit import brief, compiled
 
 # Other types pass through float32, in which the kernels compute anyway, to keep compilation short.
 _COMPILED_TYPES = (np.dtype(np.uint8), np.dtype(np.float32))
@@ -24,7 +24,7 @@ def jobs_of(sources: Ints, targets: Ints) -> Ints:
     return _jobs_of(np.ascontiguousarray(sources), np.ascontiguousarray(targets))
 
 
-@compiled
+@brief
 def _jobs_of(sources: Ints, targets: Ints) -> Ints:
     jobs = np.empty((len(sources), 2, 4), np.int64)
     for side in range(2):

@@ -12,7 +12,7 @@ from raydali.cuda.compiler import kernel
 from raydali.cuda.lane import current_lane, pinned_bytes
 from raydali.fusion.plan import ImagePlan
 from raydali.graph.enums import DALIInterpType
-from raydali.jit import compiled
+from raydali.jit import brief
 
 _TILE_COLUMNS, _TILE_ROWS, _RUN = 32, 16, 4
 _NEAREST = int(DALIInterpType.INTERP_NN)
@@ -133,7 +133,7 @@ def _kernels(source: np.dtype[Any], resized: str | None, out: np.dtype[Any], fin
     return [kernel("draw.cu", name, **macros) for name in ("compute_taps", "draw")]
 
 
-@compiled
+@brief
 def _note_resampling(records: Any, origin: HostArray, step: HostArray, radius: HostArray, kind: Ints) -> None:
     for row in range(len(records)):
         for side, axis in enumerate((records[row]["y"], records[row]["x"])):
@@ -146,7 +146,7 @@ def _note_resampling(records: Any, origin: HostArray, step: HostArray, radius: H
             axis["taps"] = 1 if kind[row, side] == _NEAREST else math.ceil(2 * radius[row, side])
 
 
-@compiled
+@brief
 def _note_geometry(
     records: Any, window: Ints, view: Ints, extent: Ints, flips: HostArray, regions: Ints
 ) -> None:
@@ -169,7 +169,7 @@ def _note_geometry(
             regions[row, side], regions[row, 2 + side] = (window[row, side] + low if length else 0), count
 
 
-@compiled
+@brief
 def _select(records: Any, rows: Ints, surfaces: Ints, chosen: Any) -> tuple[int, int]:
     """Copies these rows' records and completes them. Returns how many tiles and taps they need."""
     tiles = taps = 0

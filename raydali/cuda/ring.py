@@ -46,7 +46,7 @@ class Ring:
         return arrays
 
     def wait(self) -> None:
-        self._copying.synchronize()
+        self._mark(self._copying).synchronize()
 
     def hand_over(self, arrays: Sequence[Array]) -> None:
         """Notes the stream that will read them, and takes back what the trainer has dropped."""

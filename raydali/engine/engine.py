@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from raydali import counters
-from raydali.batch import Array
+from raydali.batch import Array, offsets_of
 from raydali.cpu.buffers import HostBuffers
 from raydali.cpu.threads import Workers
 from raydali.engine.cut import Phase
@@ -174,9 +174,9 @@ class Engine:
             try:
                 with self._workers.in_use(), self.device.current():
                     work(job)
-                if job.work is not None and stage != "finish":
+                if job.work is not None and job.lane is None:  # Later on, lanes bound it and not bytes.
                     held = job.work.held_bytes()
-                    result.working_bytes = max(result.working_bytes, held, job.work.largest)
+                    result.queued_bytes = max(result.queued_bytes, held)
             except BaseException as error:  # Even SystemExit, from a user's function, is raised at its step.
                 job.failure = error
         result.seconds += time.perf_counter() - start
@@ -195,7 +195,7 @@ class Engine:
             bare = value.without_finish()
             if bare is not None and value.finish is not None:
                 finish, value = (value.finish, value.layout), bare
-        count = int(value.shapes.prod(axis=1).sum())
+        count = int(offsets_of(value.shapes)[-1])
         room: Array
         if not value.on_gpu:
             room = self._buffers.empty(count, value.dtype)
@@ -211,6 +211,7 @@ class Engine:
             counters.add_stage(result.counters, totals, waits.get(stage, 0), 1 - redone / job.size)
         if job.work is not None:
             result.digests |= job.work.whole.digests
+            result.largest_bytes = max(result.largest_bytes, job.work.largest)
 
     def _context(self, request: Request, group: Group | None = None) -> Context:
         program = self._program

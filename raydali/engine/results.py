@@ -43,7 +43,8 @@ class Result:
         replaced: By step and row, why its sample was replaced.
         digests: What tells whether each external source gives the data that it gave before.
         counters: What computing the group took, for the statistics.
-        working_bytes: The most memory that one stage took for it.
+        queued_bytes: The most that it held between two stages.
+        largest_bytes: The size of the largest batch that an operator made for it.
         seconds: How long the stages had it in hand.
     """
 
@@ -52,7 +53,8 @@ class Result:
     replaced: dict[int, dict[int, SampleError]] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     counters: dict[str, float] = field(default_factory=dict)
-    working_bytes: int = 0
+    queued_bytes: int = 0
+    largest_bytes: int = 0
     seconds: float = 0
 
     def batch(self, output: int, step: int) -> Batch | None:

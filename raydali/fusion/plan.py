@@ -16,7 +16,7 @@ from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import BadRowsError
 from raydali.fusion.verdicts import Verdicts
 from raydali.graph.enums import DALIImageType
-from raydali.jit import compiled
+from raydali.jit import brief
 
 
 class PixelFormat(NamedTuple):
@@ -241,7 +241,7 @@ def _at_origin(sizes: Ints) -> Ints:
     return rectangles
 
 
-@compiled
+@brief
 def _compose(window: Ints, view: Ints, flips: HostArray, rectangles: Ints, in_source: Ints) -> bool:
     """Moves rectangles of a view into its extent, and into the source. Returns whether one overhangs."""
     overhangs = False

@@ -10,9 +10,9 @@ from raydali.engine.results import Result
 from raydali.errors import DeviceError
 
 _MOST_STEPS = 32
-_GROUP_BYTES = 320 << 20
+_GROUP_BYTES = QUEUE_BYTES
 _COPIED_GROUP_BYTES = 8 << 20  # A larger message saves Ray nothing.
-_GROUP_SECONDS = 0.2  # Bytes say nothing of how slow a user's function is.
+_GROUP_SECONDS = 1.0  # Bytes say nothing of how slow a user's function is.
 _MOST_AHEAD = 8
 _STEPS_IN_USE = 4
 """Besides those in flight, there are the trainer's last two batches, and two that its stream is on."""
@@ -49,7 +49,8 @@ class Window:
         ]
         on_gpu, in_all = sum(size for on_gpu, size in sizes if on_gpu), sum(size for _, size in sizes)
         copied = in_all if transport == "object_store" or self._memory_limit else in_all - on_gpu
-        step_bytes = max(in_all, result.working_bytes, 1) / steps
+        # Two groups must fit a queue, or one slow sample would leave the cores idle.
+        step_bytes = max(in_all, result.largest_bytes, 2 * result.queued_bytes, 1) / steps
         bounds = [
             _MOST_STEPS,
             _GROUP_BYTES * steps // max(on_gpu, 1),
@@ -66,7 +67,7 @@ class Window:
         quick = _GROUP_SECONDS * steps / result.seconds
         self.steps = max(int(min(2 * self.steps, self.most_steps, _GROUP_BYTES / step_bytes, quick)), 1)
         # An engine takes no more than its queues hold, but a source that is read in order keeps all of them.
-        self._ahead = min(self._ahead + 1, _MOST_AHEAD, int(2 * QUEUE_BYTES / (self.steps * step_bytes)) + 1)
+        self._ahead = min(self._ahead + 1, _MOST_AHEAD, int(4 * _GROUP_BYTES / (self.steps * step_bytes)) + 1)
 
     def _steps_that_fit(self, limit: int, step_bytes: int) -> int:
         """Finished batches may take half of each actor's limit."""

@@ -13,7 +13,7 @@ from raydali.cpu.colour.filters import filter_3x3
 from raydali.cpu.colour.levels import Rule, map_levels
 from raydali.cpu.jobs import allocate, jobs_of
 from raydali.errors import OperatorError
-from raydali.jit import compiled
+from raydali.jit import brief
 from raydali.operators.base import FloatsArgument, IntArgument, Op, RandomOp
 from raydali.operators.colour.adjust import twist_matrices
 from raydali.operators.colour.chain import new_steps
@@ -107,7 +107,7 @@ def _saturations(factors: HostArray) -> HostArray:
     return steps[:, None]
 
 
-@compiled
+@brief
 def _warps(effects: Ints, parameters: HostArray, extents: HostArray, jobs: Ints) -> HostArray:
     """Each job's matrix from target to source."""
     matrices = np.empty((len(effects), 6), np.float32)

@@ -13,7 +13,7 @@ from raydali.errors import ArgumentError, OperatorError
 from raydali.fusion.plan import Finish, ImagePlan
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
-from raydali.jit import compiled
+from raydali.jit import brief
 from raydali.operators.base import FloatArgument, Floats, FloatsArgument, IntArgument, Op
 from raydali.operators.context import Context
 from raydali.operators.images import MAX_EXTENT, extend, pairs, plan_of
@@ -198,7 +198,7 @@ class Flip(Op, name="flip"):
         return plan_of(context, self.images).flipped(pairs(context, "vertical", "horizontal") != 0)
 
 
-@compiled
+@brief
 def _place(images: Ints, sizes: HostArray, position: HostArray, trims: bool, rounds: bool, out: Ints) -> int:
     """Fills `out` with rectangles, and returns the first row in which one overhangs, or else -1."""
     overhanging = -1

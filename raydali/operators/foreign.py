@@ -12,10 +12,13 @@ from raydali.operators.tensors.axes import require_layout
 from raydali.tensors import layout_of, tensor_list
 
 _DLPACK_CUDA = 2
+_READY_TYPES = frozenset(map(np.dtype, "?bBhHiIlLefd"))
 
 
 def array_of(value: Any) -> Array:
     """`value` as a NumPy array, or as a CuPy array if it is on a GPU. It may share `value`'s memory."""
+    if type(value) is np.ndarray and value.dtype in _READY_TYPES:  # It is asked of every sample.
+        return value
     if isinstance(value, bytes | bytearray | memoryview):
         return np.frombuffer(value, np.uint8)
     if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA:

@@ -99,8 +99,7 @@ class PythonFunction(UserFunction, name="python_function"):
         return context.generators.run(timed("user")(work))
 
     def _samples(self, batch: Batch) -> list[Any]:
-        copy = batch.with_data(batch.data.copy())
-        return [self.wrap(copy.sample(row)) for row in range(len(copy))]
+        return list(map(self.wrap, batch.with_data(batch.data.copy()).samples()))
 
     def wrap(self, array: Array) -> Any:
         """A sample as the function takes it."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from raydali.batch import HostArray, Ints
 from raydali.errors import ArgumentError
-from raydali.jit import compiled
+from raydali.jit import brief
 from raydali.operators.base import RandomOp
 from raydali.operators.context import Context
 from raydali.order.draws import uniform_pair
@@ -47,7 +47,7 @@ class RandomWindow(RandomOp):
         return windows
 
 
-@compiled
+@brief
 def _draw_windows(
     sizes: Ints, ranges: HostArray, attempts: int, key: Any, positions: HostArray, windows: Ints
 ) -> None:

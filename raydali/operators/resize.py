@@ -11,7 +11,7 @@ from raydali.errors import ArgumentError, OperatorError
 from raydali.fusion.plan import ImagePlan, Resampling
 from raydali.graph.enums import DALIDataType, DALIInterpType
 from raydali.graph.node import DataNode
-from raydali.jit import compiled
+from raydali.jit import brief
 from raydali.operators.base import FloatArgument, Floats, FloatsArgument, Op
 from raydali.operators.class_ids import Content, content_of, default_filter
 from raydali.operators.context import Context
@@ -187,7 +187,7 @@ class RandomResizedCrop(RandomWindow, Resampler, name="random_resized_crop"):
 # These two are compiled because NumPy would take some forty calls, under the GIL, for each batch.
 
 
-@compiled
+@brief
 def _choose_filters(
     step: HostArray, shrinking: Ints, growing: Ints, antialias: bool, kinds: Ints, radius: HostArray
 ) -> None:
@@ -199,7 +199,7 @@ def _choose_filters(
             radius[row, axis] = _RADII[kinds[row, axis]] * (max(scale, 1.0) if antialias else 1.0)
 
 
-@compiled
+@brief
 def _fit(
     start: HostArray,
     end: HostArray,

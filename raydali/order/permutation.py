@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydali.batch import Ints
-from raydali.jit import compiled
+from raydali.jit import brief, compiled
 
 _ROUNDS = 12
 _MIN_BITS = 8  # A Feistel network over fewer bits is visibly uneven.
@@ -28,7 +28,7 @@ def _mix(value: Any) -> Any:
     return value ^ value >> np.uint64(31)
 
 
-@compiled
+@brief
 def _walk(values: NDArray[np.uint64], length: Any, low_bits: Any, high_bits: Any, key: Any) -> None:
     """Enciphers each value with a Feistel network, again and again until it lands inside the range."""
     one = np.uint64(1)

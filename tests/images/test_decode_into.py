@@ -10,7 +10,7 @@ from raydali import types
 from raydali.batch import Batch, offsets_of
 from raydali.cpu import decode as decoding
 from raydali.cpu.formats import libraries, pillow
-from raydali.errors import OperatorError
+from raydali.errors import BadRowsError, OperatorError
 from support.decoding import decode_bytes
 from support.images import encode, picture
 
@@ -94,3 +94,43 @@ def test_a_damaged_webp_gives_pillows_pixels_or_is_refused_as_by_pillow(name):
 def test_a_library_that_lacks_a_function_names_the_install_command():
     with pytest.raises(OperatorError, match=r"pip install .* deflate"):
         libraries.link("deflate", "deflate._deflate", ("libdeflate_absent",))
+
+
+@pytest.mark.parametrize(
+    ("colour", "dtype", "is_mask"),
+    [
+        *((colour, np.uint8, False) for colour in (types.RGB, types.BGR, types.GRAY, types.ANY_DATA)),
+        (types.RGB, np.uint16, False),
+        *((types.ANY_DATA, dtype, True) for dtype in (np.uint8, np.int8, np.int32, np.float32)),
+    ],
+)
+def test_files_decoded_in_compiled_code_equal_those_decoded_one_by_one(colour, dtype, is_mask):
+    random, files = np.random.default_rng(0), []
+    for mode in "1", "L", "LA", "P", "RGB", "RGBA", "I;16":
+        image = (
+            Image.fromarray(PIXELS[..., 0].astype(np.uint16))
+            if mode == "I;16"
+            else Image.fromarray(PIXELS).convert(mode)
+        )
+        for kind, options in ("PNG", {}), ("WEBP", {"lossless": True}), ("WEBP", {}):
+            if kind == "PNG" or mode in ("RGB", "RGBA"):
+                image.save(file := io.BytesIO(), kind, **options)
+                files.append(file.getvalue())
+                for _ in range(5):
+                    damaged = bytearray(file.getvalue())
+                    damaged[random.integers(len(damaged))] ^= 1 << int(random.integers(8))
+                    files.append(bytes(damaged))
+    for file in files:
+        try:
+            batch = Batch.from_samples([np.frombuffer(file, np.uint8)] * 2)
+            images = decoding.open_images(batch, colour, True, "cpu", np.dtype(dtype), is_mask)
+        except BadRowsError:
+            continue
+        out = Batch(np.zeros(offsets_of(images.shapes)[-1], dtype), images.shapes)
+        reasons = decoding.decode_into(images, np.arange(2), out)
+        if reasons:
+            with pytest.raises(BadRowsError) as raised:
+                decoding.decode(images, 1)
+            assert reasons == dict.fromkeys((0, 1), raised.value.reasons[1])
+        else:
+            np.testing.assert_array_equal(out.sample(1), decoding.decode(images, 1))

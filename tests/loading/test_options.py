@@ -76,7 +76,9 @@ def test_outputs_in_this_process_share_no_memory():
 def test_a_step_that_is_tried_again_takes_no_more_memory(tmp_path, monkeypatch):
     good = encode(picture(40, 40))
     files, asked, empty = write_files(tmp_path, [good[:-100], *[good] * 7]), [], HostBuffers.empty
-    monkeypatch.setattr(HostBuffers, "empty", lambda *arguments: asked.append(1) or empty(*arguments))
+    monkeypatch.setattr(
+        HostBuffers, "empty", lambda *arguments: asked.append(arguments[1]) or empty(*arguments)
+    )
 
     @pipeline_def(batch_size=4)
     def decoding():
@@ -85,7 +87,9 @@ def test_a_step_that_is_tried_again_takes_no_more_memory(tmp_path, monkeypatch):
     options = {"actors": 0, "on_error": "replace", "sample_info": True, "prefetch": 1}
     with DistributedIterator(decoding(), ["images"], **options) as batches:
         assert next(iter(batches))["valid"].tolist() == [False, True, True, True]
-    assert len(asked) <= 2  # The step, and perhaps the next.
+    assert (
+        sum(asked) <= (4 + 2 + 4) * 40 * 40 * 3
+    )  # The step, two tries at its bad row, and perhaps the next.
 
 
 @pytest.mark.parametrize(

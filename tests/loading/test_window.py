@@ -38,12 +38,12 @@ def settled(seconds, step_bytes, transport="ipc", **options):
 def test_outputs_are_bounded_in_bytes_and_reading_runs_ahead_however_slow_the_steps(seconds, megabytes):
     window, groups = settled(seconds, megabytes * MB)
     assert window.steps <= window.most_steps
-    assert window.most_steps * megabytes * window.wanted(1) <= 1280
+    assert window.most_steps * megabytes * window.wanted(1) <= 1536
     assert groups > window.wanted(1) >= 3
 
 
 def test_only_quick_steps_that_are_written_in_place_share_a_large_group():
-    assert settled(0.04, 76 * MB)[0].steps == 4
+    assert settled(0.04, 76 * MB)[0].steps == 6
     for window, _ in (
         settled(1, 76 * MB),
         settled(0.01, 76 * MB, "object_store"),

@@ -11,7 +11,7 @@ import simplejpeg
 from raydali.batch import HostArray, Ints
 from raydali.cpu.formats.image import BadImageError
 from raydali.cpu.integers import integer_at
-from raydali.jit import borrowing, compiled
+from raydali.jit import borrowing, brief, compiled
 
 _SOF0, _SOF1, _SOF2, _SOF15, _DHT, _JPG, _DAC = 0xC0, 0xC1, 0xC2, 0xCF, 0xC4, 0xC8, 0xCC
 _RST0, _RST7, _EOI, _SOS, _DRI, _TEM = 0xD0, 0xD7, 0xD9, 0xDA, 0xDD, 0x01
@@ -138,7 +138,7 @@ def _components(names: Any, wanted: Any) -> Ints:
     return places
 
 
-@compiled
+@brief
 def _segments(file: HostArray) -> tuple[Ints, bool]:
     """The segments up to the scan that completes the image, and whether there is one.
 

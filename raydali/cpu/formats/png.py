@@ -140,6 +140,16 @@ def _read(file: HostArray, room: HostArray) -> tuple[int, Frame, int, int, HostA
     return fault if fault else _unfilter_passes(frame, stream, rows), frame, start, stop, rows
 
 
+@compiled
+def decode_stored(file: HostArray, channels: int, is_mask: bool, room: HostArray) -> bool:
+    """Fills `room` where the file is sound, and stores its pixels as the bytes that are wanted."""
+    fault, frame = frame_of(file, chunks_of(file if starts_with(file, SIGNATURE) else file[:0]))
+    if fault or frame.depth != 8 or frame.is_interlaced or (frame.colour == PALETTE and not is_mask):
+        return False
+    is_fit = frame.samples == channels and frame.height * frame.width * channels == len(room)
+    return is_fit and _read(file, room)[0] == SOUND
+
+
 def _read_leniently(file: HostArray, frame: Frame, rows: HostArray) -> int:
     """Unlike libdeflate, zlib takes a stream that runs on, or that lacks only its end."""
     inflater, size = zlib.decompressobj(), sum(_extent(frame))

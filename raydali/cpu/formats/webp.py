@@ -88,8 +88,23 @@ def parse_header(file: HostArray) -> tuple[bool, Header]:
     return False, Header(height, width, 4 if has_alpha else 3, least_bytes, orientation, is_lossy)
 
 
-def decode(file: HostArray, wanted: PixelFormat, room: HostArray) -> Pixels:
+def link_libwebp() -> None:
     link("pillow", "PIL._webp", _LIBWEBP)
+
+
+@compiled
+def decode_stored(file: HostArray, height: int, width: int, room: HostArray) -> bool:
+    """Fills `room` with RGB where the file is a sound, still image of this size."""
+    if not len(_chunks_of(file)) or height * width * 3 != len(room):
+        return False
+    values = _decode_still(file, False, room)
+    if values is None:
+        return False
+    return bool(values.shape[0] == height and values.shape[1] == width)
+
+
+def decode(file: HostArray, wanted: PixelFormat, room: HostArray) -> Pixels:
+    link_libwebp()
     values = _decode_still(file, wanted.colour is DALIImageType.ANY_DATA, room.reshape(-1).view(np.uint8))
     if values is not None:
         return Pixels(values)

@@ -6,7 +6,7 @@ import numpy as np
 
 from raydali.batch import HostArray, Ints
 from raydali.graph.enums import DALIImageType
-from raydali.jit import compiled
+from raydali.jit import brief, compiled
 
 SHAPE = {"SLICES_PER_CHUNK": 256, "SLICE_WORDS": 29, "TILE_BLOCKS": 128, "TILE_COLUMNS": 32, "TILE_ROWS": 64}
 """How the work is divided among threads. The kernels are compiled with these as macros."""
@@ -43,7 +43,7 @@ def aligned(size: int) -> int:
     return (size + 15) // 16 * 16
 
 
-@compiled
+@brief
 def describe(
     headers: Any, offsets: Ints, rows: Ints, regions: Ints, channels: Ints, colour: int, images: Any
 ) -> None:
@@ -78,7 +78,7 @@ def describe(
         _find_mcus(image)
 
 
-@compiled
+@brief
 def place(images: Any, budget: int) -> tuple[int, int, int, int, int]:
     """Places as many images as fit `budget` bytes, and at least one, with addresses counted from 0.
 
@@ -108,7 +108,7 @@ def place(images: Any, budget: int) -> tuple[int, int, int, int, int]:
     return count, planes, files, planes + max(aligned(files + FILE_PADDING) + working, pixels), first_file
 
 
-@compiled
+@brief
 def bind(images: Any, base: int, plane_bytes: int, file_bytes: int) -> tuple[int, int, int]:
     """Turns the placed images' offsets into addresses from `base`, and returns the three grids' sizes."""
     overlay = base + plane_bytes
@@ -128,7 +128,7 @@ def bind(images: Any, base: int, plane_bytes: int, file_bytes: int) -> tuple[int
     return chunks, block_tiles, pixel_tiles(images)
 
 
-@compiled
+@brief
 def pixel_tiles(images: Any) -> int:
     """Gives each image its first tile of pixels, and returns how many there are."""
     tiles = 0
@@ -138,7 +138,7 @@ def pixel_tiles(images: Any) -> int:
     return tiles
 
 
-@compiled
+@brief
 def surfaces(images: Any) -> Ints:
     """Where the bound images' pixels will be, as `surfaces.surfaces_at` describes them."""
     table = np.empty((len(images), 3), np.int64)
@@ -152,7 +152,7 @@ def surfaces(images: Any) -> Ints:
     return table
 
 
-@compiled
+@brief
 def refused(images: Any, verdicts: Any) -> HostArray:
     """Which images the kernels did not vouch for."""
     mask = np.empty(len(images), np.bool_)

@@ -10,7 +10,7 @@ from raydali.batch import HostArray
 from raydali.errors import ArgumentError
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
-from raydali.jit import compiled
+from raydali.jit import brief
 from raydali.operators.base import FloatArgument, Op
 from raydali.operators.colour.chain import ColourChain
 from raydali.operators.context import Context
@@ -24,7 +24,7 @@ _PARTS = (
 )
 
 
-@compiled
+@brief
 def twist_matrices(hue: HostArray, saturation: HostArray, gain: HostArray) -> HostArray:
     """For each sample, the matrix that turns RGB's hue by an angle in degrees, and scales it."""
     matrices = np.empty((len(hue), 3, 3), np.float32)

@@ -11,7 +11,7 @@ from raydali.cpu.jobs import allocate, jobs_of
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
-from raydali.jit import compiled
+from raydali.jit import brief
 from raydali.operators.base import FloatsArgument, IntsArgument, Op
 from raydali.operators.context import Context
 from raydali.operators.images import pairs
@@ -65,7 +65,7 @@ class GaussianBlur(Op, name="gaussian_blur"):
         return images.with_data(out)
 
 
-@compiled
+@brief
 def _windows(sigmas: HostArray, sizes: HostArray) -> tuple[Ints, HostArray, bool]:
     """The radii and the weights that `blur` takes, and whether the arguments were valid."""
     radii, widest, is_valid = np.zeros(sigmas.shape, np.int64), 0, True

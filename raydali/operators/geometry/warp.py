@@ -15,7 +15,7 @@ from raydali.cpu.jobs import allocate, jobs_of
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIDataType, DALIInterpType
 from raydali.graph.node import DataNode
-from raydali.jit import compiled
+from raydali.jit import brief, compiled
 from raydali.operators.base import FloatArgument, FloatsArgument, Op
 from raydali.operators.class_ids import Content, content_of, default_filter
 from raydali.operators.context import Context
@@ -183,7 +183,7 @@ def rotation(
     return cos, -sin, x / 2, sin, cos, y / 2
 
 
-@compiled
+@brief
 def _rotations(angles: HostArray, sizes: Ints) -> HostArray:
     matrices = np.empty((len(angles), 6))
     for row in range(len(angles)):

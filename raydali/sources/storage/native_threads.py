@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from raydali.batch import Ints
+from raydali.cpu.atomic import fetch_and_add
 from raydali.jit import borrowing, c_function, carray, compiled, intrinsic
 
 SEMAPHORE_WORDS = 4
@@ -139,15 +140,3 @@ def _pointer(typing_context: Any, address: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
     return types.CPointer(types.int64)(types.intp), generate
-
-
-@intrinsic
-def fetch_and_add(typing_context: Any, address: Any, amount: Any) -> Any:
-    """Atomically adds to the int64 at an address, and returns what it held."""
-    from numba import types
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        where, added = arguments
-        return builder.atomic_rmw("add", builder.inttoptr(where, added.type.as_pointer()), added, "seq_cst")
-
-    return types.int64(types.intp, types.int64), generate

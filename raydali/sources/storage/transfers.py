@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from raydali.batch import Ints
+from raydali.cpu.atomic import fetch_and_add
 from raydali.cpu.threads import allowed_threads
 from raydali.jit import c_function, callback_address, compiled
 from raydali.sources.storage import native_threads
 from raydali.sources.storage.crc32c import extended
-from raydali.sources.storage.native_threads import fetch_and_add, now, time_blocked, words_at
+from raydali.sources.storage.native_threads import now, time_blocked, words_at
 from raydali.sources.storage.seals import PAGE_BYTES, SPARE_BYTES, SUM_BYTES
 
 MAX_RECORD_BYTES = 2**31 - 1
