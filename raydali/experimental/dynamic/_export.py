@@ -22,7 +22,7 @@ _lock = threading.Lock()
 def as_torch(array: Array, copy: bool | None) -> Any:
     import torch
 
-    from raydali.integrations.torch import to_torch
+    from raydali.integrations.torch.iterator import to_torch
 
     tensor = to_torch(array)
     if not tensor.is_cuda:

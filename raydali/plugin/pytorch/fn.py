@@ -9,7 +9,7 @@ import torch
 
 from raydali.batch import Array, Batch
 from raydali.graph.functions import multi_output_function_of
-from raydali.integrations.torch import to_torch
+from raydali.integrations.torch.iterator import to_torch
 from raydali.operators.context import Context
 from raydali.operators.python_function import PythonFunction
 

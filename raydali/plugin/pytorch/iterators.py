@@ -13,7 +13,7 @@ from raydali.batch import Batch, strides_of
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.arguments import conform
 from raydali.graph.enums import DALIDataType
-from raydali.integrations.torch import TorchMemory, tensor_of
+from raydali.integrations.torch.iterator import TorchMemory, tensor_of
 from raydali.pipeline import Pipeline
 from raydali.plugin.base_iterator import LastBatchPolicy, _DaliBaseIterator
 

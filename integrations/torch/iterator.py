@@ -1,4 +1,4 @@
-"""raydali for PyTorch."""
+"""`DistributedIterator`, and the delivery of batches as tensors."""
 
 from __future__ import annotations
 
@@ -13,8 +13,6 @@ from raydali.batch import Array, Batch
 from raydali.cuda.device import choose_gpu, on_gpu
 from raydali.loading import iterator
 from raydali.loading.ranks import Ranks
-
-__all__ = ["DistributedIterator"]
 
 
 def to_torch(array: Array) -> torch.Tensor:

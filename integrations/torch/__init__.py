@@ -1,0 +1,5 @@
+"""raydali for PyTorch."""
+
+from raydali.integrations.torch.iterator import DistributedIterator
+
+__all__ = ["DistributedIterator"]
