@@ -32,7 +32,7 @@ class Cut:
         operators: Those of each stage, in order.
         outputs: The numbers of the outputs that each stage writes.
         early: The GPU's operators that run before LAUNCH, since their work is the host's.
-        per_step: Those that run once a step, where all others run once for a group of steps.
+        per_step: Those that must see one step at a time, where others can take a whole group.
         parameters: What LAUNCH can work out for steps to come, as it depends on no sample.
         mends_rows: Whether a row can be computed alone, and gets the same bytes.
     """
@@ -40,14 +40,13 @@ class Cut:
     def __init__(self, graph: Graph, launches: bool) -> None:
         self._launches = launches
         self._phases: dict[Operator[Any], Phase] = {}
-        self.per_step: set[Operator[Any]] = set()
         # Without a reader, an external source's batch may be short, which every operator must then know.
         has_reader = any(isinstance(op, Reader) for op in graph.operators)
         may_shrink = not has_reader and any(isinstance(op, ExternalSource) for op in graph.operators)
+        self.per_step = {
+            op for op in graph.operators if may_shrink or op.sees_whole_batch or op.runs_user_code
+        }
         for op in graph.operators:
-            inputs = [node.source for node in op.nodes()]
-            if may_shrink or op.sees_whole_batch or op.runs_user_code or self.per_step.intersection(inputs):
-                self.per_step.add(op)
             if (phase := self._phase_of(op)) is not None:
                 self._phases[op] = phase
         free = [op for op in graph.operators if op not in self._phases]

@@ -99,8 +99,7 @@ class Engine:
         self._scheduler.update()
 
     def close(self) -> None:
-        self.generators.close()
-        unfinished = self._scheduler.close()
+        unfinished = self._scheduler.close(self.generators.close)
         self._workers.close()
         self._buffers.close()
         try:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
+
+import numpy as np
 
 from raydali.batch import Batch
 from raydali.engine.cut import Cut, Phase
@@ -20,6 +23,7 @@ from raydali.operators.context import Context
 from raydali.operators.python_function import UserFunction
 from raydali.operators.values import Value
 from raydali.order.schedule import Request
+from raydali.sources.source import Allocate
 
 
 class Course:
@@ -48,6 +52,7 @@ class Pass:
         self.stopped: dict[int, BaseException | dict[int, SampleError] | None] = {}
         self.largest = 0
         self._kept: list[Value] = []
+        self._apart: set[Operator[Any]] = set()  # Those whose values the steps hold, and `whole` does not.
 
     def run(self, phase: Phase, wait: Callable[[], None]) -> None:
         """Runs a stage's operators. `wait` returns once the device has done what this pass has queued.
@@ -59,6 +64,8 @@ class Pass:
             for operator in course.early:
                 self._apply(operator, self._hand_to_device)
         for operator in course.cut.operators[phase]:
+            if operator in course.cut.per_step or not all(self._join(it.source) for it in operator.nodes()):
+                self._apart.add(operator)
             if isinstance(operator, UserFunction):
                 self._hold_back_doubted(operator, wait)
             if self.whole.outer is None or operator not in self.whole.outer[0].values:
@@ -103,10 +110,25 @@ class Pass:
     def _contexts(self) -> list[Context]:
         return [self.whole, *self._steps] if self._course.cut.per_step else [self.whole]
 
+    def _join(self, operator: Operator[Any]) -> bool:
+        """Whether `whole` has its values, once those that the steps hold on the host are put end to end."""
+        if operator not in self._apart or len(self.requests) == 1:
+            return True
+        if self.stopped or operator.scope is not None:
+            return False
+        outputs = list(zip(*(step.values[operator] for step in self._steps), strict=True))
+        if not all(map(_can_join, outputs)):
+            return False
+        self.whole.values[operator] = [_joined(parts, self.whole.allocate) for parts in outputs]
+        for step in self._steps:
+            del step.values[operator]
+        self._apart.remove(operator)
+        return True
+
     def _apply(
         self, operator: Operator[Any], work: Callable[[Context, Operator[Any]], None], by_step: bool = False
     ) -> None:
-        if len(self.requests) > 1 and not by_step and operator not in self._course.cut.per_step:
+        if len(self.requests) > 1 and not by_step and operator not in self._apart:
             with blaming(self.whole):
                 return work(self.whole, operator)
         for step, context in enumerate(self._steps):
@@ -155,6 +177,19 @@ class Pass:
             for step, request in enumerate(self.requests if verdicts.failed() else ()):
                 if not verdicts.failed().isdisjoint(request.positions.tolist()):
                     self.stopped.setdefault(step, None)
+
+
+def _can_join(parts: Sequence[Value]) -> bool:
+    kinds = {
+        (it.dtype, it.ndim, it.layout) if isinstance(it, Batch) and not it.on_gpu else None for it in parts
+    }
+    return len(kinds) == 1 and None not in kinds
+
+
+def _joined(parts: Sequence[Any], allocate: Allocate) -> Batch:
+    data = allocate(sum(part.data.nbytes for part in parts)).view(parts[0].dtype)
+    np.concatenate([part.data for part in parts], out=data)
+    return replace(parts[0], data=data, shapes=np.concatenate([part.shapes for part in parts]))
 
 
 def _prepare(context: Context, operator: Operator[Any]) -> None:

@@ -101,10 +101,11 @@ class Scheduler(Generic[J]):
             waits, self._waits = self._waits, {}
         return waits
 
-    def close(self) -> list[J]:
-        """Waits for the work in progress, and returns the jobs that were not finished."""
+    def close(self, interrupt: Callable[[], None]) -> list[J]:
+        """Starts no more work, interrupts and awaits what is in progress, and returns the unfinished jobs."""
         with self._lock:
             entries, self._entries, self._stages = self._entries, [], []
+        interrupt()
         for threads in self._threads:
             threads.shutdown(cancel_futures=True)
         return [entry.job for entry in entries]

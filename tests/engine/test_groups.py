@@ -41,6 +41,16 @@ def in_branches(images):
     return images
 
 
+def retyped(shapes):
+    return np.array([shape[0] for shape in shapes], np.int32 if shapes[0][0] % 2 else np.float32)
+
+
+def branch_on_a_function(images):
+    if fn.python_function(images.shape(), function=lambda shape: shape[0] % 2):
+        images = fn.flip(images)
+    return images
+
+
 TAILS = {
     "per sample": fn.flip,
     "of one size": lambda x: fn.crop_mirror_normalize(resized(x), mean=fn.random.uniform(range=(0, 9))),
@@ -48,6 +58,11 @@ TAILS = {
     "mixed, then per sample": lambda x: fn.flip(fn.mixup(resized(x), types.Constant(np.float32([1])))[0]),
     "function": lambda x: fn.python_function(x, function=lambda image: 255 - image),
     "function of shapes": lambda x: x + fn.python_function(x.shape(), function=lambda shape: shape[0]),
+    "function, then per sample": lambda x: fn.flip(fn.python_function(x.cpu(), function=np.copy).gpu()),
+    "a type for each step": lambda x: (
+        x + fn.python_function(x.shape(), function=retyped, batch_processing=True)
+    ),
+    "branch on a function": branch_on_a_function,
     "read twice": lambda x: fn.cat(x, fn.pad(x, axes=[2], align=3), axis=2),
     "branches": in_branches,
 }

@@ -14,6 +14,9 @@ from hypothesis import strategies as st
 from raydali import SampleError, fn, pipeline_def
 from raydali.engine.engine import Engine, Settings
 from raydali.errors import DeviceError
+from raydali.graph.functions import function_of
+from raydali.graph.node import DataNode
+from raydali.operators.base import Op
 from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
 from support.fake_device import FakeDevice, Script, doubled
@@ -116,6 +119,24 @@ def test_a_users_function_is_called_by_step_and_leaves_the_rest_merged(whole):
     with started(script := Script(), [4], last=last) as (engine, groups):
         assert list(outcomes(engine, groups)) == list(map(expected, range(4)))
     assert (len(calls), script.calls["draw"]) == (4 if whole else 16, [list(range(16))])
+
+
+def test_what_follows_a_function_on_the_host_is_merged_again():
+    calls = []
+
+    class Seen(Op, name="_test.seen"):
+        numbers: DataNode
+
+        def run(self, context):
+            calls.append(context.batch_size)
+            return context.input(self.numbers)
+
+    def last(node):
+        return function_of(Seen)(fn.python_function(node.cpu(), function=abs))
+
+    with started(Script(), [4], last=last) as (engine, groups):
+        assert list(outcomes(engine, groups)) == list(map(expected, range(4)))
+    assert calls == [4 * ROWS]
 
 
 def test_parameters_are_worked_out_for_many_groups_at_once():
