@@ -47,6 +47,7 @@ class Parcel(NamedTuple):
     dtype: np.dtype[Any]
     shapes: Ints
     layout: str
+    is_text: bool
     first: int
     sizes: tuple[int, ...]
     finish: tuple[Finish, str] | None

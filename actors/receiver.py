@@ -134,8 +134,9 @@ class Receiver:
         shapes, empty = parcel.shapes.copy(), self._device.empty if on_gpu else self._buffers.empty
         if isinstance(parcel.data, int):
             assert lease is not None
-            return Batch(lease.array(parcel.size, parcel.dtype, parcel.data), shapes, parcel.layout)
-        sent = Batch(parcel.data, shapes, parcel.layout)
+            data = lease.array(parcel.size, parcel.dtype, parcel.data)
+            return Batch(data, shapes, parcel.layout, parcel.is_text)
+        sent = Batch(parcel.data, shapes, parcel.layout, parcel.is_text)
         if parcel.finish is not None:
             plan = ImagePlan.of(move(sent, on_gpu), on_gpu).finished(*parcel.finish)
             assert plan is not None, "A new plan takes any step."

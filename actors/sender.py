@@ -28,4 +28,6 @@ def _parcel_of(piece: Piece, slot: Array | None, device: Device) -> Parcel:
         else:
             with borrowed_lane(device):
                 data = move(batch, to_gpu=False).data
-    return Parcel(data, batch.dtype, batch.shapes, batch.layout, piece.first, piece.sizes, piece.finish)
+    return Parcel(
+        data, batch.dtype, batch.shapes, batch.layout, batch.is_text, piece.first, piece.sizes, piece.finish
+    )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -27,11 +28,13 @@ class Batch:
         data: The flat buffer, on the host or the GPU.
         shapes: One row a sample, int64, always on the host.
         layout: One letter an axis, such as "HWC", or "" where the axes have no names.
+        is_text: Whether each sample, 1-D uint8, is the UTF-8 of a string, which users get as `str`.
     """
 
     data: Array
     shapes: Ints
     layout: str = ""
+    is_text: bool = False
 
     @classmethod
     def from_dense(cls, array: Array, layout: str = "") -> Batch:
@@ -49,6 +52,16 @@ class Batch:
             raise OperatorError(f"A batch needs samples of one dtype and rank, but got {found}.")
         shapes = np.array([sample.shape for sample in samples], np.int64)
         return cls(np.concatenate([sample.ravel() for sample in samples]), shapes, layout)
+
+    @classmethod
+    def from_text(cls, texts: Iterable[str]) -> Batch:
+        """Encodes strings. A file's name keeps those of its bytes that are not UTF-8."""
+        try:
+            encoded = [text.encode(errors="surrogateescape") for text in texts]
+        except UnicodeEncodeError as error:
+            raise OperatorError(f"The text {error.object!r:.80} is not valid Unicode: {error}.") from None
+        sizes = np.fromiter(map(len, encoded), np.int64, len(encoded))
+        return cls(np.frombuffer(bytearray().join(encoded), np.uint8), sizes[:, None], is_text=True)
 
     def __len__(self) -> int:
         return len(self.shapes)
@@ -86,10 +99,16 @@ class Batch:
             return list(self.dense())
         return [self.sample(row) for row in range(len(self))]
 
+    def texts(self) -> list[str]:
+        """The string of each sample of a text batch."""
+        data = (self.data.get() if self.on_gpu else self.data).tobytes()
+        bounds = itertools.pairwise(self.offsets.tolist())
+        return [data[start:end].decode(errors="surrogateescape") for start, end in bounds]
+
     def part(self, rows: range) -> Batch:
         """A view of consecutive samples."""
         start, end = int(self.offsets[rows.start]), int(self.offsets[rows.stop])
-        return Batch(self.data[start:end], self.shapes[rows.start : rows.stop], self.layout)
+        return Batch(self.data[start:end], self.shapes[rows.start : rows.stop], self.layout, self.is_text)
 
     def dense(self) -> Array:
         """A view of the whole batch as one array. Its samples must have one shape."""
@@ -102,8 +121,8 @@ class Batch:
         return self.data.reshape(len(self), *(self.shapes[0].tolist() if len(self) else [0] * self.ndim))
 
     def with_data(self, data: Array) -> Batch:
-        """The same shapes and layout over another buffer."""
-        return Batch(data, self.shapes, self.layout)
+        """The same kind of batch over another buffer."""
+        return Batch(data, self.shapes, self.layout, self.is_text)
 
 
 def offsets_of(shapes: Ints) -> Ints:

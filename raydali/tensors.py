@@ -125,6 +125,15 @@ class _TensorList(Generic[T]):
         """Whether all samples have one shape."""
         return self._batch.is_uniform
 
+    def is_text(self) -> bool:
+        return self._batch.is_text
+
+    def texts(self) -> list[str]:
+        """The string of each sample, of an output that is text."""
+        if not self.is_text():
+            raise ArgumentError("This output is not text. fn.decoders.text makes text of UTF-8 bytes.")
+        return self._batch.texts()
+
     def as_tensor(self) -> T:
         """The whole batch as one tensor, without a copy. Its samples must have one shape."""
         return self._tensor(self._batch.dense(), self.layout() and f"N{self.layout()}")

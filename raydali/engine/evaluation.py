@@ -13,7 +13,7 @@ from raydali.graph.operator import Operator
 from raydali.graph.scopes import Scope
 from raydali.operators.base import Op
 from raydali.operators.context import Context
-from raydali.operators.selection import Selection
+from raydali.operators.selection import Selection, as_numbers
 from raydali.operators.values import Value, move
 
 T = TypeVar("T")
@@ -48,7 +48,8 @@ class Evaluation:
                 result = operator.run(context)
         else:
             return  # A branch without samples has no values.
-        context.values[operator] = list(result) if isinstance(result, tuple) else [result]
+        values = result if isinstance(result, tuple) else (result,)
+        context.values[operator] = list(values if operator.gives_text else map(as_numbers, values))
 
     def settle(self, context: Context, operator: Operator[Any]) -> None:
         """Puts its batches on its device, and renders the lazy values that have several readers."""

@@ -2,11 +2,13 @@
 
 from raydali.graph.functions import function_of
 from raydali.operators.decoders import Image, ImageCrop, ImageRandomCrop, ImageSlice, Mask
+from raydali.operators.text import Text
 
-__all__ = ["image", "image_crop", "image_random_crop", "image_slice", "mask"]
+__all__ = ["image", "image_crop", "image_random_crop", "image_slice", "mask", "text"]
 
 image = function_of(Image)
 image_crop = function_of(ImageCrop)
 image_random_crop = function_of(ImageRandomCrop)
 image_slice = function_of(ImageSlice)
 mask = function_of(Mask)
+text = function_of(Text)

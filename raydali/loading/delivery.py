@@ -62,13 +62,16 @@ def deliveries_of(
     for number, pieces in enumerate(result.pieces):
         for piece in pieces:
             batch, shares = piece.batch, list(piece.shares())
+            if batch.is_text and batch.on_gpu:  # Strings live on the host.
+                batch = batch.with_data(batch.data.get())
             bounds = batch.offsets[[*(rows.start for _, rows in shares), -1]].tolist()
             if memory is not None and batch.on_gpu:
                 arrays = memory.copy(batch.data, [end - start for start, end in itertools.pairwise(bounds)])
             else:
                 arrays = [batch.data[start:end] for start, end in itertools.pairwise(bounds)]
             for (step, rows), data in zip(shares, arrays, strict=True):
-                outputs[step][number] = Batch(data, batch.shapes[rows.start : rows.stop], batch.layout)
+                shapes = batch.shapes[rows.start : rows.stop]
+                outputs[step][number] = Batch(data, shapes, batch.layout, batch.is_text)
     if memory is not None:
         memory.wait()
     return [

@@ -216,7 +216,7 @@ class DistributedIterator:
         arrays = {}
         for name, batch in parts[0].items():
             with naming_output(name):
-                arrays[name] = self._convert(batch)
+                arrays[name] = batch.texts() if batch.is_text else self._convert(batch)
         return arrays
 
     # What a loop calls.

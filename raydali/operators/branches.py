@@ -45,7 +45,7 @@ class Select(Op, name="_select"):
 
     data: DataNode
 
-    crosses_scopes = True
+    crosses_scopes = gives_text = True
 
     def run(self, context: Context) -> Selection:
         assert self.scope is not None, "Only a branch selects."
@@ -65,7 +65,7 @@ class Merge(Op, name="_merge"):
     label: str
 
     variadic = True
-    crosses_scopes = True
+    crosses_scopes = gives_text = True
 
     def run(self, context: Context) -> Batch | Selection:
         parts, places = [], []
@@ -74,7 +74,7 @@ class Merge(Op, name="_merge"):
             if len(context.rows_of(node.source.scope)):
                 parts.append(context.samples(node))
                 places.append(_places(context, node.source.scope, self.scope))
-        kinds = {f"{part.batch.ndim}-D {part.dtype}" for part in parts}
+        kinds = {"text" if part.batch.is_text else f"{part.batch.ndim}-D {part.dtype}" for part in parts}
         layouts = {f"layout {part.layout}" for part in parts if part.layout}
         for found in (kinds, layouts):
             if len(found) > 1:

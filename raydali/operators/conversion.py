@@ -28,6 +28,8 @@ class Copy(Op, name="copy"):
 
     data: DataNode
 
+    gives_text = True
+
     def run(self, context: Context) -> Value:
         value = context.peek(self.data)
         return value if value.on_gpu == context.on_gpu else context.input(self.data)

@@ -28,6 +28,8 @@ class DeclaredOutput(Op, name="_declared_output"):
     output_ndim: int | None = None
     output_layout: str | None = None
 
+    gives_text = True
+
     def run(self, context: Context) -> Value:
         value = context.peek(self.output)
         traits = {

@@ -81,7 +81,7 @@ class _Progress:
 
 
 class ExternalSource(Op, name="external_source"):
-    """Brings in data from Python: NumPy, CuPy, PyTorch or JAX arrays, numbers, or bytes.
+    """Brings in data from Python: NumPy, CuPy, PyTorch or JAX arrays, numbers, bytes or strings.
 
     A function of one argument is asked for any step at any time, so it must depend on that argument alone.
     Any other source is read in order, in one actor, and after a resume it is read again up to its place.
@@ -122,7 +122,7 @@ class ExternalSource(Op, name="external_source"):
     sharded: bool | None = None
 
     tuning_hints = frozenset({"no_copy", "prefetch_queue_depth", "use_copy_kernel"})
-    runs_user_code = reads_storage = True
+    runs_user_code = reads_storage = gives_text = True
     sees_whole_batch = True  # Even a source of single samples is told its row and its step.
 
     @property
@@ -377,7 +377,10 @@ def _gathered(items: list[tuple[Batch, ...]], rows: Ints, valid: HostArray, size
         )
     found_rows = list(zip(items, (rows % lengths).tolist(), strict=True))
     return tuple(
-        Batch.from_samples([item[output].sample(row) for item, row in found_rows], batch.layout)
+        replace(
+            Batch.from_samples([item[output].sample(row) for item, row in found_rows], batch.layout),
+            is_text=batch.is_text,
+        )
         for output, batch in enumerate(items[0])
     )
 

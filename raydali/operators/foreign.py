@@ -9,7 +9,7 @@ from raydali.batch import Array, Batch
 from raydali.errors import OperatorError
 from raydali.graph.constants import with_default_type
 from raydali.operators.tensors.axes import require_layout
-from raydali.tensors import layout_of, tensor_list
+from raydali.tensors import TensorListCPU, TensorListGPU, layout_of, tensor_list
 
 _DLPACK_CUDA = 2
 _READY_TYPES = frozenset(map(np.dtype, "?bBhHiIlLefd"))
@@ -33,8 +33,8 @@ def array_of(value: Any) -> Array:
         raise OperatorError(f"Cannot make an array of a {type(value).__name__}: {error}") from None
     if array.dtype.kind not in "biuf" or array.itemsize > 8:
         raise OperatorError(
-            f"Expected numbers or bytes, but got a {type(value).__name__} that reads as {array.dtype}. "
-            "Convert it to booleans, integers or floats of up to 64 bits."
+            f"Expected numbers, bytes or one string, but got a {type(value).__name__} that reads as "
+            f"{array.dtype}. Convert it to booleans, integers or floats of up to 64 bits."
         )
     if _is_plain_python(value):
         return with_default_type(array)
@@ -43,6 +43,8 @@ def array_of(value: Any) -> Array:
 
 def copy_of(sample: Any) -> Any:
     """One sample in memory of its own, from which `batch_of` still learns a tensor's layout."""
+    if isinstance(sample, str):
+        return sample
     array, layout = array_of(sample).copy(), layout_of(sample)
     return tensor_list(Batch.from_dense(array[None], layout))[0] if layout else array
 
@@ -53,6 +55,10 @@ def batch_of(data: Any, layout: str = "") -> Batch:
     Without a `layout`, what another pipeline returned keeps its own.
     """
     layout = layout or layout_of(data)
+    if isinstance(data, TensorListCPU | TensorListGPU) and data.is_text():
+        data = data.texts()
+    elif isinstance(data, np.ndarray) and data.dtype.kind in "OUT" and data.ndim == 1:
+        data = data.tolist()  # Strings, or samples of several shapes.
     is_dense = hasattr(data, "__dlpack__") or hasattr(data, "__array__")
     if is_dense and (not hasattr(data, "is_dense_tensor") or data.is_dense_tensor()):
         array = array_of(data)
@@ -62,7 +68,7 @@ def batch_of(data: Any, layout: str = "") -> Batch:
             )
         batch = Batch.from_dense(array.copy(), layout)
     elif hasattr(data, "__iter__") and not isinstance(data, str | bytes | dict):
-        batch = _joined([array_of(sample) for sample in data], layout)
+        batch = _joined(list(data), layout)
     else:
         raise OperatorError(f"Expected an array or a list of samples, but got a {type(data).__name__}.")
     require_layout(layout, batch.ndim)
@@ -93,7 +99,14 @@ def _is_plain_python(value: Any) -> bool:
     return type(value) in (int, float)
 
 
-def _joined(samples: list[Array], layout: str) -> Batch:
+def _joined(values: list[Any], layout: str) -> Batch:
+    if any(isinstance(value, str) for value in values):
+        for other in (value for value in values if not isinstance(value, str)):
+            raise OperatorError(
+                f"Some samples of the batch are strings, but one is a {type(other).__name__}."
+            )
+        return Batch.from_text(values)
+    samples = list(map(array_of, values))
     if len({isinstance(sample, np.ndarray) for sample in samples}) > 1:
         raise OperatorError("Some samples of the batch are on the host and some on the GPU.")
     return Batch.from_samples(samples, layout)  # NumPy hands the concatenation of CuPy arrays to CuPy.

@@ -14,6 +14,7 @@ from raydali.operators.base import Op
 from raydali.operators.context import Context
 from raydali.operators.foreign import batch_of, delivered, outputs_in
 from raydali.operators.generators import Seed
+from raydali.operators.selection import is_text
 from raydali.operators.user_code import call_each, call_once
 
 
@@ -37,7 +38,7 @@ class UserFunction(Op):
     output_layouts: str | Sequence[str] | None = None
 
     variadic = True
-    runs_user_code = True
+    runs_user_code = gives_text = True
 
     @property
     def output_count(self) -> int:
@@ -46,6 +47,12 @@ class UserFunction(Op):
     def check(self) -> None:
         self.require_within("num_outputs", 1)
         self.require_length("output_layouts", *{1, self.num_outputs})
+
+    def input_batches(self, context: Context) -> list[Batch]:
+        """The inputs on the function's device, but text on the host."""
+        return [
+            (context.host if is_text(context.peek(node)) else context.input)(node) for node in self.inputs
+        ]
 
     def call(self, *arguments: Any) -> Sequence[Any]:
         """The function's outputs, one by one."""
@@ -71,6 +78,8 @@ class UserFunction(Op):
 class PythonFunction(UserFunction, name="python_function"):
     """Calls a function on NumPy arrays, or on CuPy arrays where it runs on a GPU. It may write to them.
 
+    Text reaches it as `str`, and a `str` that it returns is text.
+
     Args:
         batch_processing: Calls it once a batch, with a list of samples for each input, and expects such lists
             back. By default it is called once a sample.
@@ -84,7 +93,7 @@ class PythonFunction(UserFunction, name="python_function"):
         return self.batch_processing
 
     def run(self, context: Context) -> tuple[Batch, ...]:
-        inputs = [context.input(node) for node in self.inputs]
+        inputs = self.input_batches(context)
 
         def call_on(rows: range) -> Sequence[Any]:
             return self.call(*(self._samples(batch.part(rows)) for batch in inputs))
@@ -99,6 +108,8 @@ class PythonFunction(UserFunction, name="python_function"):
         return context.generators.run(timed("user")(work))
 
     def _samples(self, batch: Batch) -> list[Any]:
+        if batch.is_text:
+            return batch.texts()
         return list(map(self.wrap, batch.with_data(batch.data.copy()).samples()))
 
     def wrap(self, array: Array) -> Any:

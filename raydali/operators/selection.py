@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from raydali.batch import Array, Batch, HostArray, Ints
 from raydali.cpu.arrange import assemble
-from raydali.operators.values import kernel_on, move
+from raydali.operators.values import Value, kernel_on, move
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class Selection:
         else:
             which, sizes = np.zeros_like(self.rows), self.shapes.prod(axis=1)
             data = kernel_on(self.on_gpu, assemble)([batch.data], which, self.starts, sizes, out)
-        return Batch(data, self.shapes, self.layout)
+        return Batch(data, self.shapes, self.layout, batch.is_text)
 
 
 def interleave(parts: Sequence[Selection], places: Sequence[Ints], on_gpu: bool) -> Batch:
@@ -81,4 +81,18 @@ def interleave(parts: Sequence[Selection], places: Sequence[Ints], on_gpu: bool)
         which[rows], starts[rows], shapes[rows] = number, part.starts, part.shapes
     buffers = [move(part.batch, on_gpu).data for part in parts]
     data = kernel_on(on_gpu, assemble)(buffers, which, starts, shapes.prod(axis=1), None)
-    return Batch(data, shapes, max(part.layout for part in parts))
+    return Batch(data, shapes, max(part.layout for part in parts), parts[0].batch.is_text)
+
+
+def is_text(value: Value) -> bool:
+    batch = value.batch if isinstance(value, Selection) else value
+    return isinstance(batch, Batch) and batch.is_text
+
+
+def as_numbers(value: Value) -> Value:
+    """The value itself, or its bytes if it is text."""
+    if isinstance(value, Batch) and value.is_text:
+        return replace(value, is_text=False)
+    if isinstance(value, Selection) and value.batch.is_text:
+        return replace(value, batch=replace(value.batch, is_text=False))
+    return value

@@ -214,7 +214,7 @@ def test_iter_setup_feeds_an_iterator():
         (BATCHES, {"layout": "HWC"}, "does not suit"),
         (BATCHES, {"num_outputs": 2}, "tuple of 2"),
         ([np.zeros(4)], {}, "gave 4 samples, but this step has 3"),
-        ([["a", "b", "c"]], {}, "Expected numbers or bytes"),
+        ([[None, None, None]], {}, "Expected numbers, bytes or one string"),
         ([np.ones(3, np.longdouble)], {}, "up to 64 bits"),
         ([[np.zeros(1), np.zeros((1, 1)), np.zeros(1)]], {}, "one dtype and rank"),
     ],

@@ -48,6 +48,7 @@ class Reader(Op):
     stick_to_shard: bool = False
     pad_last_batch: bool = False
 
+    gives_text = True
     tuning_hints = frozenset(
         {
             "dont_use_mmap",

@@ -22,12 +22,15 @@ __all__ = ["jax_function"]
 
 
 class JaxFunction(UserFunction, name="jax_function"):
-    """Calls a function on whole batches as `jax.Array`s. The samples of an input must have one shape."""
+    """Calls a function on whole batches as `jax.Array`s. The samples of an input must have one shape.
+
+    Text is a list of `str`.
+    """
 
     sees_whole_batch = True
 
     def run(self, context: Context) -> tuple[Batch, ...]:
-        inputs = [context.input(node) for node in self.inputs]
+        inputs = self.input_batches(context)
         device = None
         if context.on_gpu:
             from raydali.cuda.lane import current_lane
@@ -37,14 +40,15 @@ class JaxFunction(UserFunction, name="jax_function"):
         device = device or jax.local_devices(backend="cpu")[0]
 
         def call_on(rows: range) -> Sequence[Any]:
-            return self.call(*(to_jax(batch.part(rows).dense(), device) for batch in inputs))
+            parts = [batch.part(rows) for batch in inputs]
+            return self.call(*(it.texts() if it.is_text else to_jax(it.dense(), device) for it in parts))
 
         with outside_mesh(), jax.default_device(device), timed("user"):
             outputs = context.generators.run(lambda seed: call_once(context, seed, call_on))
             batches = list(self.batches_of(jax.block_until_ready(outputs), context))
         if self.output_layouts is None:
             for number, (source, batch) in enumerate(zip(inputs, batches, strict=False)):
-                if source.ndim == batch.ndim:
+                if source.ndim == batch.ndim and not batch.is_text:
                     batches[number] = replace(batch, layout=source.layout)
         return tuple(batches)
 
