@@ -180,10 +180,9 @@ class Pass:
 
 
 def _can_join(parts: Sequence[Value]) -> bool:
-    kinds = {
-        (it.dtype, it.ndim, it.layout) if isinstance(it, Batch) and not it.on_gpu else None for it in parts
-    }
-    return len(kinds) == 1 and None not in kinds
+    batches = [part for part in parts if isinstance(part, Batch) and not part.on_gpu]
+    kinds = {(batch.dtype, batch.ndim, batch.layout, batch.is_text) for batch in batches}
+    return len(batches) == len(parts) and len(kinds) == 1
 
 
 def _joined(parts: Sequence[Any], allocate: Allocate) -> Batch:
