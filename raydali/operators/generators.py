@@ -28,7 +28,7 @@ Seed: TypeAlias = Callable[[int], None]
 
 
 class Generators:
-    """Lends the global generators to the users' code of one executor.
+    """Lends the global generators to the users' code of one engine.
 
     Args:
         beside_trainer: Whether the trainer runs in this process, and so has to call `lent` as it waits.
