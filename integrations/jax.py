@@ -11,8 +11,8 @@ from jax.sharding import NamedSharding
 
 from raydali.batch import Batch
 from raydali.cuda.device import choose_gpu, gpu_count
-from raydali.errors import ArgumentError
-from raydali.integrations.jax_arrays import to_jax
+from raydali.errors import ArgumentError, OperatorError
+from raydali.integrations.jax_arrays import samples_to_jax, to_jax
 from raydali.integrations.jax_layout import Layout, named_shardings
 from raydali.loading import iterator
 from raydali.loading.ranks import Ranks
@@ -28,9 +28,10 @@ class DistributedIterator(iterator.DistributedIterator):
 
     Args:
         pipeline: What to run. Its batch is what this process loads, for all its devices together.
-        output_map: A name for each of the pipeline's outputs.
+        output_map: A name for each of the pipeline's outputs, unless it returns a dict.
         sharding: A `NamedSharding`, or a list or dict with one for each output. The batches are then global
-            arrays, each process loads the rows that its devices hold, and replicas get equal rows.
+            arrays, each process loads the rows that its devices hold, and replicas get equal rows. Text
+            and `ragged` outputs stay lists, of this process's rows only, and their entries may be None.
         device: Without a sharding, where the arrays go. By default JAX's default device.
         **options: As for `raydali.DistributedIterator`.
     """
@@ -38,9 +39,12 @@ class DistributedIterator(iterator.DistributedIterator):
     def __init__(
         self,
         pipeline: Pipeline,
-        output_map: Sequence[str],
+        output_map: Sequence[str] | None = None,
         *,
-        sharding: NamedSharding | Sequence[NamedSharding] | Mapping[str, NamedSharding] | None = None,
+        sharding: NamedSharding
+        | Sequence[NamedSharding | None]
+        | Mapping[str, NamedSharding | None]
+        | None = None,
         device: Any = None,
         **options: Any,
     ) -> None:
@@ -104,18 +108,17 @@ class DistributedIterator(iterator.DistributedIterator):
                 choose_gpu(0)  # Gives the usual notice.
         return [None] * len(devices)
 
-    def _convert(self, batch: Batch) -> jax.Array:
-        return to_jax(batch.dense(), self._target())
-
-    def _assemble(self, parts: list[dict[str, Batch]]) -> dict[str, Any]:
+    def _join(self, name: str, parts: Sequence[Batch]) -> jax.Array:
         if (layout := self._layout) is None:
-            return super()._assemble(parts)
-        arrays = {}
-        for name in parts[0]:
-            with iterator.naming_output(name):
-                blocks = list(map(to_jax, (part[name].dense() for part in parts), layout.devices))
-                arrays[name] = layout.assemble(blocks, self._shardings.get(name, layout.row_sharding))
-        return arrays
+            return to_jax(parts[0].dense(), self._target())
+        if name in self._names and name not in self._shardings:
+            raise OperatorError("Its sharding is None, which only text and `ragged` outputs may have.")
+        blocks = list(map(to_jax, (part.dense() for part in parts), layout.devices))
+        return layout.assemble(blocks, self._shardings.get(name, layout.row_sharding))
+
+    def _split(self, parts: Sequence[Batch]) -> list[jax.Array]:
+        devices = [self._target()] if self._layout is None else self._layout.devices
+        return [sample for samples in map(samples_to_jax, parts, devices) for sample in samples]
 
     def _target(self) -> Any:
         """The device that the caller chose, or None."""

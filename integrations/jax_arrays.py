@@ -12,7 +12,7 @@ import jax.dlpack
 import jax.numpy as jnp
 import numpy as np
 
-from raydali.batch import Array
+from raydali.batch import Array, Batch
 from raydali.cuda.device import on_gpu
 from raydali.errors import OperatorError
 from raydali.printable import log
@@ -35,6 +35,20 @@ def to_jax(array: Array, device: Any = None) -> jax.Array:
             copy, copied = _copy(jax.dlpack.from_dlpack(array))
         _keeper.submit(_hold, array, copied)
         return cast(jax.Array, copy if device is None else jax.device_put(copy, device))
+
+
+def samples_to_jax(batch: Batch, device: Any = None) -> list[jax.Array]:
+    """Each sample as an array on `device`, by default JAX's.
+
+    JAX has no views, and would compile a slice for each new shape. So the samples are cut on the host.
+    """
+    data = batch.data
+    if batch.on_gpu:
+        with on_gpu(data.device.id):
+            data = data.get()
+    samples = batch.with_data(_narrowed(data)).samples()
+    with outside_mesh():
+        return cast(list[jax.Array], jax.device_put(samples, device))
 
 
 def within_reach(array: Array) -> Array:

@@ -69,7 +69,7 @@ class Layout:
         if len(shapes := {block.shape[1:] for block in blocks}) > 1:
             raise OperatorError(
                 f"The devices' samples have different shapes, {sorted(shapes)}, so they cannot form one "
-                "array. Resize, crop or pad them to a fixed shape."
+                "array. Resize, crop or pad them to a fixed shape, or name the output in ragged=[...]."
             )
         shape = (self.global_batch, *blocks[0].shape[1:])
         if len(sharding.spec) > len(shape) or any(
@@ -93,19 +93,23 @@ class Layout:
 
 
 def named_shardings(sharding: Any, names: Sequence[str]) -> dict[str, NamedSharding]:
-    """Checks the `sharding` argument, and returns each output's."""
+    """Checks the `sharding` argument, and returns that of each output that has one."""
     if isinstance(sharding, Mapping):
         given = dict(sharding)
     elif isinstance(sharding, list | tuple):
         given = dict(zip(names, sharding, strict=True)) if len(sharding) == len(names) else {}
     else:
         given = dict.fromkeys(names, sharding)
-    if set(given) != set(names):
-        raise ArgumentError(f"`sharding` must be one NamedSharding, or one for each of {', '.join(names)}.")
-    for one in given.values():
+    chosen = {name: one for name, one in given.items() if one is not None}
+    if set(given) != set(names) or not chosen:
+        raise ArgumentError(
+            f"`sharding` must be one NamedSharding, or one for each of {', '.join(names)}. Text and `ragged` "
+            "outputs may have None, but not all outputs."
+        )
+    for one in chosen.values():
         if not isinstance(one, NamedSharding) or not isinstance(one.mesh, jax.sharding.Mesh):
             raise ArgumentError(f"`sharding` takes NamedShardings over a mesh of devices, but got {one!r}.")
-    return given
+    return chosen
 
 
 def _local_indices(sharding: NamedSharding, shape: tuple[int, ...]) -> list[tuple[Any, Any]]:

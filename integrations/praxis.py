@@ -26,7 +26,7 @@ class PipelineInput(base_input.BaseInput):  # type: ignore[misc]
     Attributes:
         pipeline: Returns the pipeline when it is called with `batch_size`, as a `pipeline_def` function does.
         pipeline_arguments: Further arguments of that call.
-        output_map: A name for each of the pipeline's outputs.
+        output_map: A name for each of the pipeline's outputs, unless it returns a dict.
         options: Further arguments of `DistributedIterator`, such as `actors`.
     """
 
@@ -82,5 +82,7 @@ class PipelineInput(base_input.BaseInput):  # type: ignore[misc]
 
 def _for_paxml(array: Array) -> Any:
     """Paxml splits host arrays among its devices itself, so only what can stay on a GPU goes to JAX."""
+    if isinstance(array, list):
+        return [item if isinstance(item, str) else _for_paxml(item) for item in array]
     array = within_reach(array)
     return array if isinstance(array, np.ndarray) else to_jax(array)

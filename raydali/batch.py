@@ -113,12 +113,16 @@ class Batch:
     def dense(self) -> Array:
         """A view of the whole batch as one array. Its samples must have one shape."""
         if not self.is_uniform:
-            other = self.shapes[(self.shapes != self.shapes[0]).any(axis=1)][0]
-            raise OperatorError(
-                f"The samples have different shapes, such as {tuple(self.shapes[0].tolist())} and "
-                f"{tuple(other.tolist())}, so they cannot form one array. Resize, crop or pad them first."
-            )
+            raise OperatorError(self.unevenness())
         return self.data.reshape(len(self), *(self.shapes[0].tolist() if len(self) else [0] * self.ndim))
+
+    def unevenness(self) -> str:
+        """Why a batch that is not uniform cannot be one array."""
+        other = self.shapes[(self.shapes != self.shapes[0]).any(axis=1)][0]
+        return (
+            f"The samples have different shapes, such as {tuple(self.shapes[0].tolist())} and "
+            f"{tuple(other.tolist())}, so they cannot form one array. Resize, crop or pad them first."
+        )
 
     def with_data(self, data: Array) -> Batch:
         """The same kind of batch over another buffer."""

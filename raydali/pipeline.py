@@ -6,7 +6,7 @@ import functools
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, overload
@@ -71,6 +71,9 @@ class Pipeline(Loadable):
         output_ndim: Likewise, the number of dimensions of each output's samples.
         output_layout: Likewise, each output's layout.
         **hints: DALI's tuning arguments, which have no effect.
+
+    Attributes:
+        output_names: The keys of the dict that it returns, or None where its outputs have no names.
     """
 
     def __init__(
@@ -105,6 +108,7 @@ class Pipeline(Loadable):
             if value is not None
         }
         self._checkpoint = checkpoint
+        self.output_names: tuple[str, ...] | None = None
         self._graph: Graph | None = None
         self._program: Program | None = None
         self._own_stream: Stream | None = None
@@ -135,13 +139,18 @@ class Pipeline(Loadable):
         """In a subclass, calls `feed_input` before each step."""
 
     def set_outputs(self, *outputs: Any) -> None:
-        """Says what a step returns."""
+        """Says what a step returns: nodes, or one dict that names them."""
+        names = None
+        if len(outputs) == 1 and isinstance(outputs[0], Mapping):
+            names, outputs = tuple(outputs[0]), tuple(outputs[0].values())
+            for key in (key for key in names if not isinstance(key, str)):
+                raise ArgumentError(f"The keys of the pipeline's dict must be strings, but one is {key!r}.")
         if not outputs:
             raise ArgumentError("A pipeline needs at least one output.")
-        nodes = [_output_node(number, output) for number, output in enumerate(outputs)]
+        nodes = list(map(_output_node, names or range(len(outputs)), outputs))
         if self._declared:
             nodes = _held_to(self._declared, nodes)
-        self._graph = Graph.leading_to(nodes, self.seed)
+        self._graph, self.output_names = Graph.leading_to(nodes, self.seed), names
         self._program = self._own_stream = self._latest_stream = None
 
     @property
@@ -152,10 +161,11 @@ class Pipeline(Loadable):
         """Finds and indexes the datasets. Whatever needs them calls this itself."""
         program_of(self)
 
-    def run(self, **inputs: Any) -> tuple[Any, ...]:
+    def run(self, **inputs: Any) -> Any:
         """Computes the next batch in this process, and returns a tensor list for each output.
 
-        Batches are full, and run on from one epoch into the next.
+        They come in a tuple, or in a dict if the pipeline returns one. Batches are full, and run on from one
+        epoch into the next.
 
         Args:
             **inputs: A batch for each external source that has no `source`, by its name.
@@ -168,13 +178,14 @@ class Pipeline(Loadable):
         self._latest_stream = self._own_stream = self._own_stream or open_stream(self)
         request, outputs = self._own_stream.take()
         describe = describer_of(program_of(self), request.indices)
-        return tuple(tensor_list(output, describe) for output in outputs)
+        lists = tuple(tensor_list(output, describe) for output in outputs)
+        return lists if self.output_names is None else dict(zip(self.output_names, lists, strict=True))
 
     def schedule_run(self) -> None:
         """Gets ready for `share_outputs`. Batches are prefetched without further calls."""
         self.build()
 
-    def share_outputs(self) -> tuple[Any, ...]:
+    def share_outputs(self) -> Any:
         """The same as `run`."""
         return self.run()
 
@@ -238,7 +249,13 @@ class Pipeline(Loadable):
         feeds = type(self).iter_setup is not Pipeline.iter_setup
         before_step = self.iter_setup if feeds else _do_nothing
         return Setup(
-            program_of(self), self.batch_size, self.device_id, self.num_threads, before_step, self._checkpoint
+            program_of(self),
+            self.batch_size,
+            self.device_id,
+            self.num_threads,
+            before_step,
+            self._checkpoint,
+            self.output_names,
         )
 
 
@@ -336,11 +353,11 @@ def _trace(pipeline: Pipeline, define: Callable[[], Any]) -> None:
         pipeline.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
 
 
-def _output_node(number: int, output: Any) -> DataNode:
+def _output_node(key: int | str, output: Any) -> DataNode:
     if (node := as_node(output)) is None:
         raise ArgumentError(
-            f"Output {number} of the pipeline is {output!r:.300}, not a node or a constant. "
-            "Return the operators' results one by one."
+            f"Output {key!r} of the pipeline is {output!r:.300}, not a node or a constant. "
+            "Return the operators' results one by one, in a tuple or as the values of one dict."
         )
     return node
 

@@ -28,6 +28,12 @@ def tensor_of(data: Array) -> torch.Tensor:
     return data if isinstance(data, torch.Tensor) else to_torch(data)
 
 
+def tensors_of(batch: Batch) -> list[torch.Tensor]:
+    """A view of each sample of a delivered batch."""
+    parts = tensor_of(batch.data).split_with_sizes(batch.shapes.prod(axis=1).tolist())
+    return [part.view(shape) for part, shape in zip(parts, batch.shapes.tolist(), strict=True)]
+
+
 class TorchMemory:
     """The `GpuMemory` of PyTorch's own allocator, in which `record_stream` works."""
 
@@ -86,8 +92,11 @@ class DistributedIterator(iterator.DistributedIterator):
 
     _open_memory = staticmethod(TorchMemory)
 
-    def _convert(self, batch: Batch) -> torch.Tensor:
-        return tensor_of(batch.dense())
+    def _join(self, name: str, parts: Sequence[Batch]) -> torch.Tensor:
+        return tensor_of(parts[0].dense())
+
+    def _split(self, parts: Sequence[Batch]) -> list[torch.Tensor]:
+        return tensors_of(parts[0])
 
 
 class _Sampler:

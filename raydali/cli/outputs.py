@@ -57,7 +57,7 @@ def _captions(batch: Batch, class_names: Sequence[str] | None) -> list[str]:
     samples = [batch.sample(row) for row in range(len(batch))]
     if batch.dtype == np.uint8 and batch.ndim == 1:
         texts = [text_of(sample) for sample in samples]
-        if any(texts) and all(text.isprintable() for text in texts):
+        if batch.is_text or (any(texts) and all(text.isprintable() for text in texts)):
             return texts
     return [_caption(sample, class_names) for sample in samples]
 

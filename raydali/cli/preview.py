@@ -81,5 +81,7 @@ def _on_host(data: Array) -> HostArray:
 
 
 def _joined(parts: tuple[Batch, ...], count: int) -> Batch:
+    if parts[0].is_text:  # A caption has one line.
+        return Batch.from_text([" ".join(text.split()) for part in parts for text in part.texts()][:count])
     samples = [part.sample(row) for part in parts for row in range(len(part))]
     return Batch.from_samples(samples[:count], parts[0].layout)

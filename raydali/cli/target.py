@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import copy
 import functools
 import inspect
 import os
@@ -95,8 +96,10 @@ class Batches(DistributedIterator):
             if seed not in (None, own):
                 raise ArgumentError(f"{reader} has its own seed, {own}. Change that, or leave out --seed.")
             seed = own
+        unnamed = copy.copy(pipeline)
+        unnamed.output_names = None  # Its own might clash with those of `sample_info`.
         super().__init__(
-            pipeline,
+            unnamed,
             [str(number) for number in range(len(program.graph.outputs))],
             rank=rank,
             world_size=world_size,
@@ -116,8 +119,8 @@ class Batches(DistributedIterator):
             if is_empty:
                 raise ArgumentError("The external source has no more data. Give it cycle=True.") from None
 
-    def _convert(self, batch: Batch) -> Batch:
-        return batch
+    def _assemble(self, parts: list[dict[str, Batch]]) -> dict[str, Batch]:
+        return parts[0]
 
 
 def _keyword(text: str) -> tuple[str, Any]:

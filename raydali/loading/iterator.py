@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -11,9 +10,8 @@ from typing_extensions import Self
 
 from raydali.actors.options import LoaderOptions
 from raydali.batch import Batch
-from raydali.cuda.device import choose_gpu
 from raydali.engine.program import Program
-from raydali.errors import ArgumentError, OperatorError, RaydaliError
+from raydali.errors import ArgumentError, RaydaliError
 from raydali.graph.arguments import conform, require_integer
 from raydali.loading.agreement import Agreement, has_store
 from raydali.loading.cursor import Cursor
@@ -21,7 +19,8 @@ from raydali.loading.delivery import GpuMemory, cupy_memory
 from raydali.loading.external import ExternalSources
 from raydali.loading.feed import SAMPLE_INFO, Feed, Share
 from raydali.loading.loop import Loop
-from raydali.loading.ranks import Ranks, given_device, given_ranks, launcher_gpu, launcher_ranks
+from raydali.loading.outputs import converted, output_names, ragged_names
+from raydali.loading.ranks import Ranks, given_device, given_ranks, gpu_of, launcher_gpu, launcher_ranks
 from raydali.loading.setup import Loadable, setup_of
 from raydali.order.schedule import LastBatch, Step, StridedSchedule, rank_schedule
 from raydali.order.state import load_state, save_state
@@ -39,11 +38,14 @@ _SAME_SOURCES = (
 class DistributedIterator:
     """Delivers one rank's batches of a pipeline, as dicts of NumPy or CuPy arrays, an epoch a loop.
 
+    An output that is text is a list of `str`.
+
     The dataset is opened here. The rank and the GPU are found, and the actors started, at first use.
 
     Args:
         pipeline: What to run. Its batch size is this rank's.
-        output_map: A name for each of the pipeline's outputs.
+        output_map: A name for each of the pipeline's outputs, unless it returns a dict.
+        ragged: The outputs whose samples may differ in shape. Each is a list of arrays, on its device.
         rank: This process's place among those that share the dataset. By default the framework's, Ray
             Train's, or `RANK`. With model parallelism, pass the data-parallel rank.
         world_size: How many share the dataset. Pass it with `rank`.
@@ -68,8 +70,9 @@ class DistributedIterator:
     def __init__(
         self,
         pipeline: Loadable,
-        output_map: Sequence[str],
+        output_map: Sequence[str] | None = None,
         *,
+        ragged: str | Sequence[str] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         device: Any = None,
@@ -87,7 +90,7 @@ class DistributedIterator:
         timeout: float = 300,
         size: int | None = None,
     ) -> None:
-        self._given_ranks, self._device = given_ranks(rank, world_size), given_device(device)
+        self._given_ranks = given_ranks(rank, world_size)
         self._cursor = Cursor(require_integer("seed", seed, 0))
         self._last_batch: LastBatch = conform("last_batch", last_batch, LastBatch)
         self._sample_info: bool = conform("sample_info", sample_info, bool)
@@ -105,15 +108,13 @@ class DistributedIterator:
                 "use. Leave it out, and resume with state_dict() and load_state_dict()."
             )
         self._options, self._batch_size = replace(options, threads=setup.threads), setup.batch_size
-        self._names = _output_names(output_map, len(self._program.graph.outputs), self._sample_info)
+        self._names = output_names(output_map, setup)
+        self._ragged = ragged_names(ragged, self._names)
+        for name in (name for name in SAMPLE_INFO if self._sample_info and name in self._names):
+            raise ArgumentError(f"`sample_info` adds {name!r} to each batch, so rename that output.")
         self._ordering = self._program.ordering(None if size is None else require_integer("size", size, 1))
         _check_readers(self._program, self._cursor.next_loop.seed, self._last_batch)
-        if self._device is None:
-            self._device = setup.device_id
-        elif setup.device_id not in (None, self._device):
-            raise ArgumentError(
-                f"`device` is {device!r}, but the pipeline has device_id={setup.device_id}. Drop one."
-            )
+        self._device = given_device(device, setup.device_id)
 
         self._agreement, self._external = Agreement(), ExternalSources(self._program, self._batch_size)
         self._ranks: Ranks | None = None
@@ -195,8 +196,13 @@ class DistributedIterator:
     def _open_memory(gpu: int) -> GpuMemory:
         return cupy_memory(gpu)
 
-    def _convert(self, batch: Batch) -> Any:
-        return batch.dense()
+    def _join(self, name: str, parts: Sequence[Batch]) -> Any:
+        """An output as one array, from what each of this process's devices loaded."""
+        return parts[0].dense()
+
+    def _split(self, parts: Sequence[Batch]) -> list[Any]:
+        """An output as an array a sample."""
+        return parts[0].samples()
 
     def _schedules(self, ranks: Ranks) -> list[StridedSchedule]:
         """What each of this process's devices loads."""
@@ -208,16 +214,13 @@ class DistributedIterator:
 
     def _gpus(self) -> list[int | None]:
         """For each schedule, where GPU operators run."""
-        if self._device is None:
-            return [self._detect_gpu()]
-        return [choose_gpu(self._device) if isinstance(self._device, int) else None]
+        return [gpu_of(self._device, self._detect_gpu)]
 
     def _assemble(self, parts: list[dict[str, Batch]]) -> dict[str, Any]:
-        arrays = {}
-        for name, batch in parts[0].items():
-            with naming_output(name):
-                arrays[name] = batch.texts() if batch.is_text else self._convert(batch)
-        return arrays
+        return {
+            name: converted(name, [part[name] for part in parts], self._ragged, self._join, self._split)
+            for name in parts[0]
+        }
 
     # What a loop calls.
 
@@ -293,27 +296,6 @@ class DistributedIterator:
                 "before len() or the first loop, or pass `rank` and `world_size`."
             )
         return self._ranks
-
-
-@contextmanager
-def naming_output(name: str) -> Iterator[None]:
-    """Says which output the block failed to convert."""
-    try:
-        yield
-    except OperatorError as error:
-        raise OperatorError(f"Output {name!r}: {error}") from None
-
-
-def _output_names(output_map: Any, count: int, sample_info: bool) -> tuple[str, ...]:
-    names: tuple[str, ...] = conform("output_map", output_map, Sequence[str])
-    if len(names) != count:
-        raise ArgumentError(f"`output_map` has {len(names)} names, but the pipeline has {count} outputs.")
-    for name in names:
-        if names.count(name) > 1:
-            raise ArgumentError(f"`output_map` has {name!r} twice. Give each output a name of its own.")
-        if sample_info and name in SAMPLE_INFO:
-            raise ArgumentError(f"`sample_info` adds {name!r} to each batch, so rename that output.")
-    return names
 
 
 def _check_readers(program: Program, seed: int, last_batch: LastBatch) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from raydali.cuda.device import choose_gpu, gpu_count
@@ -64,8 +65,23 @@ def train_context() -> Any | None:
     return context
 
 
-def given_device(device: Any) -> int | str | None:
-    """Checks the `device` argument, and returns a GPU's number, "cpu", or None to have it detected."""
+def given_device(device: Any, device_id: int | None) -> int | str | None:
+    """Checks `device` and the pipeline's `device_id`. Returns a GPU's number, "cpu", or None to detect it."""
+    if (chosen := _parsed_device(device)) is None:
+        return device_id
+    if device_id not in (None, chosen):
+        raise ArgumentError(f"`device` is {device!r}, but the pipeline has device_id={device_id}. Drop one.")
+    return chosen
+
+
+def gpu_of(device: int | str | None, detect: Callable[[], int | None]) -> int | None:
+    """Where GPU operators run, given what `given_device` returned. None is the CPU."""
+    if device is None:
+        return detect()
+    return choose_gpu(device) if isinstance(device, int) else None
+
+
+def _parsed_device(device: Any) -> int | str | None:
     if device is None:
         return None
     if isinstance(device, int) or hasattr(device, "__index__"):

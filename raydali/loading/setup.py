@@ -21,6 +21,7 @@ class Setup:
         threads: The CPU threads, if it sets them.
         before_step: Feeds the external sources that have no source of their own.
         checkpoint: Where DALI's order is to start.
+        output_names: The keys of the dict that it returns, if it returns one.
     """
 
     program: Program
@@ -29,6 +30,7 @@ class Setup:
     threads: int | None
     before_step: Callable[[], None]
     checkpoint: bytes | str | None
+    output_names: tuple[str, ...] | None
 
 
 class Loadable:

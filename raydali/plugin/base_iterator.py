@@ -15,6 +15,8 @@ from raydali.errors import ArgumentError, StateError
 from raydali.graph.arguments import conform, require_integer
 from raydali.loading.cursor import Place
 from raydali.loading.delivery import GpuMemory, cupy_memory
+from raydali.loading.outputs import output_names
+from raydali.loading.setup import setup_of
 from raydali.loading.stream import Stream, shards_of
 from raydali.order.schedule import Request, steps_in
 from raydali.order.shards import EpochSchedule, Shards
@@ -51,7 +53,7 @@ class _DaliBaseIterator:
 
     Args:
         pipelines: A pipeline, a list of them, or another iterator whose pipelines this one takes over.
-        output_map: A name for each output.
+        output_map: A name for each output, unless the pipelines return a dict.
         size: The samples of an epoch over all pipelines. Without this or `reader_name`, only an external
             source can end an epoch.
         reader_name: The `name` of the reader whose shard is an epoch.
@@ -71,7 +73,7 @@ class _DaliBaseIterator:
     def __init__(
         self,
         pipelines: Pipeline | Sequence[Pipeline] | _DaliBaseIterator,
-        output_map: Sequence[str],
+        output_map: Sequence[str] | None = None,
         size: int = -1,
         reader_name: str | None = None,
         auto_reset: bool | str | None = False,
@@ -97,10 +99,9 @@ class _DaliBaseIterator:
         self._last_batch_policy = last_batch_policy
         self._drops = last_batch_policy is LastBatchPolicy.DROP
         self._trims = last_batch_policy is LastBatchPolicy.PARTIAL
-        self.output_map: Sequence[str] = list(conform("output_map", output_map, Sequence[str]))
 
         shards = [shards_of(program_of(pipeline)) for pipeline in self._pipes]
-        self._check_pipelines()
+        self.output_map: Sequence[str] = self._check_pipelines(output_map)
         self.batch_size = self._pipes[0].batch_size
         self._rows = self._rows_of_epoch(shards)
         self._is_aligned = all(self._is_one_pass(part) for part in shards)
@@ -223,16 +224,13 @@ class _DaliBaseIterator:
             self._rows - self._rows_behind(), self.batch_size, self._drops
         )
 
-    def _check_pipelines(self) -> None:
+    def _check_pipelines(self, output_map: Any) -> list[str]:
+        """Returns the outputs' names."""
         if len(batch_sizes := {pipeline.batch_size for pipeline in self._pipes}) != 1:
             raise ArgumentError(f"Pass pipelines of one batch size. These have: {sorted(batch_sizes)}.")
-        if len(set(self.output_map)) != len(self.output_map):
-            raise ArgumentError(f"The names in `output_map` must differ, but are {self.output_map}.")
-        for pipeline in self._pipes:
-            if pipeline.num_outputs != len(self.output_map):
-                raise ArgumentError(
-                    f"`output_map` has {len(self.output_map)} name(s) for {pipeline.num_outputs} output(s)."
-                )
+        if len(names := {output_names(output_map, setup_of(pipeline)) for pipeline in self._pipes}) > 1:
+            raise ArgumentError(f"The pipelines must return the same keys in one order: {sorted(names)}.")
+        return list(names.pop())
 
     def _rows_of_epoch(self, shards: list[Shards | None]) -> int | None:
         """The rows that each pipeline delivers in an epoch, before the last batch is filled or dropped."""

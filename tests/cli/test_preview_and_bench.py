@@ -33,6 +33,11 @@ def undecoded(root):
 def finite(cycle=False):
     return fn.external_source([np.zeros((2, 8, 8, 3), np.uint8)] * 3, cycle=cycle)
 
+@pipeline_def(batch_size=2)
+def named():
+    caption = fn.external_source(lambda info: f"żółw\\n{info.idx_in_epoch}", batch=False)
+    return {"index": np.zeros((8, 8, 3), np.uint8), "caption": caption}
+
 def plain():
     return finite()
 
@@ -89,6 +94,11 @@ def test_several_images_and_mixed_labels(command, pipelines, sheet, name):
     assert min(count_pixels(sheet, 40), count_pixels(sheet, 140)) >= 4 * 32 * 32
 
 
+def test_a_dict_with_text_is_shown_under_its_captions(command, pipelines, sheet):
+    outcome = command("preview", f"{pipelines}:named", "-n", 3, "-o", sheet, "--json")
+    assert [sample["label"] for sample in outcome.json["samples"]] == ["żółw 0", "żółw 1", "żółw 2"]
+
+
 def test_boxes_surround_their_objects(command, tmp_path, sheet):
     pixels = np.zeros((100, 200, 3), np.uint8)
     pixels[40:80, 20:70, 2] = 255
@@ -123,7 +133,7 @@ def test_boxes_surround_their_objects(command, tmp_path, sheet):
 @pytest.mark.parametrize(
     ("target", "options", "message"),
     [
-        ("{file}", [], "It has: normalised, two_views, undecoded, finite, made"),
+        ("{file}", [], "It has: normalised, two_views, undecoded, finite, named, made"),
         ("{file}:absent", [], "no pipeline called absent"),
         ("{file}.py:made", [], "There is no file"),
         ("{file}:normalised", [], "Add: --arg root=..."),

@@ -39,7 +39,7 @@ def test_a_wrong_keyword_is_refused_at_construction(options, message):
     ("names", "message"),
     [
         ("ab", "must be a list"),
-        (["a"], "1 names.*2 outputs"),
+        (["a"], "1 name.*2 output"),
         (["a", "a"], "twice"),
         (["a", "index"], "rename"),
     ],

@@ -21,7 +21,7 @@ __all__ = ["DALIGenericPeekableIterator", "peekable_data_iterator"]
 class _Peeked(NamedTuple):
     """A batch that is still to come, and where the pipelines stood before it."""
 
-    arrays: dict[str, jax.Array]
+    arrays: dict[str, Any]
     places: list[Place]
 
 
@@ -88,6 +88,8 @@ class DALIGenericPeekableIterator(DALIGenericIterator):
         deliveries = self._advance()
         arrays, self._valid = self._converted(deliveries), [delivery.request.valid for delivery in deliveries]
         for name, array in arrays.items():
+            if isinstance(array, list):  # Text has neither.
+                continue
             found = (array.shape, array.dtype)
             if found != (first := self._signature.setdefault(name, found)):
                 raise OperatorError(f"Output {name!r} must keep its shape and type {first}, but has {found}.")

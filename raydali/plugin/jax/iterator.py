@@ -15,7 +15,7 @@ from raydali.batch import Array
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.arguments import require_integer
 from raydali.integrations.jax_arrays import outside_mesh, to_jax
-from raydali.loading.iterator import naming_output
+from raydali.loading.outputs import naming_output
 from raydali.pipeline import Pipeline, pipeline_def
 from raydali.plugin.base_iterator import Delivery, LastBatchPolicy, _DaliBaseIterator
 
@@ -23,6 +23,7 @@ from raydali.plugin.base_iterator import Delivery, LastBatchPolicy, _DaliBaseIte
 class DALIGenericIterator(_DaliBaseIterator):
     """Delivers each step as a dict of `jax.Array`s. Those of several pipelines are stacked on a new axis.
 
+    Text is a list of `str` for this process's rows, or with the new axis, one such list for each pipeline.
     The other arguments are those of `raydali.plugin.pytorch.DALIGenericIterator`.
 
     Args:
@@ -35,7 +36,7 @@ class DALIGenericIterator(_DaliBaseIterator):
     def __init__(
         self,
         pipelines: Pipeline | Sequence[Pipeline] | _DaliBaseIterator,
-        output_map: Sequence[str],
+        output_map: Sequence[str] | None = None,
         size: int = -1,
         reader_name: str | None = None,
         auto_reset: bool | str | None = False,
@@ -78,14 +79,20 @@ class DALIGenericIterator(_DaliBaseIterator):
             )
         self._holders = list(parts.values())
 
-    def __next__(self) -> dict[str, jax.Array]:
+    def __next__(self) -> dict[str, Any]:
         return self._converted(self._advance())
 
-    def _converted(self, deliveries: list[Delivery]) -> dict[str, jax.Array]:
-        arrays = {}
+    def _converted(self, deliveries: list[Delivery]) -> dict[str, Any]:
+        arrays: dict[str, Any] = {}
         for number, name in enumerate(self.output_map):
-            with naming_output(name):
-                arrays[name] = self._joined([delivery.outputs[number].dense() for delivery in deliveries])
+            parts = [delivery.outputs[number] for delivery in deliveries]
+            if not parts[0].is_text:
+                with naming_output(name):
+                    arrays[name] = self._joined([part.dense() for part in parts])
+            elif self._stacks and self._sharding is None:
+                arrays[name] = [part.texts() for part in parts]
+            else:
+                arrays[name] = [text for part in parts for text in part.texts()]
         return arrays
 
     def _joined(self, parts: list[Array]) -> jax.Array:
@@ -130,7 +137,7 @@ def data_iterator(pipeline_fn: Callable[..., Any] | None = None, *arguments: Any
 def iterator_def(
     kind: type[DALIGenericIterator],
     function: Callable[..., Any] | None,
-    output_map: Sequence[str] = (),
+    output_map: Sequence[str] | None = None,
     size: int = -1,
     reader_name: str | None = None,
     auto_reset: bool | str | None = False,

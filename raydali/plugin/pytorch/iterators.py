@@ -13,7 +13,7 @@ from raydali.batch import Batch, strides_of
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.arguments import conform
 from raydali.graph.enums import DALIDataType
-from raydali.integrations.torch.iterator import TorchMemory, tensor_of
+from raydali.integrations.torch.iterator import TorchMemory, tensor_of, tensors_of
 from raydali.pipeline import Pipeline
 from raydali.plugin.base_iterator import LastBatchPolicy, _DaliBaseIterator
 
@@ -27,13 +27,13 @@ class DALIGenericIterator(_DaliBaseIterator):
 
     The arguments are DALI's, and `actors`: the Ray actors for each pipeline, or 0 to work in this process.
     By default that is one if Ray is initialised, else 0. `dynamic_shape` and `prepare_first_batch` have no
-    effect.
+    effect. An output that is text is a list of `str`.
     """
 
     def __init__(
         self,
         pipelines: Pipeline | Sequence[Pipeline] | _DaliBaseIterator,
-        output_map: Sequence[str],
+        output_map: Sequence[str] | None = None,
         size: int = -1,
         reader_name: str | None = None,
         auto_reset: bool | str | None = False,
@@ -61,7 +61,7 @@ class DALIGenericIterator(_DaliBaseIterator):
     def __next__(self) -> list[dict[str, Any]]:
         return [
             {
-                name: self._converted(name, batch, rows)
+                name: batch.texts()[:rows] if batch.is_text else self._converted(name, batch, rows)
                 for name, batch in zip(self.output_map, outputs, strict=True)
             }
             for outputs, rows, _ in self._advance()
@@ -99,7 +99,7 @@ class DALIRaggedIterator(DALIGenericIterator):
     def __init__(
         self,
         pipelines: Pipeline | Sequence[Pipeline],
-        output_map: Sequence[str],
+        output_map: Sequence[str] | None = None,
         size: int = -1,
         reader_name: str | None = None,
         output_types: Sequence[str] | None = None,
@@ -110,19 +110,20 @@ class DALIRaggedIterator(DALIGenericIterator):
         tags = conform(
             "output_types", output_types, Sequence[Literal["dense", "sparse_list", "sparse_coo"]] | None
         )
-        if tags is not None and len(tags) != len(output_map):
-            raise ArgumentError(f"`output_types` has {len(tags)} tag(s) for {len(output_map)} output(s).")
-        self._tags = dict(zip(output_map, tags or (), strict=False))
+        if tags is not None and len(tags) != len(self.output_map):
+            raise ArgumentError(
+                f"`output_types` has {len(tags)} tag(s) for {len(self.output_map)} output(s)."
+            )
+        self._tags = dict(zip(self.output_map, tags or (), strict=False))
 
     def _converted(self, name: str, batch: Batch, rows: int) -> Any:
         tag = self._tags.get(name, self.DENSE_TAG)
         if tag == self.DENSE_TAG:
             return super()._converted(name, batch, rows)
+        if tag == self.SPARSE_LIST_TAG:
+            return tensors_of(batch)[:rows]
         values, shapes = tensor_of(batch.data)[: batch.offsets[rows]], batch.shapes[:rows]
         sizes = shapes.prod(axis=1)
-        if tag == self.SPARSE_LIST_TAG:
-            parts = values.split(sizes.tolist()) if rows else ()
-            return [part.view(shape) for part, shape in zip(parts, shapes.tolist(), strict=True)]
         row_of = np.repeat(np.arange(rows), sizes)
         within = np.arange(len(row_of)) - batch.offsets[row_of]
         coordinates = within[:, None] // strides_of(shapes)[row_of] % shapes[row_of]

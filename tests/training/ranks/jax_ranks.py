@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from raydali import RaydaliError
 from raydali.integrations.jax import DistributedIterator
 from support.numbered import iterate, numbers
+from support.outputs import assert_lists, captioned
 
 rank, coordinator = int(sys.argv[1]), sys.argv[2]
 
@@ -77,6 +78,15 @@ for each in [
     ):
         batch = assert_rows(make(4, sharding=each, last_batch="drop"), one_process(8, last_batch="drop"))
     assert batch["noise"].sharding == sharded(square, "data", "model")
+
+by_row = sharded(line[[3, 0, 2, 1]], "data")
+for sharding in by_row, {"number": by_row, "boxes": None, "caption": None}:
+    batches = DistributedIterator(captioned(10, batch_size=4), ragged="boxes", sharding=sharding, actors=0)
+    for batch in batches:
+        shards = sorted(batch["number"].addressable_shards, key=lambda shard: shard.index[0].start)
+        assert batch["number"].shape == (8,)
+        assert_lists(batch | {"number": np.concatenate([shard.data for shard in shards])})
+        assert [boxes.device for boxes in batch["boxes"]] == [s.device for s in shards for _ in range(2)]
 
 local = sharded(np.array(jax.local_devices()), "data")
 assert_rows(make(4, sharding=local), one_process(4, rank=rank, world_size=2))
