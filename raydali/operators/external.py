@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import inspect
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -74,7 +75,7 @@ class _Progress:
         self.digest: tuple[Any, str] | None = None
         self.fed: deque[tuple[Batch, ...]] = deque()
         self.last: tuple[Batch, ...] | None = None
-        self.last_turn: Turn | None = None
+        self.by_turn: weakref.WeakKeyDictionary[Turn, tuple[Batch, ...]] = weakref.WeakKeyDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Progress, ()
@@ -162,11 +163,15 @@ class ExternalSource(Op, name="external_source"):
         # Its batch may be short, which every other operator must know, so it runs before them all.
         self.serial -= 1 << 62
 
-    def feed(self, data: Any, layout: str | None = None) -> None:
-        """Queues one batch for a source that has no `source` of its own."""
+    def feed(self, data: Any, layout: str | None = None, turn: Turn | None = None) -> None:
+        """Gives a source that has no `source` of its own the batch for that turn, or else queues it."""
         if self.source is not None:
             raise ArgumentError(f"{self} has a `source`, so it cannot be fed.")
-        self._progress.fed.append((self._checked(0, batch_of(data, layout or self._of("layout", 0) or "")),))
+        outputs = (self._checked(0, batch_of(data, layout or self._of("layout", 0) or "")),)
+        if turn is None:
+            self._progress.fed.append(outputs)
+        else:
+            self._progress.by_turn[turn] = outputs
 
     def run(self, context: Context) -> tuple[Batch, ...]:
         request = context.request
@@ -293,10 +298,11 @@ class ExternalSource(Op, name="external_source"):
 
     def _next_fed(self, turn: Turn) -> tuple[Batch, ...]:
         progress = self._progress
-        is_mended = progress.last_turn is turn
-        if progress.fed and not is_mended:
-            progress.last, progress.last_turn = progress.fed.popleft(), turn
-        elif progress.last is None or not (self.repeat_last or is_mended):
+        if turn in progress.by_turn:  # A step runs again where it is mended.
+            return progress.by_turn[turn]
+        if progress.fed:
+            progress.last = progress.by_turn[turn] = progress.fed.popleft()
+        elif progress.last is None or not self.repeat_last:
             raise OperatorError(
                 "it has no data. Pass a batch to Pipeline.run() or feed_input(), by its name."
             )
