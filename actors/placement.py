@@ -1,29 +1,23 @@
 """Where a pool's actors run, what they ask of Ray, and why Ray may not grant it."""
 
-import io
 import json
 import math
 import os
-import pickle
 import sys
 from typing import Any
 
-import numpy as np
 import ray
-from ray import cloudpickle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raydali.actors.actor import LoaderActor, Setup
 from raydali.actors.options import WANTED_GROUPS, LoaderOptions
+from raydali.actors.pickling import pickled_program
 from raydali.actors.threads import fair_threads
-from raydali.batch import HostArray
 from raydali.cuda.device import gpu_uuid
 from raydali.engine.engine import Settings
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError
-from raydali.operators.generators import global_generators
 from raydali.order.ordering import Ordering
-from raydali.sources.storage.sharing import is_shared
 
 _ACTOR_CLASS: Any = ray.remote(LoaderActor)
 # A JAX function in a pipeline would otherwise take three quarters of the GPU from the trainer.
@@ -66,7 +60,7 @@ class Launcher:
         needs = {name: self._wanted.get(key) for name, key in named.items()}
         needs.update(self._wanted.get("resources") or {})
         self.needs: dict[str, float] = {name: amount for name, amount in needs.items() if amount}
-        pickled, self._indexes = _pickled(program)
+        pickled, self._indexes = pickled_program(program)
         self._program: Any = ray.put(pickled)
 
     def launch(self, actors: int) -> tuple[Any, Any]:
@@ -146,41 +140,3 @@ def _cluster_status() -> Any:
     from ray.autoscaler.v2.sdk import get_cluster_status
 
     return get_cluster_status(ray.get_runtime_context().gcs_address, _STATUS_SECONDS)
-
-
-_PICKLER: Any = cloudpickle.Pickler
-
-
-class _ProgramPickler(_PICKLER):  # type: ignore[misc]
-    """Sends the global generators by name. `from random import random` would take along a frozen copy."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value).__name__ in ("Random", "RandomState", "Generator"):
-            for name, generator in global_generators().items():
-                if value is generator:
-                    return _global_generator, (name, type(value))  # Its type imports its library.
-        return super().reducer_override(value)
-
-
-def _global_generator(name: str, kind: type) -> Any:
-    return global_generators()[name]
-
-
-def _pickled(program: Program) -> tuple[bytes, list[HostArray]]:
-    """The program without the bytes of its shared indexes, and those."""
-    indexes: list[HostArray] = []
-
-    def is_kept_in(buffer: pickle.PickleBuffer) -> bool:
-        if is_shared(memoryview(buffer)):
-            indexes.append(np.frombuffer(buffer.raw(), np.uint8))
-            return False
-        return True
-
-    try:
-        _ProgramPickler(pickled := io.BytesIO(), buffer_callback=is_kept_in).dump(program)
-    except Exception as error:
-        raise ArgumentError(
-            f"The pipeline cannot be sent to an actor, since something in it cannot be pickled: {error}. "
-            "Create that object inside your function, or pass actors=0."
-        ) from error
-    return pickled.getvalue(), indexes

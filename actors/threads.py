@@ -12,13 +12,13 @@ def fair_threads(loaders: int = 1) -> int:
     """The share of the node's cores for one of this rank's `loaders`."""
     cores = usable_cores()
     # Where the launcher has bound each rank to cores of its own, they are already a share.
-    is_bound = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) * _ranks_on_node() <= (
+    is_bound = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) * ranks_on_node() <= (
         os.cpu_count() or 1
     )
-    return max(cores // (1 if is_bound else _ranks_on_node()) // loaders, 1)
+    return max(cores // (1 if is_bound else ranks_on_node()) // loaders, 1)
 
 
-def _ranks_on_node() -> int:
+def ranks_on_node() -> int:
     for name in _RANKS_ON_NODE:
         if os.environ.get(name, "").isdigit():
             return max(int(os.environ[name]), 1)

@@ -52,6 +52,13 @@ def gpu_uuid(device: int) -> str:
     return f"GPU-{uuid.UUID(bytes=name.raw)}"
 
 
+def gpu_memory(device: int) -> int:
+    """All of a GPU's memory, in bytes."""
+    import cupy
+
+    return int(cupy.cuda.runtime.getDeviceProperties(device)["totalGlobalMem"])
+
+
 def cuda_extra() -> str | None:
     """The extra that suits this machine's driver, or None where it has no GPU."""
     driver, version = _driver(), ctypes.c_int()

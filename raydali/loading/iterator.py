@@ -9,6 +9,7 @@ from typing import Any, Literal
 from typing_extensions import Self
 
 from raydali.actors.options import LoaderOptions
+from raydali.actors.sizing import with_default_actors
 from raydali.batch import Batch
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError, RaydaliError
@@ -57,7 +58,8 @@ class DistributedIterator:
             padding and replacements. Both are on the host.
         on_error: "raise" stops at a bad sample. "replace" logs it and puts another in its place.
         max_errors: The most samples that a rank replaces in an epoch.
-        actors: Ray actors for each of this rank's devices. 0 runs in this process, without Ray.
+        actors: Ray actors for each of this rank's devices. 0 runs in this process, without Ray. By default
+            one, or several where `fn.readers.dataset` runs the user's Python.
         placement: "colocated" uses the trainer's node and GPU. "cluster" spreads the actors over nodes.
         actor_options: Ray's options for each actor, under placement="cluster".
         transport: How batches leave an actor: "ipc", "object_store", or "auto" for the best that works.
@@ -81,7 +83,7 @@ class DistributedIterator:
         sample_info: bool = False,
         on_error: Literal["raise", "replace"] = "raise",
         max_errors: int = 100,
-        actors: int = 1,
+        actors: int | None = None,
         placement: Literal["colocated", "cluster"] = "colocated",
         actor_options: dict[str, Any] | None = None,
         transport: Literal["auto", "ipc", "object_store"] = "auto",
@@ -96,8 +98,15 @@ class DistributedIterator:
         self._sample_info: bool = conform("sample_info", sample_info, bool)
         self._replaces = conform("on_error", on_error, Literal["raise", "replace"]) == "replace"
         self._max_errors = require_integer("max_errors", max_errors, 0)
+        self._chooses_actors = actors is None
         options = LoaderOptions(
-            actors, placement, actor_options, transport, prefetch, gpu_memory_limit, timeout
+            1 if actors is None else actors,
+            placement,
+            actor_options,
+            transport,
+            prefetch,
+            gpu_memory_limit,
+            timeout,
         )
 
         setup = setup_of(pipeline)
@@ -134,7 +143,7 @@ class DistributedIterator:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """A loop over one epoch. Its first `next()` starts that epoch, and retires older loops."""
         self._loops_made += 1
-        return Loop(self, self._loops_made)
+        return self._make_loop(self._loops_made)
 
     def __enter__(self) -> Self:
         return self
@@ -216,6 +225,17 @@ class DistributedIterator:
         """For each schedule, where GPU operators run."""
         return [gpu_of(self._device, self._detect_gpu)]
 
+    def _make_loop(self, serial: int) -> Loop:
+        return Loop(self, serial)
+
+    def _open_feed(self, shares: Sequence[Share]) -> Feed:
+        options, substitutes = self._options, self._ordering if self._replaces else None
+        if self._chooses_actors:
+            options = with_default_actors(options, self._program, [share.gpu for share in shares])
+        return Feed(
+            self._program, shares, options, substitutes, self._names, self._sample_info, self._open_memory
+        )
+
     def _assemble(self, parts: list[dict[str, Batch]]) -> dict[str, Any]:
         return {
             name: converted(name, [part[name] for part in parts], self._ragged, self._join, self._split)
@@ -233,16 +253,7 @@ class DistributedIterator:
             schedules = self._external.schedules(self._schedules(ranks), self._stride(ranks), is_compared)
             gpus = self._gpus() if self._program.graph.uses_gpu else [None] * len(schedules)
             shares = [Share(*share) for share in zip(schedules, gpus, strict=True)]
-            substitutes = self._ordering if self._replaces else None
-            self._feed = Feed(
-                self._program,
-                shares,
-                self._options,
-                substitutes,
-                self._names,
-                self._sample_info,
-                self._open_memory,
-            )
+            self._feed = self._open_feed(shares)
         return self._feed
 
     def _begin_loop(self, serial: int) -> tuple[Step, int]:
