@@ -1,5 +1,6 @@
 """raydali for PyTorch."""
 
+from raydali.integrations.torch.dataloader import DataLoader
 from raydali.integrations.torch.iterator import DistributedIterator
 
-__all__ = ["DistributedIterator"]
+__all__ = ["DataLoader", "DistributedIterator"]

@@ -65,7 +65,8 @@ class Engine:
         self._course, self._ordinals = Course(program.graph, bool(device.lanes)), program.graph.ordinals()
         self._parameters, self._workers = Parameters(self._course), Workers(settings.threads)
         self._buffers, self.generators = HostBuffers(), Generators(settings.beside_trainer)
-        readers, budget = 1 if program.reads_in_order else _READ_THREADS, settings.queue_bytes
+        is_serial = program.reads_in_order or any(reader.needs_one_thread for reader in program.readers)
+        readers, budget = 1 if is_serial else _READ_THREADS, settings.queue_bytes
         work = partial(partial, self._work)
         self._scheduler = Scheduler[Job](
             [

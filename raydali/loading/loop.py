@@ -71,9 +71,13 @@ class Loop:
         iterator._check_sources(fetched.digests)
         batch = iterator._assemble(fetched.parts)
         self._admit(fetched.replaced, self._step.epoch)
-        self._last, self._step, self._taken = self._step, feed.schedule.after(self._step), self._taken + 1
-        iterator._cursor.advance(self._step, iterator._batch_size)
+        self._advance(feed)
         return batch
+
+    def _advance(self, feed: Feed) -> None:
+        assert self._step is not None
+        self._last, self._step, self._taken = self._step, feed.schedule.after(self._step), self._taken + 1
+        self._iterator._cursor.advance(self._step, self._iterator._batch_size)
 
     def _admit(self, replaced: Collection[SampleError], epoch: int) -> None:
         limit = self._iterator._max_errors

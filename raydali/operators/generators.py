@@ -61,17 +61,23 @@ class Generators:
                 else:
                     if not self._notice_draws():
                         return result
+        with self.exclusive() as seed:
+            return work(seed)
+
+    @contextmanager
+    def exclusive(self) -> Iterator[Seed]:
+        """Gives the generators to the block alone, which seeds them."""
         with self._borrowed(exclusive=True):
-            return work(_seed)
+            yield _seed
 
     @contextmanager
     def resumed(self, states: States, key: int) -> Iterator[Seed]:
         """Gives the block the generators as it left them in `states`. Those not there yet start at `key`."""
-        with self._borrowed(exclusive=True):
-            _seed(key)
+        with self.exclusive() as seed:
+            seed(key)
             _restore(states)
             try:
-                yield _seed
+                yield seed
             finally:
                 states.update(_capture())
 

@@ -1,5 +1,7 @@
 """Any Python object that has a length and can be indexed."""
 
+from __future__ import annotations
+
 import copy
 import hashlib
 import os
@@ -94,8 +96,7 @@ class DatasetSource(Source):
 
     def contents(self) -> str:
         """Covers the class names, torchvision's `targets`, and items from all over a plain collection."""
-        values = [self.class_names, getattr(self._dataset, "targets", None)]
-        digest = hashlib.blake2b(b"".join(map(_stable_bytes, values)), digest_size=16)
+        digest = digest_of([self.class_names, getattr(self._dataset, "targets", None)])
         if is_plain(self._dataset):
             indices = np.linspace(0, self._length - 1, min(self._length, _DIGESTED_ITEMS)).astype(np.int64)
             for index in indices.tolist():
@@ -159,6 +160,11 @@ def is_plain(dataset: Any) -> bool:
     """Whether indexing it runs none of the user's code."""
     is_table = hasattr(dataset, "cast_column") and dataset.format["type"] != "custom"
     return is_table or type(dataset) in (list, tuple, range, np.ndarray, np.memmap)
+
+
+def digest_of(values: Sequence[Any]) -> hashlib.blake2b:
+    """A digest of the numbers, bytes and text among a dataset's attributes, which survives moving it."""
+    return hashlib.blake2b(b"".join(map(_stable_bytes, values)), digest_size=16)
 
 
 class _Failure(Exception):

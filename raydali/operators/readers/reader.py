@@ -1,7 +1,7 @@
 """What all readers have in common."""
 
 from dataclasses import KW_ONLY
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -49,6 +49,8 @@ class Reader(Op):
     pad_last_batch: bool = False
 
     gives_text = True
+    needs_one_thread: ClassVar[bool] = False
+    """Whether all its reads in a process must be made on one thread."""
     tuning_hints = frozenset(
         {
             "dont_use_mmap",
