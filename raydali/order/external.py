@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from raydali.batch import Ints
-from raydali.order.schedule import Request, Schedule, Step, Turn, steps_in
+from raydali.errors import StateError
+from raydali.order.schedule import Request, Schedule, Step, StridedSchedule, Turn, steps_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,11 @@ class ExternalSchedule:
     length: int | None = None
 
     def request(self, step: Step) -> Request:
+        if isinstance(self.inner, StridedSchedule) and self.inner.start_of(step.delivered) != step.delivered:
+            raise StateError(
+                f"With both buckets and an external source, the {step.delivered} positions that this state "
+                "has delivered must be whole steps. Resume it with the global batch that it was saved with."
+            )
         left = self._left(step)
         turn = replace(
             self.first, delivered=step.delivered, read=step.read, fresh=self._fresh(left), left=left

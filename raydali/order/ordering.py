@@ -8,10 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydali.batch import Ints
+from raydali.order.buckets import Buckets, Epoch
 from raydali.order.digests import digest_of_numbers
 from raydali.order.draws import Draws, derive_key
+from raydali.order.mixtures import Mixture
 from raydali.order.permutation import permute
 from raydali.order.windows import Windows
+
+_TRIES_AT_LIKE_SAMPLES = 8
+"""After these, any sample may stand in for a bad one, since its class or bucket may hold no other."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,20 +24,39 @@ class Ordering:
     """How a dataset's samples are arranged in an epoch.
 
     Attributes:
-        length: The number of samples, which is also the number of positions in an epoch.
+        length: The number of positions in an epoch, which but for a mixture is the number of samples.
         shuffle: Whether each epoch is a fresh permutation, rather than the stored order.
         weights: Where given, each position is drawn with replacement, in proportion to these.
         windows: Where given, a shuffle keeps to a few blocks of the dataset at a time.
+        mixture: Where given, it says which sample each position takes.
+        buckets: Where given, they rearrange the order that the rest gives.
     """
 
     length: int
     shuffle: bool = False
     weights: NDArray[np.float64] | None = None
     windows: Windows | None = None
+    mixture: Mixture | None = None
+    buckets: Buckets | None = None
 
-    def indices(self, seed: int, epoch: int, positions: Ints) -> Ints:
-        """The sample at each position. Positions past the end wrap round."""
-        positions = positions % self.length
+    @property
+    def is_arranged(self) -> bool:
+        """Whether neighbouring positions belong together, so that no further shuffle may part them."""
+        return any(way is not None for way in (self.windows, self.mixture, self.buckets))
+
+    def indices(self, seed: int, epoch: int, positions: Ints, span: range | None = None) -> Ints:
+        """The sample at each position. Positions past the end wrap round.
+
+        `span` is the positions of a shard that is read on its own, and so has buckets of its own.
+        """
+        if self.buckets is None:
+            return self._unbucketed(seed, epoch, positions % self.length)
+        whole = Epoch(self._unbucketed, self.shuffle, seed, epoch, span or range(self.length))
+        return self.buckets.indices(whole, positions)
+
+    def _unbucketed(self, seed: int, epoch: int, positions: Ints) -> Ints:
+        if self.mixture is not None:
+            return self.mixture.indices(seed, epoch, positions, self.shuffle)
         if self.weights is not None:
             return self._draw(derive_key("weights", seed, epoch), positions)
         if self.windows is not None:
@@ -44,11 +68,19 @@ class Ordering:
     def substitute(self, seed: int, epoch: int, position: int, attempt: int) -> int:
         """The sample that stands in for a bad one."""
         key = derive_key("substitute", seed, epoch, attempt)
-        if self.windows is None:
+        if not self.is_arranged:
             return int(self._draw(key, np.array([position]))[0])
-        span = self.windows.span(seed, epoch, position % self.length)  # Its blocks are already unpacked.
-        uniform = Draws(key, np.array([position])).uniform(1)[:, 0]
-        return int(self.windows.indices(seed, epoch, span.start + (uniform * len(span)).astype(np.int64))[0])
+        draws, is_like = Draws(key, np.array([position])).uniform(1)[0], attempt <= _TRIES_AT_LIKE_SAMPLES
+        if self.buckets is not None and is_like:
+            other = position - position % self.buckets.size + int(draws[0] * self.buckets.size)
+        elif self.mixture is not None and is_like:
+            place = np.array([position % self.length])
+            return int(self.mixture.indices(seed, epoch, place, self.shuffle, draws)[0])
+        elif self.windows is not None:
+            other = self.windows.neighbour(seed, epoch, position % self.length, draws[0])
+        else:
+            other = int(draws[0] * self.length)
+        return int(self.indices(seed, epoch, np.array([other]))[0])
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -56,8 +88,10 @@ class Ordering:
         weights = None
         if self.weights is not None:
             weights = digest_of_numbers(self.weights, "<f8")
-        windows = {} if self.windows is None else self.windows.description
-        return {"length": self.length, "shuffle": self.shuffle, "weights": weights, **windows}
+        found = {"length": self.length, "shuffle": self.shuffle, "weights": weights}
+        for way in (self.windows, self.mixture, self.buckets):
+            found.update({} if way is None else way.description)
+        return found
 
     @cached_property
     def _cumulative_weights(self) -> NDArray[np.float64]:

@@ -21,7 +21,7 @@ def permute(positions: Ints, length: int, key: int) -> Ints:
 
 
 @compiled
-def _mix(value: Any) -> Any:
+def scrambled(value: Any) -> Any:
     """SplitMix64's finaliser."""
     value = (value ^ value >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     value = (value ^ value >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
@@ -35,15 +35,15 @@ def _walk(values: NDArray[np.uint64], length: Any, low_bits: Any, high_bits: Any
     low_mask, high_mask = (one << low_bits) - one, (one << high_bits) - one
     keys = np.empty(_ROUNDS, np.uint64)
     for turn in range(_ROUNDS):
-        keys[turn] = _mix(key + np.uint64(turn + 1) * np.uint64(0x9E3779B97F4A7C15))
+        keys[turn] = scrambled(key + np.uint64(turn + 1) * np.uint64(0x9E3779B97F4A7C15))
     for row in range(len(values)):
         if values[row] >= length:  # Its cycle might never enter the range.
             raise ValueError("A position lies outside the permutation.")
         while True:
             low, high = values[row] & low_mask, values[row] >> low_bits
             for turn in range(0, _ROUNDS, 2):
-                high ^= _mix(low ^ keys[turn]) & high_mask
-                low ^= _mix(high ^ keys[turn + 1]) & low_mask
+                high ^= scrambled(low ^ keys[turn]) & high_mask
+                low ^= scrambled(high ^ keys[turn + 1]) & low_mask
             values[row] = high << low_bits | low
             if values[row] < length:
                 break

@@ -125,6 +125,8 @@ class StridedSchedule:
     last_batch: LastBatch = "pad"
 
     def __post_init__(self) -> None:
+        if self.ordering.buckets is not None:
+            self.ordering.buckets.require_multiple_of(self.global_batch)
         if not self.steps_left(0):
             raise ArgumentError(
                 f'last_batch="drop" leaves no step: the dataset has {self.ordering.length} samples and a '
@@ -132,11 +134,27 @@ class StridedSchedule:
             )
 
     def steps_left(self, delivered: int) -> int:
-        return steps_in(self.ordering.length - delivered, self.global_batch, self.last_batch == "drop")
+        left = self.ordering.length - self.start_of(delivered)
+        return steps_in(left, self.global_batch, self.last_batch == "drop")
+
+    def start_of(self, delivered: int) -> int:
+        """Where the next step's positions start.
+
+        A resume with another global batch may land inside a step, which buckets cannot shift. The rest of
+        that step is then treated as an epoch's last: it is padded, or dropped.
+        """
+        if self.ordering.buckets is None:
+            return delivered
+        if self.last_batch == "drop":
+            return delivered + -delivered % self.global_batch
+        return delivered - delivered % self.global_batch
 
     def request(self, step: Step) -> Request:
-        positions = step.delivered + self.rows
-        valid = positions < self.ordering.length
+        start = self.start_of(step.delivered)
+        positions = max(step.delivered, start) + self.rows
+        valid = positions < min(start + self.global_batch, self.ordering.length)
+        if start < step.delivered:
+            positions[positions >= start + self.global_batch] -= self.global_batch
         if self.last_batch == "partial":
             kept = max(int(valid.sum()), 1)  # A rank with no rows would break its peers' collectives.
             positions, valid = positions[:kept], valid[:kept]
@@ -145,7 +163,7 @@ class StridedSchedule:
 
     def after(self, step: Step) -> Step:
         if self.steps_left(step.delivered) > 1:
-            return step._replace(delivered=step.delivered + self.global_batch)
+            return step._replace(delivered=self.start_of(step.delivered) + self.global_batch)
         return step.next_epoch()
 
 

@@ -68,6 +68,16 @@ class Shards:
         shared_seed = self.shared_seed if self.count == 1 else self.shared_seed or 0
         return Request(step.seed, step.epoch, positions, indices, valid, iteration, shared_seed)
 
+    def require_whole_buckets(self, batch_size: int) -> None:
+        """Refuses steps that would run from one bucket into another."""
+        if self.ordering.buckets is not None:
+            self.ordering.buckets.require_multiple_of(batch_size)
+            if not self.pad and self.ordering.length % (self.count * batch_size):
+                raise ArgumentError(
+                    "Under `bucket_by`, an epoch's last batch cannot be filled from the next epoch. Give the "
+                    "reader pad_last_batch=True, or use DistributedIterator."
+                )
+
     def _shard(self, epoch: int) -> int:
         return (self.first + epoch * self.rotate) % self.count
 
@@ -82,10 +92,9 @@ class Shards:
         if self.count == 1 and self.shared_seed is None:
             return self.ordering.indices(seed, epoch, offsets)
         span = self.span(epoch)
-        # A windowed order keeps to a few blocks of storage at a time, which mixing the shard would undo.
-        if self.ordering.shuffle and self.ordering.windows is None:
+        if self.ordering.shuffle and not self.ordering.is_arranged:
             offsets = permute(offsets, len(span), derive_key("shard", seed, epoch, self._shard(epoch)))
-        return self.ordering.indices(self.shared_seed or 0, epoch, span.start + offsets)
+        return self.ordering.indices(self.shared_seed or 0, epoch, span.start + offsets, span)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +115,9 @@ class EpochSchedule:
     drop: bool = False
     trim: bool = False
 
+    def __post_init__(self) -> None:
+        self.shards.require_whole_buckets(self.batch_size)
+
     def request(self, step: Step) -> Request:
         rows = self.batch_size
         if self.trim:
@@ -125,6 +137,9 @@ class RunningSchedule:
 
     shards: Shards
     batch_size: int
+
+    def __post_init__(self) -> None:
+        self.shards.require_whole_buckets(self.batch_size)
 
     def request(self, step: Step) -> Request:
         return self.shards.request(step, self.batch_size, step.delivered // self.batch_size)

@@ -59,8 +59,13 @@ class Windows:
         window = bounds.searchsorted(position, side="right") - 1
         return range(bounds[window], bounds[window + 1])
 
+    def neighbour(self, seed: int, epoch: int, position: int, draw: float) -> int:
+        """The position that `draw`, in [0, 1), picks in this one's window, whose blocks are unpacked."""
+        span = self.span(seed, epoch, position)
+        return span.start + int(draw * len(span))
 
-@functools.lru_cache(maxsize=4)
+
+@functools.lru_cache(maxsize=256)  # Each part of a mix has its own.
 def _arrangement(windows: Windows, seed: int, epoch: int) -> tuple[Ints, Ints, Ints]:
     """The epoch's order of blocks, and the positions at which those blocks and the windows start."""
     count = len(windows.blocks) - 1
