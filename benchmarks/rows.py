@@ -55,6 +55,7 @@ USUAL_ROWS = {
     "folder": Row("folder"),
     "2-cores": Row("folder", cores=2, dali=((2, 1.0),)),
     "batch-16": Row("folder", batch_size=16, dali=((6, 0.9),)),
+    "combined": Row("combined", dali=()),
     "callback": Row("folder", workloads.training_with_callback, dali=()),
     "web": Row("web"),
     "png": Row("png", dali=_ON_THE_HOST, patience=2),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import containers
 import numpy as np
+import pyarrow.compute as pc
 from PIL import Image
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
@@ -97,6 +98,17 @@ class Data:
         }
         path = self._packed(containers.write_tfrecord_shards)
         return tuple(library.fn.readers.tfrecord(path=path, features=features, random_shuffle=True).values())
+
+    def combined(self, library):
+        """The folder and the tar archives, filtered, split and mixed, in epochs as long as the folder's."""
+        photos = library.data.folder(self.class_folders())
+        web = library.data.webdataset(self._packed(containers.write_tar_shards)).rename(
+            jpg="image", cls="label"
+        )
+        scored = (part.with_fields(score=np.arange(len(part)) % 10) for part in (photos, web))
+        parts = [part.filter(pc.field("score") > 0).split([0.9, 0.1])[0] for part in scored]
+        both = library.data.mix(parts, weights=[0.7, 0.3], length=len(photos))
+        return library.fn.readers.dataset(source=both, fields=["image", "label"], random_shuffle=True)
 
     def small(self, library):
         return self._converted(library, "small", self.photos, lambda image, _: _jpeg(_shorter(image, 256)))

@@ -1,6 +1,6 @@
 """Deterministic GPU data loading on Ray, with pipelines written as in NVIDIA DALI."""
 
-from raydali import fn, math, ops, tensors, tfrecord, types
+from raydali import data, fn, math, ops, tensors, tfrecord, types
 from raydali.errors import RaydaliError, SampleError
 from raydali.graph.indexing import newaxis
 from raydali.loading.iterator import DistributedIterator
@@ -11,6 +11,7 @@ __all__ = [
     "Pipeline",
     "RaydaliError",
     "SampleError",
+    "data",
     "fn",
     "math",
     "newaxis",

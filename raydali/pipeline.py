@@ -224,7 +224,7 @@ class Pipeline(Loadable):
         program = program_of(self)
         readers = {
             reader.name or f"__{type(reader).__name__}_{number}": _meta_of(
-                reader, len(program.sources[reader])
+                reader, program.sources[reader].epoch_length
             )
             for number, reader in enumerate(program.readers)
         }

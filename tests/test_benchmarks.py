@@ -38,6 +38,12 @@ def test_each_dataset_holds_the_photographs(benchmark, image_folder, tmp_path, k
         assert sorted(files_of(getattr(data, kind))) == sorted(2 * [it.read_bytes() for it in data.photos])
 
 
+def test_the_combined_row_mixes_the_photographs(benchmark, image_folder, tmp_path):
+    data = benchmark("workloads").Data(image_folder, tmp_path, stored=48)
+    assert len(files := files_of(data.combined)) == 48
+    assert {*files} <= {it.read_bytes() for it in data.photos}
+
+
 def test_the_web_mix_has_its_stated_shares(benchmark, image_folder, tmp_path):
     data = benchmark("workloads").Data(image_folder, tmp_path)
     data.photos = data.photos[:20]

@@ -11,7 +11,7 @@ from support.programs import run_python
 LAYERS = [
     *("printable", "errors", "counters", "jit", "batch"),
     *("graph", "order", "tensors", "fusion"),
-    *("cpu", "cuda", "sources"),
+    *("cpu", "cuda", "sources", "data"),
     "operators",
     "engine",
     *("actors", "loading", "pipeline"),

@@ -17,8 +17,10 @@ from raydali.cli.outputs import cells_of
 from raydali.cli.recipes import for_preview
 from raydali.cli.sheet import draw_sheet
 from raydali.cli.text import counted, progress
+from raydali.data import Dataset
 from raydali.errors import ArgumentError
-from raydali.pipeline import program_of
+from raydali.graph.node import DataNode
+from raydali.pipeline import Pipeline, program_of
 from raydali.printable import plain
 
 
@@ -38,13 +40,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> dict[str, Any]:
     if Image.registered_extensions().get(options.output.suffix.lower()) not in Image.SAVE:
         raise ArgumentError(f"Cannot tell what to write from the name {options.output}. End it in .png.")
-    if options.no_augment and target.names_a_pipeline(options.target):
-        raise ArgumentError("--no-augment applies to a dataset. A pipeline is shown as it is.")
-    if options.boxes and not target.names_a_pipeline(options.target):
-        raise ArgumentError("--boxes applies to a pipeline. A dataset's format says what its boxes are.")
-    pipeline = target.pipeline_for(
-        options, lambda path: for_preview(path, not options.no_augment), options.count
-    )
+    pipeline = _pipeline(options)
     source = next(iter(program_of(pipeline).sources.values()), None)
     steps: list[list[Batch]] = []
     indices: list[int] = []
@@ -70,6 +66,21 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         for index, name, cell in zip(indices, names, cells, strict=True)
     ]
     return {"ok": True, "output": str(options.output), "samples": samples}
+
+
+def _pipeline(options: argparse.Namespace) -> Pipeline:
+    shown = []
+
+    def recipe(dataset: str | Dataset) -> list[DataNode]:
+        if options.boxes:
+            raise ArgumentError("--boxes applies to a pipeline. A dataset's format says what its boxes are.")
+        shown.append(dataset)
+        return for_preview(dataset, not options.no_augment)
+
+    pipeline = target.pipeline_for(options, recipe, options.count)
+    if options.no_augment and program_of(pipeline) and not shown:
+        raise ArgumentError("--no-augment applies to a dataset. A pipeline is shown as it is.")
+    return pipeline
 
 
 def show(report: dict[str, Any]) -> None:

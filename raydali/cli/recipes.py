@@ -5,6 +5,7 @@ from typing import Any
 from raydali import fn, types
 from raydali.batch import Batch
 from raydali.cli.outputs import is_planar
+from raydali.data import Dataset
 from raydali.fusion.plan import ImagePlan
 from raydali.graph.node import DataNode
 from raydali.operators.context import Context
@@ -26,7 +27,7 @@ class _Pixels(Image, name="_pixels"):
         return plan_over(context, Batch(images.data, images.shapes, "CHW") if is_planar(images) else images)
 
 
-def dataset_at(path: str, **arguments: Any) -> Detected:
+def dataset_at(path: str | Dataset, **arguments: Any) -> Detected:
     """The dataset, to be looked at and not trained on."""
     dataset = detect(path, **arguments)
     if isinstance(dataset.reader, File):
@@ -34,7 +35,7 @@ def dataset_at(path: str, **arguments: Any) -> Detected:
     return dataset
 
 
-def for_training(path: str) -> list[DataNode]:
+def for_training(path: str | Dataset) -> list[DataNode]:
     """The ImageNet training recipe."""
     dataset = dataset_at(path, random_shuffle=True)
     images = fn.random_resized_crop(_images(dataset, "mixed"), size=_SIDE)
@@ -43,7 +44,7 @@ def for_training(path: str) -> list[DataNode]:
     return [images] if dataset.label is None else [images, dataset.label]
 
 
-def for_preview(path: str, augment: bool) -> list[DataNode]:
+def for_preview(path: str | Dataset, augment: bool) -> list[DataNode]:
     """A random crop and flip, or where there are boxes, only a flip, which keeps them all in view."""
     dataset = dataset_at(path, random_shuffle=True)
     images, boxes = _images(dataset, "cpu"), dataset.boxes

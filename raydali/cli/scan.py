@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from raydali.cli import cluster
+from raydali.cli import cluster, target
 from raydali.cli.recipes import dataset_at
 from raydali.cli.survey import GPU_KIND, Outputs, Survey, survey
 from raydali.cli.text import byte_size, counted, print_rows, progress
@@ -36,12 +36,16 @@ _MOST_LISTED_CLASSES, _MOST_LISTED_SUFFIXES = 20, 5
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a dataset in any format that raydali reads")
+    parser.add_argument(
+        "path",
+        metavar="PATH | FILE.py:DATASET",
+        help="a dataset in any format, or the name of one in a Python file",
+    )
     parser.add_argument("--address", help='the Ray cluster to work on: HOST:PORT or "auto" (RAY_ADDRESS)')
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    dataset, found = dataset_at(options.path), Survey()
+    dataset, found = dataset_at(target.dataset_for(options.path)), Survey()
     nodes = [node for node in (dataset.image, dataset.label) if node is not None]
     source = Program.open(Graph.leading_to(nodes, None)).sources[dataset.reader]
     arguments = source, Outputs(dataset.image.index, None if dataset.label is None else dataset.label.index)

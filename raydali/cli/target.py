@@ -1,4 +1,4 @@
-"""What `preview` and `bench` work on: a dataset's path, or a pipeline in a Python file."""
+"""What the commands work on: a dataset's path, or a pipeline or a dataset in a Python file."""
 
 import argparse
 import ast
@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from raydali.batch import Batch
+from raydali.data import Dataset
 from raydali.errors import ArgumentError
 from raydali.loading.iterator import DistributedIterator
 from raydali.operators.external import EndOfDataError
@@ -22,7 +23,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
         metavar="PATH | FILE.py:PIPELINE",
-        help="a dataset in any format, or the name of a pipeline or of a function that makes one",
+        help="a dataset in any format, or the name of a pipeline, a dataset, or a function that makes one",
     )
     parser.add_argument(
         "-a",
@@ -50,8 +51,23 @@ def names_a_pipeline(target: str) -> bool:
     return (target.endswith(".py") or target.rpartition(":")[0].endswith(".py")) and not os.path.isdir(target)
 
 
+def dataset_for(target: str) -> str | Dataset:
+    """The target, which is a dataset's path or names one of `raydali.data`."""
+    if not names_a_pipeline(target):
+        return target
+    found = _find(target)
+    is_maker = callable(found) and not _is_pipeline_def(found)
+    if not isinstance(found := _call(found, {}, 1) if is_maker else found, Dataset):
+        raise ArgumentError(f"{target} is no dataset of raydali.data. Name one, or give a dataset's path.")
+    return found
+
+
 def pipeline_for(
-    options: argparse.Namespace, recipe: Callable[[str], Any], batch_size: int, /, **settings: int | None
+    options: argparse.Namespace,
+    recipe: Callable[[str | Dataset], Any],
+    batch_size: int,
+    /,
+    **settings: int | None,
 ) -> Pipeline:
     """The target as a pipeline.
 
@@ -70,10 +86,13 @@ def pipeline_for(
             raise ArgumentError("--arg passes an argument to FILE.py:PIPELINE, but this is a dataset's path.")
         return pipeline_def(lambda: recipe(options.target), batch_size=batch_size)(**arguments)
     made = _find(options.target)
-    if not isinstance(made, Pipeline):
+    if not isinstance(made, Pipeline | Dataset):
         made = _call(made, arguments, batch_size)
-    elif arguments:
-        raise ArgumentError(f"{options.target} is already made, so it takes no {', '.join(arguments)}.")
+    elif unused := list(arguments if isinstance(made, Pipeline) else dict(options.arg)):
+        raise ArgumentError(f"{options.target} is already made, so it takes no {', '.join(unused)}.")
+    if isinstance(made, Dataset):
+        chosen = {name: value for name, value in settings.items() if value is not None}
+        return pipeline_def(lambda: recipe(made), batch_size=batch_size)(**chosen)
     if not isinstance(made, Pipeline):
         raise ArgumentError(
             f"{options.target} returns a {type(made).__name__}. Decorate it with @pipeline_def."
@@ -139,12 +158,12 @@ def _find(target: str) -> Any:
         raise ArgumentError(f"There is no file {file}.")
     sys.path.insert(0, os.path.dirname(os.path.abspath(file)))  # As if Python had been started on it.
     members = runpy.run_path(os.path.abspath(file))
-    if isinstance(members.get(name), Pipeline) or callable(members.get(name)):
+    if isinstance(members.get(name), Pipeline | Dataset) or callable(members.get(name)):
         return members[name]
     likely = [
         key
         for key, value in members.items()
-        if isinstance(value, Pipeline) or (inspect.isfunction(value) and _is_pipeline_def(value))
+        if isinstance(value, Pipeline | Dataset) or (inspect.isfunction(value) and _is_pipeline_def(value))
     ]
     advice = f"It has: {', '.join(likely)}." if likely else "It has no function under @pipeline_def."
     problem = f"{file} has no pipeline called {name}" if name else f"Name a pipeline, as in {file}:PIPELINE"

@@ -32,13 +32,18 @@ class Program:
 
     @classmethod
     def open(cls, graph: Graph) -> Program:
-        sources = {op: op.open() for op in graph.operators if isinstance(op, Reader)}
+        nodes = (*graph.outputs, *(node for op in graph.operators for node in op.nodes()))
+        sources = {
+            op: op.open_for({node.index for node in nodes if node.source is op})
+            for op in graph.operators
+            if isinstance(op, Reader)
+        }
         for reader, source in sources.items():
             if not len(source):
                 raise DatasetError(f"{reader} found no samples.")
         for group in _paired_groups(list(sources)):
             sources.update(zip(group, paired({reader: sources[reader] for reader in group}), strict=True))
-        for node in (*graph.outputs, *(node for op in graph.operators for node in op.nodes())):
+        for node in nodes:
             if isinstance(node.source, Reader):
                 sources[node.source].require_output(node.index)
         program = cls(graph, dict(sources.items()))
@@ -59,7 +64,7 @@ class Program:
     @property
     def length(self) -> int | None:
         """The samples of the first reader, which make an epoch. None for a graph without a reader."""
-        return next((len(source) for source in self.sources.values()), None)
+        return next((source.epoch_length for source in self.sources.values()), None)
 
     @property
     def reads_in_order(self) -> bool:
@@ -81,6 +86,10 @@ class Program:
         """The order of each reader that is not paired with the first."""
         orders: dict[Operator[Any], UnpairedOrder] = {}
         for number, group in enumerate(_paired_groups(self.readers)[1:]):
+            if group[0].bucket_size is not None:
+                raise ArgumentError(
+                    f"{group[0]} is not paired with the first reader, so it takes no buckets."
+                )
             # Programs for DALI give each shard's reader another seed, and the shards must stay disjoint.
             name = f"{number}" if (group[0].num_shards or 1) > 1 else f"{number}:{group[0].seed}"
             orders |= dict.fromkeys(group, UnpairedOrder(self._ordering_of(group), name, self.length or 0))
@@ -93,7 +102,7 @@ class Program:
     def _ordering_of(self, group: list[Reader]) -> Ordering:
         sources = [self.sources[reader] for reader in group]
         blocks = next((source.blocks for source in sources if source.blocks is not None), None)
-        first, *others = (reader.ordering(len(sources[0]), blocks) for reader in group)
+        first, *others = (reader.ordering(self.sources[reader], blocks) for reader in group)
         if any(other.description != first.description for other in others):
             raise ArgumentError(
                 "Paired readers share one order, so they must all shuffle alike. Readers that are not to be "
@@ -113,6 +122,8 @@ class Program:
         needed = sum(source.unpacked_bytes for source in self.sources.values())
         if not needed or not (ordering := self.ordering()).shuffle:
             return
+        if ordering.mixture is not None and (window := self.readers[0].shuffle_window):
+            needed = needed * window // ordering.mixture.stream.size
         if ordering.windows is not None:
             needed = needed * ordering.windows.blocks_each // (len(ordering.windows.blocks) - 1)
         if needed > (limit := Cache("blocks").limit()):

@@ -2,12 +2,35 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from raydali.batch import Batch, HostArray, Ints
+import numpy as np
+
+from raydali.batch import Batch, HostArray, Ints, offsets_of
+from raydali.order.mixtures import Mixture
 
 Allocate: TypeAlias = Callable[[int], HostArray]
 """Returns that many uninitialised bytes, in pinned memory where the batch is bound for a GPU."""
+
+
+class Unread(NamedTuple):
+    """Samples whose shapes are known, and which `fill(addresses)` reads, each to its own address.
+
+    So the samples of several sources can go straight to their places in one batch.
+    """
+
+    shapes: Ints
+    dtype: np.dtype[Any]
+    fill: Callable[[Ints], None]
+
+
+def filled(found: Batch | Unread, allocate: Allocate) -> Batch:
+    if isinstance(found, Batch):
+        return found
+    places = offsets_of(found.shapes) * found.dtype.itemsize
+    buffer = allocate(int(places[-1]))
+    found.fill(buffer.ctypes.data + places[:-1])
+    return Batch(buffer.view(found.dtype), found.shapes)
 
 
 class Source(ABC):
@@ -22,12 +45,18 @@ class Source(ABC):
         unpacked_bytes: What all those blocks take in the disk cache.
         version_1_listing: Where a state of format version 1 was saved over other samples or labels than
             this data now gives by default, the reader's arguments that list it that way.
+        mixture: Where an epoch is not each sample once, what it is.
     """
 
     class_names: Sequence[str] | None = None
     blocks: Ints | None = None
     unpacked_bytes: int = 0
     version_1_listing: str | None = None
+    mixture: Mixture | None = None
+
+    @property
+    def epoch_length(self) -> int:
+        return len(self) if self.mixture is None else self.mixture.length
 
     def require_output(self, number: int) -> None:  # noqa: B027
         """Raises DatasetError if no sample holds this output, which the pipeline uses."""
@@ -43,6 +72,10 @@ class Source(ABC):
             BadRowsError: Samples are missing or their own bytes are bad. All such rows are named.
             DatasetError: Anything else, such as an I/O error that outlasted its retries.
         """
+
+    def locate(self, indices: Ints, allocate: Allocate) -> Sequence[Batch | Unread]:
+        """Like `read`, but leaves unread those outputs whose sizes it can tell beforehand."""
+        return self.read(indices, allocate)
 
     @abstractmethod
     def describe(self, index: int) -> str:

@@ -6,10 +6,14 @@ Never update these numbers: raise the state's version, and keep reading the old 
 import json
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from raydali import DistributedIterator, fn, pipeline_def
+from raydali import DistributedIterator, data, fn, pipeline_def
+from raydali.order.buckets import Buckets
 from raydali.order.draws import Draws, derive_key
+from raydali.order.mixtures import Blend, Mixture, Passes, Rounds
 from raydali.order.ordering import Ordering
 
 
@@ -90,3 +94,72 @@ def test_saved_state(tmp_path):
         batches.load_state_dict(json.loads(stored))
         assert batches.state_dict()["delivered"] == 4
         assert [batch["bytes"].ravel().tolist() for batch in batches] == [[2, 4, 7, 9], [0, 3, 5, 1]]
+
+
+NESTED = Blend((Passes(3), Passes(5), Rounds.of(np.array([0, 0, 0, 1]))), (0.2, 0.5, 0.3))
+WINDOWED = Blend((Passes(9), Passes(11)), (1, 2)).windowed(6, None)
+
+
+@pytest.mark.parametrize(
+    ("stream", "shuffle", "expected", "substitutes", "digest"),
+    [
+        (
+            NESTED,
+            True,
+            [4, 10, 11, 5, 3, 2, 6, 11, 7, 0, 2, 6],
+            [3, 6, 6],
+            "5b7298b628edca9a726eabac66e76f53",
+        ),
+        (NESTED, False, [3, 2, 4, 11, 8, 5, 6, 0, 7, 9, 1, 3], [8, 9, 3], "5b7298b628edca9a726eabac66e76f53"),
+        (
+            WINDOWED,
+            True,
+            [14, 9, 13, 11, 6, 19, 12, 4, 17, 16, 3, 12],
+            [7, 6, 12],
+            "4bfd1eefb5c5dffed499d5bd8d0d205f",
+        ),
+    ],
+)
+def test_mixed_order(stream, shuffle, expected, substitutes, digest):
+    ordering = Ordering(20, shuffle, mixture=Mixture(stream, 20))
+    assert ordering.indices(7, 2, np.arange(12)).tolist() == expected
+    assert [ordering.substitute(7, 2, 4, attempt) for attempt in (1, 2, 9)] == substitutes
+    assert ordering.description == {"length": 20, "shuffle": shuffle, "weights": None, "mix": digest}
+
+
+def test_bucketed_order():
+    ordering = Ordering(1000, True, buckets=Buckets(np.arange(1000.0) % 97, 3))
+    assert ordering.indices(7, 2, np.arange(9)).tolist() == [644, 159, 255, 75, 366, 365, 654, 265, 71]
+    assert [ordering.substitute(7, 2, 4, attempt) for attempt in (1, 2, 9)] == [75, 366, 62]
+    assert ordering.description["bucket_by"] == "eab0d15cd6b25e022d0060ae6b7e389a"
+
+
+def test_splits_and_the_state_of_a_composition(tmp_path):
+    pq.write_table(pa.table({"number": range(16)}), tmp_path / "part-0.parquet")
+    rows = data.parquet(tmp_path)
+    files = data.files([f"cat/{number}.jpg" for number in range(16)]).with_fields(number=range(16))
+    halves = [
+        files.split([0.5, 0.5])[0],
+        files.split([0.5, 0.5], seed=1)[0],
+        files.split([0.5, 0.5])[0].split([0.5, 0.5])[0],
+        rows.split([0.5, 0.5])[0],
+        rows.split([0.5, 0.5], by="number")[0],
+    ]
+    assert [half.column("number").tolist() for half in halves] == [
+        [0, 3, 5, 10, 12, 13, 14, 15],
+        [2, 5, 8, 12],
+        [0, 10, 13, 14],
+        [2, 3, 4, 7, 8, 13, 14, 15],
+        [2, 4, 7, 8, 10, 14, 15],
+    ]
+
+    pipeline = pipeline_def(lambda: fn.readers.dataset(source=data.mix(halves[:2], [1, 2]), fields="number"))
+    fingerprint = DistributedIterator(pipeline(batch_size=2), ["number"]).state_dict()["fingerprint"]
+    assert fingerprint == {
+        "length": 12,
+        "shuffle": False,
+        "weights": None,
+        "mix": "64d13f6fd05651b065806b02e6f62562",
+        "names": "95c717ecca1cff7ef3b64aa5c7aaeee0",
+        "contents": "34991760d13e4fb9876631e43f23cd5f",
+    }

@@ -167,8 +167,9 @@ def test_a_huge_row_group_is_unpacked_in_bounded_memory(tmp_path):
     script = f"""
 import numpy as np, pyarrow as pa
 from raydali.sources.storage.ragged import host_bytes
-from raydali.sources.tables.table import TableSource
-(batch,) = TableSource("Parquet", [{str(tmp_path)!r}], ["image"]).read(np.array([1023]), host_bytes)
+from raydali.sources.tables.table import TableSource, locate_tables
+source = TableSource("Parquet", locate_tables("Parquet", [{str(tmp_path)!r}]), ["image"])
+(batch,) = source.read(np.array([1023]), host_bytes)
 print(len(batch.data), pa.default_memory_pool().max_memory())
 """
     size, peak = map(int, subprocess.check_output([sys.executable, "-c", script]).split())

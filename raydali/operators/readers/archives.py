@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import ClassVar
 
+from raydali import data
 from raydali.errors import ArgumentError
 from raydali.graph.enums import DALIDataType
 from raydali.operators.base import Path
 from raydali.operators.readers.reader import Reader
-from raydali.sources.records.example import Feature
+from raydali.sources.records.example import Feature, checked_features
 from raydali.sources.records.recordio import RecordIOSource
-from raydali.sources.records.tar_samples import Components
+from raydali.sources.records.tar_samples import Components, extensions_in
 from raydali.sources.records.tfrecord import TFRecordSource
-from raydali.sources.records.webdataset import WebdatasetSource
+from raydali.sources.records.webdataset import WebdatasetSource, locate_archives
 
 
 class TFRecord(Reader, name="readers.tfrecord"):
@@ -39,18 +40,15 @@ class TFRecord(Reader, name="readers.tfrecord"):
 
     def check(self) -> None:
         super().check()
-        self.features = dict(self.features)
+        self.features = checked_features(self.features)
         if not self.features:
             raise ArgumentError("`features` is empty. Name at least one.")
-        for name, feature in self.features.items():
-            if not isinstance(name, str) or not isinstance(feature, Feature):
-                raise ArgumentError(
-                    f"`features` must map names to what raydali.tfrecord.FixedLenFeature or VarLenFeature "
-                    f"returns, but maps {name!r} to {feature!r}."
-                )
 
     def open(self) -> TFRecordSource:
         return TFRecordSource(self.constant("path") or (), self.constant("index_path") or None, self.features)
+
+    def as_dataset(self) -> data.Dataset:
+        return data.tfrecord(self.path, index_path=self.index_path)
 
 
 class Webdataset(Reader, name="readers.webdataset"):
@@ -94,16 +92,18 @@ class Webdataset(Reader, name="readers.webdataset"):
             raise ArgumentError('`missing_component_behavior` must be "empty", "skip" or "error".')
 
     def open(self) -> WebdatasetSource:
-        extensions = tuple(
-            tuple(choice.strip().removeprefix(".") for choice in choices.split(";"))
-            for choices in self.constant("ext") or ()
-        )
+        extensions = extensions_in(self.constant("ext") or ())
         components = Components(
             extensions, self.case_sensitive_extensions, self.missing_component_behavior, self.dotted_names
         )
         dtypes = [dtype.numpy for dtype in self.constant("dtypes") or [DALIDataType.UINT8] * len(extensions)]
         index_paths = self.constant("index_paths") or None
-        return WebdatasetSource(self.constant("paths") or (), index_paths, components, dtypes)
+        return WebdatasetSource(
+            locate_archives(self.constant("paths") or ()), index_paths, components, dtypes
+        )
+
+    def as_dataset(self) -> data.Dataset:
+        return data.webdataset(self.paths, index_paths=self.index_paths, dotted_names=self.dotted_names)
 
 
 class MXNet(Reader, name="readers.mxnet"):

@@ -5,16 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import ClassVar, Literal
 
+from raydali import data
 from raydali.batch import Batch
 from raydali.counters import timed
-from raydali.errors import ArgumentError, DatasetError
+from raydali.errors import ArgumentError
 from raydali.operators.base import Path
 from raydali.operators.context import Context
-from raydali.operators.decoders import Image
 from raydali.operators.readers.reader import Reader
 from raydali.sources.coco.instances import CocoOptions, CocoSource
-from raydali.sources.storage.locations import look_up
-from raydali.sources.storage.remote import absolute
+from raydali.sources.storage.locations import locate_folder
 
 
 class Coco(Reader, name="readers.coco"):
@@ -71,9 +70,7 @@ class Coco(Reader, name="readers.coco"):
             raise ArgumentError("`polygon_masks`, `masks` and `pixelwise_masks` exclude each other.")
 
     def open(self) -> CocoSource:
-        root = absolute(os.fspath(self.file_root))
-        if look_up(root) is not True:
-            raise DatasetError(f"There is no folder {root}. Check `file_root`.")
+        root = locate_folder(os.fspath(self.file_root), "file_root")
         masks: Literal["polygons", "coordinates", "pixels"] | None = None
         if self.polygon_masks or self.masks or self.pixelwise_masks:
             masks = "polygons" if self.polygon_masks else "coordinates" if self.masks else "pixels"
@@ -91,19 +88,12 @@ class Coco(Reader, name="readers.coco"):
         )
         return CocoSource(root, os.fspath(self.annotations_file), options)
 
+    def as_dataset(self) -> data.Dataset:
+        kept = {name: getattr(self, name) for name in ("size_threshold", "skip_empty", "include_iscrowd")}
+        return data.coco(self.annotations_file, self.file_root, **kept)
+
     def run(self, context: Context) -> tuple[Batch, ...]:
         source = context.sources[self]
         assert isinstance(source, CocoSource)
         with timed("read"):
-            return source.read_fitting(self.indices(context), context.allocate, self._is_upright(context))
-
-    def _is_upright(self, context: Context) -> bool | None:
-        """Whether any of the pipeline's decoders turns these images upright, or None if none decodes them."""
-        downstream: set[object] = {self}
-        choices = []
-        for operator in context.ordinals:  # Each follows all that it reads.
-            if any(node.source in downstream for node in operator.nodes()):
-                downstream.add(operator)
-                if isinstance(operator, Image):
-                    choices.append(operator.adjust_orientation)
-        return any(choices) if choices else None
+            return source.read_fitting(self.indices(context), context.allocate, self.is_upright(context))

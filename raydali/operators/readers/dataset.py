@@ -4,32 +4,45 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
-from raydali.batch import Batch
+import numpy as np
+
+from raydali import data
+from raydali.batch import Batch, HostArray
 from raydali.counters import timed
-from raydali.errors import ArgumentError
+from raydali.errors import ArgumentError, BadRowsError
 from raydali.operators.context import Context
 from raydali.operators.generators import Generators, Seed
+from raydali.operators.readers.fields import Fields
 from raydali.operators.readers.reader import Reader
 from raydali.operators.user_code import row_seeder
 from raydali.sources.dataset import DatasetSource, is_plain
+from raydali.sources.source import Source
+from raydali.sources.storage.ragged import host_bytes
 
 
 class Dataset(Reader, name="readers.dataset"):
-    """Reads any object with a length and indexing, and gives it sharding, shuffling and exact resume.
+    """Reads a dataset of `raydali.data`, or any object with a length and indexing.
 
-    Numbers and arrays keep their shape, bytes and strings become 1-D uint8, and Pillow images become HWC
-    pixels. The images of a Hugging Face dataset stay encoded, for `fn.decoders`.
+    Either gains sharding, shuffling and exact resume. In another object's items, numbers and arrays keep
+    their shape, bytes and strings become 1-D uint8, and Pillow images become HWC pixels. The images of a
+    Hugging Face dataset stay encoded, for `fn.decoders`.
 
     Args:
         source: The dataset. It is pickled to the actors, and an item must depend only on its index and on
             draws from `random`, `numpy.random` and `torch`, which are seeded for each sample.
-        fields: The keys, attributes or tuple positions to return, one output each. By default the whole
-            item is the only output.
+        fields: The keys, attributes or tuple positions to return, one output each. By default these are
+            all the fields of a `raydali.data` dataset, and any other's whole item is the only output.
     """
 
     _: KW_ONLY
     source: Any
     fields: str | int | Sequence[str | int] | None = None
+
+    @classmethod
+    def create(cls, *inputs: Any, **arguments: Any) -> Any:
+        if isinstance(arguments.get("source"), data.Dataset):
+            return Fields.create(*inputs, **arguments)
+        return super().create(*inputs, **arguments)
 
     @property
     def runs_user_code(self) -> bool:
@@ -58,6 +71,19 @@ class Dataset(Reader, name="readers.dataset"):
     def open(self) -> DatasetSource:
         with Generators().resumed({}, 0):  # Opening gets an item, which may draw.
             return DatasetSource(self.source, self.constant("fields"))
+
+    def field_values(self, name: str, source: Source) -> HostArray:
+        with Generators().resumed({}, 0):
+            items, found = DatasetSource(self.source, [name]), []
+            for indices in np.array_split(np.arange(len(source)), len(source) // 64 + 1):
+                try:
+                    found.append(items.read(indices, host_bytes)[0].data)
+                except BadRowsError as error:
+                    row, reason = min(error.reasons.items())
+                    raise ArgumentError(
+                        f"{self} cannot bucket {source.describe(indices[row])}: {reason}."
+                    ) from None
+        return np.concatenate(found)
 
     def run(self, context: Context) -> tuple[Batch, ...]:
         source, indices = context.sources[self], self.indices(context).tolist()

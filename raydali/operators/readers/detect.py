@@ -6,10 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from raydali import data
+from raydali.data.dataset import insides
 from raydali.errors import DatasetError
 from raydali.graph.node import DataNode
 from raydali.operators.readers.archives import MXNet, TFRecord, Webdataset
 from raydali.operators.readers.coco import Coco
+from raydali.operators.readers.fields import Fields
 from raydali.operators.readers.file import File
 from raydali.operators.readers.lmdb import Caffe, Caffe2, Lmdb
 from raydali.operators.readers.numpy import Numpy
@@ -23,7 +26,7 @@ from raydali.sources.records.example import Feature, FeatureType
 from raydali.sources.records.lmdb_keys import MixedKeysError
 from raydali.sources.records.tar_samples import Components
 from raydali.sources.records.tfrecord import TFRecordSource
-from raydali.sources.records.webdataset import WebdatasetSource
+from raydali.sources.records.webdataset import WebdatasetSource, locate_archives
 from raydali.sources.storage.compression import compression_of, decompressed
 from raydali.sources.storage.faults import identify
 from raydali.sources.storage.locations import Location, children, find, is_partition, look_up
@@ -65,8 +68,13 @@ class _ShapedCaffe(Caffe, name="_shaped_caffe"):
         return CaffeSource(self.constant("path") or (), has_image=True, has_label=True, shapes_pixels=True)
 
 
-def detect(path: str | os.PathLike[str], **arguments: Any) -> Detected:
+def detect(path: str | os.PathLike[str] | data.Dataset, **arguments: Any) -> Detected:
     """Tells the format at `path` from its content. Further `arguments` go to the reader."""
+    if isinstance(path, data.Dataset):
+        fields = {name: insides(path)[0].fields[name] for name in path.fields}
+        images = [name for name, it in fields.items() if it.rank == 3 or (it.is_bytes and not it.is_text)]
+        names = _choose("the dataset", images, path.fields, path.fields)
+        return _found("raydali.data", Fields.create(source=path, fields=names, **arguments))
     path = absolute(os.fspath(path))
     if look_up(path) is True:
         return _folder(path, arguments)
@@ -107,18 +115,18 @@ def _container(path: str, file: Location, arguments: dict[str, Any]) -> Detected
     if kind == "a RecordIO file":
         return _found("RecordIO", MXNet.create(path=path, **arguments))
     if kind == "a tar archive":
-        names = WebdatasetSource([path], None, Components(()), ()).found_extensions
+        names = WebdatasetSource(locate_archives([path]), None, Components(()), ()).found_extensions
         images = [
             name for name in names if "." not in name and matches_default_filters(os.fsencode(f".{name}"))
         ]
-        ext = _choose(file, [";".join(images)] if images else [], names, names)
+        ext = _choose(file.path, [";".join(images)] if images else [], names, names)
         return _found("WebDataset", Webdataset.create(paths=path, ext=ext, **arguments))
     if kind == "a TFRecord file":
         found = TFRecordSource([file.path], None, {}).found_features
         strings, numbers = (
             [n for n in found if found[n] is t] for t in (FeatureType.STRING, FeatureType.INT64)
         )
-        image, *label = _choose(file, strings, numbers, found)
+        image, *label = _choose(file.path, strings, numbers, found)
         features = {image: Feature.checked((), FeatureType.STRING, None, is_fixed=True)}
         features.update(
             {name: Feature.checked((), FeatureType.INT64, None, is_fixed=False) for name in label}
@@ -130,19 +138,19 @@ def _container(path: str, file: Location, arguments: dict[str, Any]) -> Detected
         labels = [f.name for f in schema if re.search("int|string", str(f.type))] + [
             *partitions_of(file.path)
         ]
-        columns = _choose(file, images, labels, schema.names)
+        columns = _choose(file.path, images, labels, schema.names)
         form, table = ("Parquet", Parquet) if kind == "a Parquet file" else ("Arrow", Arrow)
         return _found(form, table.create(path=path, columns=columns, **arguments))
     return None
 
 
-def _choose(file: Location, images: Sequence[str], labels: Sequence[str], held: Iterable[str]) -> list[str]:
+def _choose(where: str, images: Sequence[str], labels: Sequence[str], held: Iterable[str]) -> list[str]:
     """The likeliest image, and the label if one has a usual name."""
     named = [name for name in _IMAGE_NAMES if name in images] or [
         n for n in images if re.search("ima?ge?", n)
     ]
     if not images:
-        raise DatasetError(f"Cannot tell what in {file.path} is the image. It holds: {', '.join(held)}.")
+        raise DatasetError(f"Cannot tell what in {where} is the image. It holds: {', '.join(held)}.")
     return [(named or images)[0], *[name for name in _LABEL_NAMES if name in labels][:1]]
 
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
+from raydali import data
 from raydali.errors import ArgumentError, DatasetError
 from raydali.operators.base import Path
 from raydali.operators.readers.reader import Reader
 from raydali.printable import log
 from raydali.sources.files.class_folders import list_classes
 from raydali.sources.files.file_list import read_file_list
-from raydali.sources.files.folders import DEFAULT_FILTERS, Tree
 from raydali.sources.files.labels import Labels
 from raydali.sources.files.whole import FileSource, Listing
 from raydali.sources.storage.locations import look_up
@@ -71,6 +71,11 @@ class FilesReader(Reader):
     def read_list(self, path: Path, **labelling: Any) -> Listing:
         root = None if self.file_root is None else self.root()
         return read_file_list(os.fspath(path), root, self.encoding, **labelling)
+
+    def as_dataset(self) -> data.Dataset | None:
+        if self.file_list is None:
+            return None
+        return data.files(self.file_list, file_root=self.file_root, encoding=self.encoding)
 
     def root(self) -> str:
         root = absolute(os.fspath(self.file_root or "."))
@@ -152,7 +157,5 @@ class File(FilesReader, name="readers.file"):
         if self.file_list is not None:
             columns = self.constant("label_column") if self.labels is None else ()
             return self.read_list(self.file_list, class_names=class_names, label_columns=columns)
-        is_exact, patterns = self.case_sensitive_filter, self.constant("dir_filters")
-        named = [*(patterns or ()), *(class_names or ())]
-        tree = Tree(self.root(), self.constant("file_filters") or DEFAULT_FILTERS, is_exact, named)
-        return list_classes(tree, patterns, is_exact, class_names)
+        filters = self.constant("file_filters"), self.constant("dir_filters")
+        return list_classes(self.root(), *filters, self.case_sensitive_filter, class_names)

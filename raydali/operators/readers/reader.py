@@ -1,15 +1,21 @@
 """What all readers have in common."""
 
-from dataclasses import KW_ONLY
+from collections.abc import Collection
+from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from raydali.batch import Batch, Ints
+from raydali.batch import Batch, HostArray, Ints
 from raydali.counters import timed
+from raydali.data import Dataset
+from raydali.data.columns import numbers
+from raydali.data.dataset import insides
 from raydali.errors import ArgumentError
 from raydali.operators.base import Op
 from raydali.operators.context import Context
+from raydali.operators.decoders import Image
+from raydali.order.buckets import Buckets
 from raydali.order.ordering import Ordering
 from raydali.order.windows import Windows
 from raydali.sources.source import Source
@@ -25,6 +31,9 @@ class Reader(Op):
         shuffle_window: Shuffles the dataset's blocks, and then about this many samples at a time. It is for
             compressed or Parquet data that is larger than the disk cache.
         weights: One weight a sample. Each epoch then draws its samples with replacement, in proportion.
+        bucket_by: One number a sample, such as its duration or aspect ratio, or the field that holds it. Each
+            run of `bucket_size` positions then holds samples of like value.
+        bucket_size: The positions of such a run, which must be a multiple of the global batch.
         seed: Keys the order under DALI's iterators. `DistributedIterator` takes its own `seed` instead.
             Under either, readers with different seeds are not paired: each has its own order and length.
         shuffle_after_epoch_seed: Keys the permutation that all shards share, under DALI's iterators.
@@ -41,6 +50,8 @@ class Reader(Op):
     shuffle_after_epoch: bool = False
     shuffle_window: int | None = None
     weights: Any = None
+    bucket_by: Any = None
+    bucket_size: int | None = None
     seed: int | None = None
     shuffle_after_epoch_seed: int | None = None
     shard_id: int | None = None
@@ -67,6 +78,24 @@ class Reader(Op):
         """Finds the dataset and indexes it."""
         raise TypeError(f"{type(self).__name__} names no dataset.")
 
+    def open_for(self, used: Collection[int]) -> Source:
+        """Like `open`, for a pipeline that uses only these outputs."""
+        return self.open()
+
+    def as_dataset(self) -> Dataset | None:
+        """The same samples with all their fields, where they have any."""
+        return None
+
+    def field_values(self, name: str, source: Source) -> HostArray:
+        """Each sample's number in this field."""
+        dataset = self.as_dataset()
+        if dataset is None or insides(dataset)[0].fingerprint() != source.fingerprint():
+            raise ArgumentError(
+                f"{self} cannot look up the field {name!r} of its samples. Give `bucket_by` an array, or "
+                "read a dataset of raydali.data with fn.readers.dataset."
+            )
+        return numbers(insides(dataset)[0], name)
+
     def check(self) -> None:
         self.require_within("num_shards", 1)
         self.require_within("shard_id", 0, (self.num_shards or 1) - 1)
@@ -74,12 +103,36 @@ class Reader(Op):
         self.require_at_most_one("shuffle_window", "weights")
         if self.weights is not None:
             self.weights = _checked_weights(self.weights)
+        if len(self.given("bucket_by", "bucket_size")) == 1:
+            raise ArgumentError("`bucket_by` and `bucket_size` need each other.")
+        self.require_within("bucket_size", 1)
+        if self.bucket_by is not None and not isinstance(self.bucket_by, str):
+            self.bucket_by = _one_number_a_sample("bucket_by", self.bucket_by)
 
-    def ordering(self, length: int, blocks: Ints | None = None) -> Ordering:
+    def ordering(self, source: Source, blocks: Ints | None = None) -> Ordering:
+        ordering = self._unbucketed(source, blocks)
+        if self.bucket_size is None:
+            return ordering
+        if isinstance(self.bucket_by, str):  # The field is read once.
+            self.bucket_by = self.field_values(self.bucket_by, source).astype(np.float64)
+        if len(self.bucket_by) != len(source):
+            raise ArgumentError(
+                f"{self} has {len(self.bucket_by)} values in `bucket_by` for its {len(source)} samples."
+            )
+        for index in np.flatnonzero(np.isnan(self.bucket_by))[:1].tolist():
+            raise ArgumentError(f"{self}: `bucket_by` is not a number for {source.describe(index)}.")
+        return replace(ordering, buckets=Buckets(self.bucket_by, self.bucket_size, self.shuffle_window))
+
+    def _unbucketed(self, source: Source, blocks: Ints | None) -> Ordering:
+        length, shuffle = source.epoch_length, self.random_shuffle or self.shuffle_after_epoch
+        if (mixture := source.mixture) is not None:
+            if self.shuffle_window is not None:
+                mixture = replace(mixture, stream=mixture.stream.windowed(self.shuffle_window, blocks))
+            return Ordering(length, shuffle or self.shuffle_window is not None, mixture=mixture)
         if self.shuffle_window is not None:
             return Ordering(length, True, windows=Windows.over(self.shuffle_window, length, blocks))
         if self.weights is None:
-            return Ordering(length, self.random_shuffle or self.shuffle_after_epoch)
+            return Ordering(length, shuffle)
         if len(self.weights) != length:
             raise ArgumentError(f"{self} has {len(self.weights)} weights for its {length} samples.")
         return Ordering(length, True, self.weights)
@@ -100,17 +153,33 @@ class Reader(Op):
     def sample_name(self, context: Context, row: int) -> str:
         return context.sources[self].describe(int(self.indices(context)[row]))
 
+    def is_upright(self, context: Context) -> bool | None:
+        """Whether any of the pipeline's decoders turns these images upright, or None if none decodes them."""
+        downstream: set[object] = {self}
+        choices = []
+        for operator in context.ordinals:  # Each follows all that it reads.
+            if any(node.source in downstream for node in operator.nodes()):
+                downstream.add(operator)
+                if isinstance(operator, Image):
+                    choices.append(operator.adjust_orientation)
+        return any(choices) if choices else None
 
-def _checked_weights(given: Any) -> Any:
-    """A private copy as float64, made without a Python object for each weight."""
+
+def _one_number_a_sample(name: str, given: Any) -> HostArray:
+    """A private copy as float64, made without a Python object for each number."""
     try:
-        weights = np.asarray(given).astype(np.float64, casting="same_kind")
+        values = np.asarray(given).astype(np.float64, casting="same_kind")
     except (TypeError, ValueError):
-        weights = np.array(0.0)
-    if weights.ndim != 1:
+        values = np.array(0.0)
+    if values.ndim != 1:
         raise ArgumentError(
-            f"`weights` must be a list or an array of one number a sample, but is {given!r:.80}."
+            f"`{name}` must be a list or an array of one number a sample, but is {given!r:.80}."
         )
+    return values
+
+
+def _checked_weights(given: Any) -> HostArray:
+    weights = _one_number_a_sample("weights", given)
     if not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
         raise ArgumentError("`weights` must be finite and not negative, and not all zero.")
     return weights

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 
+from raydali import data
 from raydali.errors import ArgumentError
 from raydali.operators.base import Path
 from raydali.operators.readers.reader import Reader
-from raydali.sources.tables.table import TableSource
+from raydali.sources.tables.table import Form, TableSource, locate_tables
 
 
 class Table(Reader):
@@ -32,16 +33,26 @@ class Table(Reader):
         if not self.output_count:
             raise ArgumentError("`columns` is empty. Name at least one.")
 
+    def open_as(self, form: Form) -> TableSource:
+        locations = locate_tables(form, self.constant("path") or ())
+        return TableSource(form, locations, self.constant("columns") or ())
+
 
 class Parquet(Table, name="readers.parquet"):
     """Reads columns of Parquet files. Each row group is unpacked into the disk cache when first touched."""
 
     def open(self) -> TableSource:
-        return TableSource("Parquet", self.constant("path") or (), self.constant("columns") or ())
+        return self.open_as("Parquet")
+
+    def as_dataset(self) -> data.Dataset:
+        return data.parquet(self.path)
 
 
 class Arrow(Table, name="readers.arrow"):
     """Reads columns of Arrow IPC files or streams, such as a Hugging Face dataset's `save_to_disk` folder."""
 
     def open(self) -> TableSource:
-        return TableSource("Arrow", self.constant("path") or (), self.constant("columns") or ())
+        return self.open_as("Arrow")
+
+    def as_dataset(self) -> data.Dataset:
+        return data.arrow(self.path)

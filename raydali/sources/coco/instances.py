@@ -17,7 +17,7 @@ from raydali.sources.coco import masks as coco_masks
 from raydali.sources.coco import orientation, parsing
 from raydali.sources.files.labels import Labels, narrowed, stored_pieces
 from raydali.sources.files.whole import FileSource
-from raydali.sources.source import Allocate
+from raydali.sources.source import Allocate, Unread
 from raydali.sources.storage.containers import spread
 from raydali.sources.storage.indexes import index_each
 from raydali.sources.storage.locations import locate_one
@@ -101,6 +101,14 @@ class CocoSource(FileSource):
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         return self.read_fitting(indices, allocate, upright=True)
+
+    def locate(self, indices: Ints, allocate: Allocate) -> Sequence[Batch | Unread]:
+        return self.read(indices, allocate)
+
+    @property
+    def annotations(self) -> tuple[Labels, Labels, Ints]:
+        """What is known without the images: their labels, their ids if asked for, and heights and widths."""
+        return self._labels[1], self._labels[-1], self._sizes
 
     def read_fitting(self, indices: Ints, allocate: Allocate, upright: bool | None) -> tuple[Batch, ...]:
         """With annotations that fit the images when upright, or as stored. None leaves them as written."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from raydali.errors import DatasetError
-from raydali.sources.files.folders import DALI_FILTERS, Tree, folders_in, is_hidden, matcher
+from raydali.sources.files.folders import DALI_FILTERS, DEFAULT_FILTERS, Tree, folders_in, is_hidden, matcher
 from raydali.sources.files.split_folders import complaint_of_shift, splits_among, training_split
 from raydali.sources.files.whole import Listing
 from raydali.sources.storage.names import Names
@@ -17,9 +17,15 @@ _MOST_BESIDE_SPLITS = 3  # Among more folders than these, "train" and "test" are
 
 
 def list_classes(
-    tree: Tree, dir_filters: Sequence[str] | None, case_sensitive: bool, class_names: Sequence[str] | None
+    root: str,
+    file_filters: Sequence[str] | None,
+    dir_filters: Sequence[str] | None,
+    case_sensitive: bool,
+    class_names: Sequence[str] | None,
 ) -> Listing:
     """Labels each file by the place of its top folder in byte order. A flat folder is one class."""
+    named = [*(dir_filters or ()), *(class_names or ())]
+    tree = Tree(root, file_filters or DEFAULT_FILTERS, case_sensitive, named)
     loose, folders = tree.entries(b"")
     matches = matcher(dir_filters or ["*"], case_sensitive)
     folders = list(filter(matches, folders))

@@ -11,7 +11,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,10 +47,11 @@ def read_file_list(
     encoding: str | None = None,
     class_names: Sequence[str] | None = None,
     label_columns: Sequence[str | int] | None = None,
+    with_columns: bool = False,
 ) -> Listing:
     """The files of a list. One without labels, or with no `label_columns`, numbers them."""
     opened = _open(path, root, encoding, label_columns)
-    listing = _Reader(opened, class_names).read()
+    listing = _Reader(opened, class_names, with_columns).read()
     if class_names is not None or listing.class_names is None or listing.label_error:
         return listing
     training = training_split(opened.text.path)
@@ -60,9 +61,9 @@ def read_file_list(
     return listing
 
 
-def has_labels(path: str) -> bool:
-    """Whether the list gives labels, judged from its first lines. Paths count from its folder."""
-    return bool(_open(path, None, None, None).dialect.labels.columns)
+def has_labels(path: str, root: str | None = None, encoding: str | None = None) -> bool:
+    """Whether the list gives labels, judged from its first lines."""
+    return bool(_open(path, root, encoding, None).dialect.labels.columns)
 
 
 def _classes_of(
@@ -102,7 +103,9 @@ def _open(
 
 
 class _Reader:
-    def __init__(self, opened: _Opened, class_names: Sequence[str] | None) -> None:
+    def __init__(
+        self, opened: _Opened, class_names: Sequence[str] | None, with_columns: bool = False
+    ) -> None:
         self._list, self._dialect, self._paths, self._pieces = opened
         self._path, self._columns = self._list.path, self._dialect.labels.columns
         self._text, self._starts, self._values = bytearray(), array.array("q", [0]), array.array("d")
@@ -115,6 +118,10 @@ class _Reader:
                 f"`class_names` needs one label a file, and {self._path} has {len(self._columns)}."
             )
         self._plain_line = _plain_line(self._dialect, self._is_text)
+        headings = enumerate((self._dialect.header or ())[: self._dialect.width] if with_columns else ())
+        self._others: dict[int, list[Any]] = {
+            place: [] for place, heading in headings if heading and place != self._dialect.path_column
+        }
 
     def read(self) -> Listing:
         for number, text in self._pieces:
@@ -141,13 +148,14 @@ class _Reader:
             self._values.extend(map(numbers.__getitem__, labels))
         elif self._columns:
             self._values.extend(map(float, labels))
+        self._add_others(rows)
         self._add_names(
             names if text.isascii() and "\\" not in text else list(map(self._paths.respelled, names))
         )
         return True
 
     def _add_lines(self, first: int, text: str) -> None:
-        dialect, names = self._dialect, []
+        dialect, names, samples = self._dialect, [], []
         for row, line in enumerate(rows := text[:-1].split("\n")):
             try:
                 if is_comment(line, self._paths):
@@ -162,12 +170,20 @@ class _Reader:
                     raise LineError(f"{name!r} is not a file. Remove the line, or start it with #")
                 self._values.extend([self._value(fields[column]) for column in self._columns])
                 names.append(self._paths.respelled(name))
+                samples.append(fields)
             except LineError as error:
                 number = first + row + "".join(rows[:row]).count(INNER_BREAK)
                 raise DatasetError(
                     f"Cannot read {self._path}, line {number} ({line[:120]!r}): {error}."
                 ) from None
         self._add_names(names)
+        self._add_others(samples)
+
+    def _add_others(self, samples: Sequence[Sequence[str]]) -> None:
+        for place, chunks in self._others.items():
+            import pyarrow as pa
+
+            chunks.append(pa.array([os.fsencode(fields[place]) for fields in samples], pa.large_binary()))
 
     def _require_right_encoding(self) -> None:
         """Code pages look much alike. A path that exists proves one, as does agreeing with cp1252."""
@@ -184,7 +200,10 @@ class _Reader:
     def _finish(self) -> Listing:
         names = Names(np.frombuffer(self._text, np.uint8), np.frombuffer(self._starts, np.int64))
         choice, values = self._dialect.labels, np.frombuffer(self._values, np.float64)
-        found = functools.partial(Listing, self._paths.root, names, version_1_labels=choice.version_1)
+        columns = {(self._dialect.header or ())[place]: chunks for place, chunks in self._others.items()}
+        found = functools.partial(
+            Listing, self._paths.root, names, version_1_labels=choice.version_1, columns=columns
+        )
         if not self._columns:
             error = (
                 f"Cannot read the labels of {self._path}, line {self._dialect.first_line}: {choice.doubt}."

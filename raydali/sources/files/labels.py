@@ -42,7 +42,7 @@ class Labels:
         try:
             values = np.array(labels) if isinstance(labels, list | tuple) else np.asarray(labels).copy()
         except ValueError:
-            values, shapes = _join(labels)
+            values, shapes = join_labels(labels)
             starts = starts_of(shapes.prod(axis=1))
         if values.dtype.kind not in "buif":
             raise ArgumentError(
@@ -97,7 +97,7 @@ def narrowed(integers: HostArray) -> HostArray:
     return integers.astype(np.int32 if fits else np.int64)
 
 
-def _join(labels: Any) -> tuple[HostArray, Ints]:
+def join_labels(labels: Any) -> tuple[HostArray, Ints]:
     """Labels of different shapes, flat and end to end. An empty list stands for no values of any rank."""
     try:
         arrays = [np.atleast_1d(label) for label in labels]

@@ -250,7 +250,7 @@ def _dialect(
     if headings and not headings[0]:
         headings = [ROW_NUMBERS, *headings[1:]]
     columns = [
-        Column(place, _unquoted(heading), value, _looks_numeric(value), _is_file(value, paths))
+        Column(place, _unquoted(heading), value, _looks_numeric(value), is_file_name(value, paths))
         for place, (heading, value) in enumerate(itertools.zip_longest(headings, fields, fillvalue=""))
         if place != column and place < width and (heading or value)
     ]
@@ -266,7 +266,7 @@ def _looks_numeric(text: str) -> bool:
         return True
 
 
-def _is_file(field: str, paths: Paths) -> bool:
+def is_file_name(field: str, paths: Paths) -> bool:
     return (
         bool(re.search(SUFFIX + "$", field))
         and not _looks_numeric(field)

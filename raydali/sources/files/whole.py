@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import BadRowsError, DatasetError
 from raydali.order.digests import digest_of
 from raydali.sources.files.labels import Labels
-from raydali.sources.source import Allocate, Source
+from raydali.sources.source import Allocate, Source, Unread
 from raydali.sources.storage import posix, transfers
 from raydali.sources.storage.names import Names
 from raydali.sources.storage.ragged import host_bytes
@@ -34,6 +34,7 @@ class Listing:
         label_error: Why the labels cannot be trusted. It matters only to a pipeline that uses them.
         version_1_files: The arguments that bring back the files of a version 1 state, if those differ.
         version_1_labels: Those that bring back its labels.
+        columns: On request, a list's columns besides the path by heading, each as Arrow arrays of bytes.
     """
 
     root: str
@@ -43,6 +44,7 @@ class Listing:
     label_error: str | None = None
     version_1_files: tuple[str, ...] = ()
     version_1_labels: tuple[str, ...] = ()
+    columns: Mapping[str, Any] = field(default_factory=dict)
 
     def numbered_by(self, class_names: Sequence[str]) -> Listing:
         """The same files, labelled by their place in `class_names`, which hold all their classes."""
@@ -144,6 +146,12 @@ class FileSource(Source):
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         files = self._files.read(self._names, indices, allocate, self._any_remote)
+        return files, *(labels.take(indices) for labels in self._labels)
+
+    def locate(self, indices: Ints, allocate: Allocate) -> Sequence[Batch | Unread]:
+        files = None if self._any_remote else posix.measure_files(self.root, self._names, indices)
+        if files is None:
+            return self.read(indices, allocate)
         return files, *(labels.take(indices) for labels in self._labels)
 
     def describe(self, index: int) -> str:

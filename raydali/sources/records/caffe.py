@@ -1,5 +1,6 @@
 """LMDBs of Caffe's `Datum` records and of Caffe2's `TensorProtos`."""
 
+import contextlib
 import enum
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from raydali.errors import DatasetError
 from raydali.sources.records.fields import Records, path_of, read_records
 from raydali.sources.records.lmdb import LmdbSource
 from raydali.sources.records.protobuf import Messages
-from raydali.sources.source import Allocate
+from raydali.sources.source import Allocate, Unread
 from raydali.sources.storage.ragged import host_bytes
 from raydali.sources.storage.row_faults import Faults
 
@@ -50,6 +51,9 @@ class _MessageSource(LmdbSource):
         faults.overrule(records.messages.broken, f"it is not a valid {self.message_name} record")
         faults.raise_any()
         return tuple(outputs)
+
+    def locate(self, indices: Ints, allocate: Allocate) -> Sequence[Batch | Unread]:
+        return self.read(indices, allocate)
 
     def _records(self, indices: Ints, allocate: Allocate) -> Records:
         return read_records(self._store, *self._ranges(indices), self.bulk_path, allocate)
@@ -206,6 +210,15 @@ class Caffe2Source(_MessageSource):
         shapes = _pixel_shapes(tensor)
         faults.add(shapes.prod(axis=1) != image.shapes[:, 0], "its pixels do not fill its dimensions")
         return Batch(image.data, shapes, "HWC")
+
+
+def open_any_caffe(paths: Sequence[str]) -> CaffeSource | Caffe2Source | None:
+    """The images and labels of Caffe's or Caffe2's database, or None if this one is neither."""
+    with contextlib.suppress(DatasetError):
+        return CaffeSource(paths, has_image=True, has_label=True, shapes_pixels=True)
+    with contextlib.suppress(DatasetError):
+        return Caffe2Source(paths, Caffe2Layout(True, LabelType.SINGLE, classes=1, extras=0, has_box=False))
+    return None
 
 
 def _pixel_shapes(tensor: Messages) -> Ints:

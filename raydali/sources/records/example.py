@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +63,16 @@ class Feature:
             raise ArgumentError(
                 f"The default {default!r} does not fit a {kind.name.lower()} feature of shape {list(dims)}."
             ) from None
+
+
+def checked_features(features: Mapping[str, Feature]) -> dict[str, Feature]:
+    for name, feature in conform("features", features, Mapping).items():
+        if not isinstance(name, str) or not isinstance(feature, Feature):
+            raise ArgumentError(
+                f"`features` must map names to what raydali.tfrecord.FixedLenFeature or VarLenFeature "
+                f"returns, but maps {name!r} to {feature!r}."
+            )
+    return dict(features)
 
 
 def _flat(default: Any, kind: FeatureType, shape: tuple[int, ...]) -> HostArray:

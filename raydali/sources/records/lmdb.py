@@ -7,7 +7,7 @@ import numpy as np
 from raydali.batch import Batch, Ints
 from raydali.sources.records.lmdb_keys import chosen_rows, sample_rows
 from raydali.sources.records.lmdb_tree import list_entries
-from raydali.sources.source import Allocate
+from raydali.sources.source import Allocate, Unread
 from raydali.sources.storage.containers import Containers, ContainerSource
 from raydali.sources.storage.indexes import Index, column, index_each
 from raydali.sources.storage.locations import locate
@@ -58,9 +58,16 @@ class LmdbSource(ContainerSource):
         if column(indexes, "left_out").any():
             self.version_1_listing = "keys='*'"
 
+    @property
+    def keys(self) -> Names:
+        return self._keys
+
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         outputs = range(self._starts.shape[1])
         return tuple(self._store.read(*self._ranges(indices, output), allocate) for output in outputs)
+
+    def locate(self, indices: Ints, allocate: Allocate) -> Sequence[Batch | Unread]:
+        return [self._store.unread(*self._ranges(indices, output)) for output in range(self._starts.shape[1])]
 
     def describe(self, index: int) -> str:
         return f"{self._place_of(index)[0]}, key {self._keys[index]!r}"

@@ -45,6 +45,11 @@ class Components:
     dotted_names: bool | None = None
 
 
+def extensions_in(ext: Iterable[str]) -> tuple[tuple[str, ...], ...]:
+    """For each output, the extensions that a user's "jpg;png" names."""
+    return tuple(tuple(choice.strip().removeprefix(".") for choice in choices.split(";")) for choices in ext)
+
+
 def missing_member(key: str, extensions: Iterable[str]) -> FormatError:
     reason = f"the sample {key} has no {';'.join(extensions)!r} member"
     return FormatError(reason, 'Add it, or pass missing_component_behavior="skip" or "empty".')

@@ -1,5 +1,6 @@
 """TFRecord files: each record is a length, its checksum, an `Example` and that one's checksum."""
 
+import copy
 import re
 import struct
 from collections.abc import Mapping, Sequence
@@ -63,6 +64,11 @@ class TFRecordSource(ContainerSource):
         self._starts, self._sizes = column(indexes, "starts"), column(indexes, "sizes")
         self._features = dict(features)
         self.found_features = self._probe()
+
+    def with_features(self, features: Mapping[str, example.Feature]) -> "TFRecordSource":
+        other = copy.copy(self)
+        other._features = dict(features)
+        return other
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         records, faults = self._records(indices, allocate), Faults()

@@ -5,22 +5,22 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from raydali.batch import Batch, Ints
+from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import DatasetError
 from raydali.sources.records import tar
 from raydali.sources.records.side_index import bad_line, locate_indexes
 from raydali.sources.records.tar_samples import LISTED_EXTENSIONS, Components, index_samples, missing_member
-from raydali.sources.source import Allocate
+from raydali.sources.source import Allocate, Unread, filled
 from raydali.sources.storage.containers import ContainerSource
 from raydali.sources.storage.faults import FormatError, stale_index
 from raydali.sources.storage.indexes import Index, column
 from raydali.sources.storage.locations import Location, locate
 from raydali.sources.storage.names import Names
-from raydali.sources.storage.ragged import starts_of
 from raydali.sources.storage.row_faults import Faults
 from raydali.sources.storage.transfers import MAX_RECORD_BYTES
 
@@ -28,17 +28,20 @@ ARCHIVE_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.IGNORECASE)
 _PROBED_BYTES = 2048
 
 
+def locate_archives(paths: Sequence[str]) -> list[Location]:
+    return locate(paths, ARCHIVE_NAME.search, "tar archives", "paths")
+
+
 class WebdatasetSource(ContainerSource):
     """One member of each sample for each output."""
 
     def __init__(
         self,
-        paths: Sequence[str],
+        locations: Sequence[Location],
         index_paths: Sequence[str] | None,
         components: Components,
         dtypes: Sequence[np.dtype[Any]],
     ) -> None:
-        locations = locate(paths, ARCHIVE_NAME.search, "tar archives", "paths")
         self._components, self._dtypes = components, dtypes
         self._side_indexes = given = None if index_paths is None else locate_indexes(index_paths, locations)
 
@@ -62,18 +65,31 @@ class WebdatasetSource(ContainerSource):
         if components.extensions and not len(self):
             raise DatasetError(f"No sample in {self._paths[0]} has every one of `ext`. {self._choices()}")
 
+    @property
+    def keys(self) -> Names:
+        return self._keys
+
+    def holds(self, output: int, indices: Ints) -> HostArray:
+        """Whether each of these samples has this output's member."""
+        return np.asarray(self._starts[indices, output] > 0)
+
+    def member(self, output: int, indices: Ints) -> Unread:
+        """The bytes of one output. A sample that lacks its member has none."""
+        starts, sizes = self._starts[indices, output], self._sizes[indices, output]
+        unread = self._store.unread(self._files_of(indices), starts, sizes)
+        if self._side_indexes is None:
+            return unread
+        return unread._replace(fill=partial(self._fill_verified, indices, starts, sizes))
+
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
-        files, outputs, faults = self._files_of(indices), [], Faults()
+        outputs, faults = [], Faults()
         for number, dtype in enumerate(self._dtypes):
-            starts, sizes = self._starts[indices, number], self._sizes[indices, number]
+            sizes = self._sizes[indices, number]
             faults.add(
                 sizes % dtype.itemsize > 0, f"the size of its {self._name(number)} does not fit {dtype}"
             )
             faults.raise_any()
-            if self._side_indexes is None:
-                data = self._store.read(files, starts, sizes, allocate).data
-            else:
-                data = self._read_verified(indices, starts, sizes, allocate)
+            data = filled(self.member(number, indices), allocate).data
             outputs.append(Batch(data.view(dtype), sizes[:, None] // dtype.itemsize))
         return tuple(outputs)
 
@@ -100,24 +116,23 @@ class WebdatasetSource(ContainerSource):
     def _choices(self) -> str:
         return f"The extensions there are: {', '.join(self.found_extensions[:LISTED_EXTENSIONS]) or 'none'}."
 
-    def _read_verified(self, indices: Ints, starts: Ints, sizes: Ints, allocate: Allocate) -> Any:
+    def _fill_verified(self, indices: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
         """Reads each member's header too, to see that the index that the user gave is still true."""
         assert self._side_indexes is not None
-        files, places, present = self._files_of(indices), starts_of(sizes), starts > 0
-        data, headers = allocate(int(places[-1])), np.zeros((len(sizes), tar.BLOCK), np.uint8)
+        files, present = self._files_of(indices), starts > 0
+        headers = np.zeros((len(sizes), tar.BLOCK), np.uint8)
         header_addresses = headers.ctypes.data + tar.BLOCK * np.arange(len(sizes))
         self._store.fill(
             files.repeat(2),
             np.column_stack([starts - tar.BLOCK, starts]).ravel(),
             np.column_stack([tar.BLOCK * present, sizes]).ravel(),
-            np.column_stack([header_addresses, data.ctypes.data + places[:-1]]).ravel(),
+            np.column_stack([header_addresses, addresses]).ravel(),
         )
         octal = (sizes[:, None] >> 3 * np.arange(10, -1, -1) & 7) + ord("0")
         for row in np.flatnonzero(present & (headers[:, 124:135] != octal).any(axis=1)):
             if tar.size_in(headers[row].tobytes()) != sizes[row]:  # The size may be spelled another way.
                 error = stale_index(self._side_indexes[files[row]].path, "this member is not where it says")
                 raise error.naming(self.describe(int(indices[row])))
-        return data
 
 
 def _trust(index: Location, file: BinaryIO, size: int) -> list[tar.Member]:

@@ -137,6 +137,11 @@ class ContainerSource(Source):
     def __len__(self) -> int:
         return int(self._firsts[-1])
 
+    @property
+    def file_starts(self) -> tuple[list[str], Ints]:
+        """The files' paths, and each one's first sample followed by the length."""
+        return self._paths, self._firsts
+
     def _files_of(self, indices: Ints) -> Ints:
         return self._firsts.searchsorted(indices, side="right") - 1
 

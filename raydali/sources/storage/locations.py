@@ -114,6 +114,13 @@ def locate_one(path: str, what: str) -> Location:
     return _versioned(found)
 
 
+def locate_folder(path: str, argument: str) -> str:
+    """The absolute path of a folder that exists."""
+    if look_up(root := absolute(path)) is not True:
+        raise DatasetError(f"There is no folder {root}. Check `{argument}`.")
+    return root
+
+
 def _versioned(location: Location) -> Location:
     if location.remote is None:
         return location

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raydali.batch import HostArray, Ints
+from raydali.batch import Batch, HostArray, Ints
 from raydali.order.digests import digest_of
-from raydali.sources.storage.ragged import copy_ranges, starts_of
+from raydali.sources.storage.ragged import copy_ranges, gather, starts_of
 
 _CHUNK = 1 << 15
 
@@ -51,6 +51,10 @@ class Names:
     def take(self, indices: Ints) -> Names:
         starts = self.starts[indices]
         return Names.cut_from(self.text, starts, self.starts[indices + 1] - starts - 1)
+
+    def batch(self, indices: Ints) -> Batch:
+        starts = self.starts[indices]
+        return gather(self.text.ctypes.data + starts, self.starts[indices + 1] - starts - 1)
 
     def __len__(self) -> int:
         return len(self.starts) - 1

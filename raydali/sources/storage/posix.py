@@ -1,15 +1,16 @@
 """Reads whole local files and ranges of them, and tells the samples' own faults from passing errors."""
 
+import contextlib
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import BadRowsError, DatasetError
 from raydali.jit import compiled
-from raydali.sources.source import Allocate
+from raydali.sources.source import Allocate, Unread
 from raydali.sources.storage import transfers
 from raydali.sources.storage.names import Names
 from raydali.sources.storage.ragged import starts_of
@@ -45,6 +46,32 @@ def read_files(root: str, names: Names, indices: Ints, allocate: Allocate) -> Ba
     )
 
 
+class UnsteadyError(DatasetError):
+    """A file that was measured could not then be read. Measuring it again settles why."""
+
+
+def measure_files(root: str, names: Names, indices: Ints) -> Unread | None:
+    """The same files, still to be read. None where any fails, which `read_files` explains."""
+    with _opened(root) as folder:
+        measured = Transfers(len(indices), folder)
+        measured.rows[:, PATH] = names.text.ctypes.data + names.starts[indices]
+        measured.run(transfers.MEASURE)
+
+    def fill(addresses: Ints) -> None:
+        with _opened(root) as folder:
+            table = Transfers(len(indices), folder)
+            table.rows[:] = measured.rows
+            table.rows[:, ADDRESS] = addresses
+            table.run(transfers.COPY_WHOLE)
+        for row in np.flatnonzero(table.rows[:, ERROR])[:1]:
+            reason = reason_for(int(table.rows[row, ERROR]))
+            raise UnsteadyError(str(given_up(os.path.join(root, names[indices[row]]), reason)))
+
+    if measured.rows[:, ERROR].any():
+        return None
+    return Unread(measured.rows[:, SIZE, None].copy(), np.dtype(np.uint8), fill)
+
+
 def read_ranges(
     paths: Names,
     files: Ints,
@@ -74,8 +101,8 @@ def reason_for(code: int) -> str:
     return _OWN_REASONS.get(code) or os.strerror(code).lower()
 
 
-def _read_files(root: str, paths: Ints, allocate: Allocate) -> tuple[Batch, Ints]:
-    """Learns all sizes first, so that threads can then read side by side into one buffer."""
+@contextlib.contextmanager
+def _opened(root: str) -> Iterator[int]:
     try:
         folder = os.open(root, os.O_PATH | os.O_DIRECTORY)
     except OSError as error:
@@ -83,6 +110,14 @@ def _read_files(root: str, paths: Ints, allocate: Allocate) -> tuple[Batch, Ints
             f"Cannot open the folder {root}: {error.strerror}. Every node needs the data at this path."
         ) from None
     try:
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _read_files(root: str, paths: Ints, allocate: Allocate) -> tuple[Batch, Ints]:
+    """Learns all sizes first, so that threads can then read side by side into one buffer."""
+    with _opened(root) as folder:
         table = Transfers(len(paths), folder)
         table.rows[:, PATH] = paths
         table.run(transfers.MEASURE)
@@ -91,8 +126,6 @@ def _read_files(root: str, paths: Ints, allocate: Allocate) -> tuple[Batch, Ints
         buffer = allocate(int(places[-1]))
         table.rows[:, ADDRESS] = buffer.ctypes.data + places[:-1]
         table.run(transfers.COPY_WHOLE)
-    finally:
-        os.close(folder)
     return Batch(buffer, sizes[:, None]), table.rows[:, ERROR]
 
 

@@ -23,8 +23,9 @@ def share_arrays(holder: Any) -> None:
     for name, value in attributes.items():
         if isinstance(value, np.ndarray) and value.nbytes >= _LEAST_BYTES and not value.dtype.hasobject:
             attributes[name] = _shared(value)
-        for part in value if isinstance(value, list | tuple) else (value,):
-            if not type(part).__module__.startswith("raydali.sources."):
+        parts = list(value.values()) if isinstance(value, dict) else value
+        for part in parts if isinstance(parts, list | tuple) else (parts,):
+            if not type(part).__module__.startswith(("raydali.sources.", "raydali.data.")):
                 break
             share_arrays(part)
 

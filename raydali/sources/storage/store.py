@@ -4,12 +4,13 @@ import errno
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from raydali.batch import Batch, Ints
 from raydali.errors import DatasetError
-from raydali.sources.source import Allocate
+from raydali.sources.source import Allocate, Unread
 from raydali.sources.storage import crc32c, posix
 from raydali.sources.storage.names import Names
 from raydali.sources.storage.ragged import host_bytes, starts_of
@@ -39,6 +40,9 @@ class Store(ABC):
         buffer = allocate(int(places[-1]))
         self.fill(files, starts, sizes, buffer.ctypes.data + places[:-1])
         return Batch(buffer, sizes[:, None])
+
+    def unread(self, files: Ints, starts: Ints, sizes: Ints) -> Unread:
+        return Unread(sizes[:, None], np.dtype(np.uint8), partial(self.fill, files, starts, sizes))
 
     def read_one(self, file: int, start: int, size: int) -> bytes:
         files, starts, sizes = np.array([[file], [start], [size]], np.int64)

@@ -37,7 +37,7 @@ class Cells(NamedTuple):
 def kind_of(name: str, arrow_type: Any) -> Kind:
     import pyarrow as pa
 
-    types, inner, rank = pa.types, _plain_type(arrow_type), 0
+    types, inner, rank = pa.types, plain_type(arrow_type), 0
     if is_file(inner) or is_bytes(inner):
         return Kind("uint8", 1)
     if isinstance(arrow_type, pa.FixedShapeTensorType):
@@ -48,7 +48,7 @@ def kind_of(name: str, arrow_type: Any) -> Kind:
             )
         return Kind(kind_of(name, arrow_type.value_type).dtype, len(arrow_type.shape))
     while _is_list(inner):
-        inner, rank = _plain_type(inner.value_type), rank + 1
+        inner, rank = plain_type(inner.value_type), rank + 1
     if types.is_boolean(inner):
         return Kind("bool", rank)
     if types.is_integer(inner) or types.is_floating(inner):
@@ -74,9 +74,9 @@ def route_to(schema: Any, name: str) -> tuple[list[str], Any]:
             if field.name == rest:
                 return [rest], field.type
         for field in fields:
-            outer, depth = _plain_type(field.type), 0
+            outer, depth = plain_type(field.type), 0
             while _is_list(outer):
-                outer, depth = _plain_type(outer.value_type), depth + 1
+                outer, depth = plain_type(outer.value_type), depth + 1
             is_outer = pa.types.is_struct(outer) and rest.startswith(field.name + ".")
             if is_outer and (found := search(outer, rest[len(field.name) + 1 :])):
                 route, arrow_type = found
@@ -88,6 +88,35 @@ def route_to(schema: Any, name: str) -> tuple[list[str], Any]:
     if not (found := search(schema, name)):
         raise FormatError(f"it has no column {name!r}", f"Its columns are: {', '.join(schema.names)}.")
     return found
+
+
+def column_names(fields: Any, outer: str = "") -> list[str]:
+    """The names that `route_to` takes for a schema: its columns, with each struct's fields in its place."""
+    import pyarrow as pa
+
+    names: list[str] = []
+    for field in fields:
+        inner = plain_type(field.type)
+        while _is_list(inner):
+            inner = plain_type(inner.value_type)
+        is_outer = pa.types.is_struct(inner) and not is_file(inner)
+        names += column_names(inner, f"{outer}{field.name}.") if is_outer else [outer + field.name]
+    return names
+
+
+def values_of(batch: Any, name: str) -> Any:
+    """One column of a record batch, as an Arrow array."""
+    import pyarrow as pa
+
+    def descend(array: Any, route: list[str]) -> Any:
+        array = _entered(array, route)
+        if not route:
+            return array
+        starts = np.append(0, array.value_lengths().fill_null(0).to_numpy().cumsum())
+        return pa.LargeListArray.from_arrays(starts, descend(array.flatten(), route), mask=array.is_null())
+
+    top, *inner = route_to(batch.schema, name)[0]
+    return descend(batch.column(top), inner)
 
 
 def cells_of(batch: Any, name: str) -> Cells:
@@ -189,7 +218,7 @@ def _plain(array: Any) -> Any:
     return array.dictionary_decode() if hasattr(array, "dictionary") else array
 
 
-def _plain_type(arrow_type: Any) -> Any:
+def plain_type(arrow_type: Any) -> Any:
     arrow_type = getattr(arrow_type, "storage_type", arrow_type)
     return arrow_type.value_type if hasattr(arrow_type, "index_type") else arrow_type
 
@@ -206,6 +235,10 @@ def is_bytes(arrow_type: Any) -> bool:
     return _has_offsets(arrow_type) or str(arrow_type).startswith(
         ("fixed_size_binary", "binary_view", "string_view")
     )
+
+
+def is_text(arrow_type: Any) -> bool:
+    return str(arrow_type) in ("string", "large_string", "string_view")
 
 
 def is_file(arrow_type: Any) -> bool:

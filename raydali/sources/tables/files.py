@@ -18,7 +18,7 @@ from raydali.sources.storage.cache import require_room
 from raydali.sources.storage.faults import FormatError, wrong_format
 from raydali.sources.storage.indexes import Index
 from raydali.sources.storage.locations import Location
-from raydali.sources.tables.columns import Kind, cells_of, kind_of, route_to
+from raydali.sources.tables.columns import Kind, cells_of, kind_of, route_to, values_of
 
 _BATCH_BYTES = 16 << 20
 _READ_BUFFER_BYTES = 1 << 20
@@ -56,8 +56,11 @@ def _parquet_file(location: Location) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def _arrow_file(location: Location) -> Iterator[tuple[Any, Iterator[Any], int]]:
-    """The schema, the record batches, and the address at which a local file is mapped."""
+def _arrow_file(location: Location, only: int | None = None) -> Iterator[tuple[Any, Iterator[Any], int]]:
+    """The schema, the record batches, and the address at which a local file is mapped.
+
+    With `only`, the batches hold just the column of that number.
+    """
     import pyarrow as pa
 
     head = location.head()
@@ -70,11 +73,12 @@ def _arrow_file(location: Location) -> Iterator[tuple[Any, Iterator[Any], int]]:
         file.seek(0)
         # The map lives as long as any array that points into it.
         source = file if location.remote else pa.py_buffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+        options = pa.ipc.IpcReadOptions(included_fields=None if only is None else [only])
         if head.startswith(b"ARROW1"):
-            reader = pa.ipc.open_file(source)
+            reader = pa.ipc.open_file(source, options=options)
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
-            reader = batches = pa.ipc.open_stream(source)
+            reader = batches = pa.ipc.open_stream(source, options=options)
         yield reader.schema, iter(batches), getattr(source, "address", 0)
 
 
@@ -93,6 +97,52 @@ def schema_of(location: Location) -> Any:
                 return parquet.schema_arrow
         with _arrow_file(location) as (schema, _, _):
             return schema
+
+
+def values_at(location: Location, is_parquet: bool, name: str, arrow_type: Any, rows: Ints) -> list[Any]:
+    """One column at these rows, which rise, as Arrow arrays of this type. No other column is read."""
+    chunks = []
+    with location.unchanged(), _explaining(location.path):
+        for first, batch in (_parquet_column if is_parquet else _arrow_column)(location, name, rows):
+            start, stop = rows.searchsorted([first, first + batch.num_rows])
+            if start < stop:
+                values = values_of(_checked(batch, [name]), name).take(rows[start:stop] - first)
+                chunks.append(_as_type(values, name, arrow_type))
+            if stop == len(rows):
+                break
+    return chunks
+
+
+def _as_type(values: Any, name: str, arrow_type: Any) -> Any:
+    import pyarrow as pa
+
+    try:
+        return values.cast(arrow_type)
+    except pa.ArrowException:
+        reason = f"its column {name!r} is {values.type}, and the first file's is {arrow_type}"
+        raise FormatError(reason, "Give the files one schema.") from None
+
+
+def _parquet_column(location: Location, name: str, rows: Ints) -> Iterator[tuple[int, Any]]:
+    """The record batches of the row groups that hold any of `rows`, each after its first row's number."""
+    with _parquet_file(location) as parquet:
+        leaves = {parquet.schema.column(number).path for number in range(len(parquet.schema))}
+        read = name if name in leaves else route_to(parquet.schema_arrow, name)[0][0]
+        end = 0
+        for group in range(parquet.num_row_groups):
+            first, end = end, end + parquet.metadata.row_group(group).num_rows
+            if rows.searchsorted(first) < rows.searchsorted(end):
+                for batch in parquet.iter_batches(row_groups=[group], columns=[read], use_threads=False):
+                    yield first, batch
+                    first += batch.num_rows
+
+
+def _arrow_column(location: Location, name: str, rows: Ints) -> Iterator[tuple[int, Any]]:
+    schema, first = schema_of(location), 0
+    with _arrow_file(location, schema.get_field_index(route_to(schema, name)[0][0])) as (_, batches, _):
+        for batch in batches:
+            yield first, batch
+            first += batch.num_rows
 
 
 def index_parquet(location: Location, columns: Sequence[str]) -> Index:
@@ -157,11 +207,11 @@ def _describe(schema: Any, columns: Sequence[str]) -> Index:
     return {
         "dtypes": np.array([kind.dtype for kind in kinds], np.str_),
         "ranks": np.array([kind.rank for kind in kinds], np.int64),
-        "class_names": np.array(_class_names(schema, columns), np.str_),
+        "class_names": np.array(class_names_in(schema, columns), np.str_),
     }
 
 
-def _class_names(schema: Any, columns: Sequence[str]) -> list[str]:
+def class_names_in(schema: Any, columns: Sequence[str]) -> list[str]:
     """Those of the first column that Hugging Face's metadata describes as a class label."""
     with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]

@@ -11,7 +11,7 @@ from raydali.batch import Batch, Ints
 from raydali.errors import BadRowsError, DatasetError
 from raydali.order.digests import digest_of, digest_of_numbers
 from raydali.sources.files.whole import WholeFiles
-from raydali.sources.source import Allocate
+from raydali.sources.source import Allocate, Unread, filled
 from raydali.sources.storage.containers import Containers, ContainerSource, spread
 from raydali.sources.storage.indexes import Index, cached, column, index_each
 from raydali.sources.storage.locations import Location, locate
@@ -25,6 +25,7 @@ from raydali.sources.tables.columns import FAULTS, MISSING, Kind
 from raydali.sources.tables.files import PROBED_BYTES, Rows, index_arrow, index_parquet, schema_of
 from raydali.sources.tables.partitions import PartitionColumn, partitions_of
 
+Form = Literal["Parquet", "Arrow"]
 _FILE_NAMES = {
     "Parquet": re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE),
     # Hugging Face keeps the results of `map` beside the data, as cache-*.arrow.
@@ -32,13 +33,14 @@ _FILE_NAMES = {
 }
 
 
+def locate_tables(form: Form, paths: Sequence[str]) -> list[Location]:
+    return locate(paths, _FILE_NAMES[form].search, f"{form} files")
+
+
 class TableSource(ContainerSource):
     """Plain columns of local Arrow files are read where they lie, and all others through the disk cache."""
 
-    def __init__(
-        self, form: Literal["Parquet", "Arrow"], paths: Sequence[str], columns: Sequence[str]
-    ) -> None:
-        locations = locate(paths, _FILE_NAMES[form].search, f"{form} files")
+    def __init__(self, form: Form, locations: Sequence[Location], columns: Sequence[str]) -> None:
         paths, self._outputs = [location.path for location in locations], columns
         self._partitions = {
             name: PartitionColumn(name, paths)
@@ -83,6 +85,9 @@ class TableSource(ContainerSource):
             self.unpacked_bytes = int(np.concatenate(sizes).sum()) + 8 * self._row_width() * len(self)
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
+        return tuple(filled(found, allocate) for found in self.locate(indices, allocate))
+
+    def locate(self, indices: Ints, allocate: Allocate) -> list[Batch | Unread]:
         files = self._files_of(indices)
         places: dict[int, tuple[Store, Ints, Ints]] = {
             number: (self._store, files, table[indices]) for number, table in self._tables.items()
@@ -95,7 +100,8 @@ class TableSource(ContainerSource):
             for number in self._unpacked:
                 table, rest = np.hsplit(rest, [1 + self._kinds[number].rank])
                 places[number] = self._cache, blocks, table
-        outputs, faults = {}, Faults()
+        outputs: dict[str, Batch | Unread] = {}
+        faults = Faults()
         for name, partition in self._partitions.items():
             faults.add(partition.is_null[files], f"its column {name!r} {FAULTS[MISSING]}")
             outputs[name] = partition.take(files)
@@ -116,9 +122,9 @@ class TableSource(ContainerSource):
             if (full := self._full_shapes.get(number)) is not None:  # No boxes have the shape (0, 4).
                 is_unknown = (shapes[:, 1:] == 0) & (shapes[:, :-1] == 0)
                 shapes[:, 1:] += is_unknown * full[1:]
-            outputs[name] = Batch(store.read(numbers, starts, sizes, allocate).data.view(kind.dtype), shapes)
+            outputs[name] = Unread(shapes, np.dtype(kind.dtype), store.unread(numbers, starts, sizes).fill)
         faults.raise_any()
-        return tuple(outputs[name] for name in self._outputs)
+        return [outputs[name] for name in self._outputs]
 
     def _with_files(
         self, name: str, cells: Batch, rows: Ints, files: Ints, faults: Faults, allocate: Allocate

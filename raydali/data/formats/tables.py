@@ -1,0 +1,99 @@
+"""Parquet and Arrow files, with a field for each column."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from raydali.batch import Batch, Ints
+from raydali.data.dataset import Dataset, stored
+from raydali.data.fields import BYTES, TEXT, Field, spread_over, to_arrow
+from raydali.data.formats.outputs import Outputs, Paths, listed
+from raydali.data.samples import Query
+from raydali.sources.source import Unread
+from raydali.sources.storage.faults import FormatError
+from raydali.sources.storage.locations import Location
+from raydali.sources.storage.remote import overlapped
+from raydali.sources.tables.columns import column_names, is_text, kind_of, plain_type, route_to
+from raydali.sources.tables.files import class_names_in, schema_of, values_at
+from raydali.sources.tables.partitions import PartitionColumn, partitions_of
+from raydali.sources.tables.table import Form, TableSource, locate_tables
+
+_THREADS = 4
+
+
+def parquet(path: Paths) -> Dataset:
+    """A field for each column, each "outer.inner" of a struct, and each key of `key=value` folders."""
+    return stored(_Table("Parquet", locate_tables("Parquet", listed("path", path))), path)
+
+
+def arrow(path: Paths) -> Dataset:
+    """Arrow IPC files or streams, such as a Hugging Face dataset's, with fields as in `parquet`."""
+    return stored(_Table("Arrow", locate_tables("Arrow", listed("path", path))), path)
+
+
+def fields_in(schema: Any, path: str) -> dict[str, Field]:
+    """The field of each column of an Arrow schema, which is that of the file at `path`."""
+    fields = {}
+    for name in column_names(schema):
+        stored_type = plain_type(arrow_type := route_to(schema, name)[1])
+        try:
+            dtype, rank = kind_of(name, arrow_type)
+            fields[name] = Field(np.dtype(dtype), rank, is_text(stored_type), stored_type=stored_type)
+        except FormatError as error:
+            fields[name] = replace(BYTES, stored_type=stored_type, problem=str(error.naming(path)))
+    return fields
+
+
+class _Table(Outputs[TableSource]):
+    """Opens a source for each set of columns that is read, so that no others are ever unpacked."""
+
+    def __init__(self, form: Form, locations: Sequence[Location]) -> None:
+        self._form, self._locations = form, locations
+        self._sources: dict[tuple[str, ...], TableSource] = {}
+        source, schema = TableSource(form, locations, ()), schema_of(locations[0])
+        fields, paths = fields_in(schema, locations[0].path), [location.path for location in locations]
+        for name in fields:
+            if class_names_in(schema, [name]):
+                fields[name] = replace(
+                    fields[name], class_names=TableSource(form, locations, [name]).class_names
+                )
+        self._partitions = {
+            key: PartitionColumn(key, paths)
+            for key in partitions_of(paths[0])
+            if key not in fields and all(key in partitions_of(path) for path in paths)
+        }
+        for key, partition in self._partitions.items():
+            first = partition.take(np.zeros(1, np.int64))
+            fields[key] = TEXT if first.ndim else Field(first.dtype, 0)
+        super().__init__(source, fields)
+
+    def _source_of(self, names: Sequence[str]) -> TableSource:
+        if (key := tuple(names)) not in self._sources:
+            self._sources[key] = TableSource(self._form, self._locations, key)
+        return self._sources[key]
+
+    def _outputs(self, query: Query) -> Mapping[str, Batch | Unread]:
+        found = self._source_of(query.names).locate(query.indices, query.allocate)
+        return dict(zip(query.names, found, strict=True))
+
+    def column(self, name: str, indices: Ints) -> Any:
+        import pyarrow as pa
+
+        firsts = self._source.file_starts[1]
+        if (partition := self._partitions.get(name)) is not None:
+            files = firsts.searchsorted(indices, side="right") - 1
+            is_present = ~partition.is_null[files]
+            return spread_over(to_arrow(partition.take(files[is_present]), self.fields[name]), is_present)
+        order = None if (indices[1:] >= indices[:-1]).all() else indices.argsort()
+        rising = indices if order is None else indices[order]
+        cuts, arrow_type = rising.searchsorted(firsts), self.fields[name].arrow_type
+
+        def values_in(file: int) -> list[Any]:
+            rows = rising[cuts[file] : cuts[file + 1]] - firsts[file]
+            return values_at(self._locations[file], self._form == "Parquet", name, arrow_type, rows)
+
+        found = overlapped(values_in, np.flatnonzero(np.diff(cuts)).tolist(), _THREADS)
+        values = pa.chunked_array([chunk for chunks in found for chunk in chunks], arrow_type)
+        return values if order is None else values.take(order.argsort())

@@ -1,0 +1,134 @@
+"""Tar archives, with a field for each kind of member."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from raydali.batch import Batch, Ints
+from raydali.data.dataset import Dataset, stored
+from raydali.data.fields import BYTES, INTEGER, TEXT, Field, spread_over, to_arrow
+from raydali.data.formats.json_members import JsonValue, json_values
+from raydali.data.formats.outputs import Outputs, Paths, listed, named
+from raydali.data.samples import LARGE_VALUES, Query
+from raydali.data.views import Extended
+from raydali.errors import ArgumentError, BadRowsError, DatasetError
+from raydali.graph.arguments import conform
+from raydali.sources.records.side_index import locate_indexes
+from raydali.sources.records.tar_samples import Components, extensions_in
+from raydali.sources.records.webdataset import WebdatasetSource, locate_archives
+from raydali.sources.source import Unread, filled
+from raydali.sources.storage.containers import spread
+from raydali.sources.storage.locations import Location
+from raydali.sources.storage.ragged import host_bytes
+from raydali.sources.storage.row_faults import Faults
+
+_KINDS = {"cls": INTEGER, "cls2": INTEGER, **dict.fromkeys(("txt", "text", "caption", "json"), TEXT)}
+_PROBED_DOCUMENTS = 256
+
+
+def webdataset(
+    path: Paths,
+    *,
+    ext: str | Sequence[str] | None = None,
+    json_types: Mapping[str, type] | None = None,
+    index_paths: Paths | None = None,
+    dotted_names: bool | None = None,
+) -> Dataset:
+    """A field for each extension, and `name`. `cls` is an integer, `txt` text, and `json.score` a key.
+
+    Args:
+        path: A file, a folder, a glob, a brace range, or a list of these.
+        ext: The extensions to take, by default those in the first archive. "jpg;png" is one field, `jpg`.
+        json_types: The type of keys that a few hundred samples do not show, as in `{"json.score": float}`.
+        index_paths: As in `fn.readers.webdataset`.
+        dotted_names: As there.
+    """
+    locations, indexes = locate_archives(listed("path", path)), listed("index_paths", index_paths) or None
+    extensions = extensions_in(listed("ext", ext, str) or _extensions_of(locations, indexes))
+    components = Components(extensions, dotted_names=conform("dotted_names", dotted_names, bool | None))
+    source = WebdatasetSource(locations, indexes, components, [BYTES.dtype] * len(extensions))
+    everything, outputs = np.arange(len(source)), {}
+    for number, choices in enumerate(extensions):
+        if source.holds(number, everything).any():
+            outputs[choices[0]] = number
+        elif ext is not None:
+            source.require_output(number)
+    members = _Members(source, outputs, conform("json_types", json_types or {}, Mapping))
+    return stored(members if "name" in outputs else Extended(members, named(source.keys)), path)
+
+
+def _extensions_of(locations: Sequence[Location], index_paths: Sequence[str] | None) -> list[str]:
+    """Those in the first archive that has any. The number in `img.1.jpg` belongs to the sample's name."""
+    indexes = None if index_paths is None else locate_indexes(index_paths, locations)
+    for number, location in enumerate(locations):
+        own = None if indexes is None else [indexes[number].path]
+        if found := WebdatasetSource([location], own, Components(()), ()).found_extensions:
+            return list(dict.fromkeys(re.sub(r"^(.*\.)?\d[^.]*\.", "", extension) for extension in found))
+    raise DatasetError(f"There are no samples in {locations[0].path}.")
+
+
+class _Members(Outputs[WebdatasetSource]):
+    def __init__(
+        self, source: WebdatasetSource, outputs: Mapping[str, int], types: Mapping[str, type]
+    ) -> None:
+        self._numbers, fields = dict(outputs), dict[str, Field]()
+        self._values: dict[str, JsonValue] = {}
+        for member, number in outputs.items():
+            kind = member.rpartition(".")[2].lower()
+            fields[member] = _KINDS.get(kind, BYTES)
+            if kind == "json":
+                holders = np.flatnonzero(source.holds(number, np.arange(len(source))))
+                if source.blocks is not None:  # Only one archive is unpacked for this.
+                    holders = holders[holders < source.blocks[source.blocks > holders[0]][0]]
+                probed = source.member(number, holders[spread(len(holders), _PROBED_DOCUMENTS)])
+                values = json_values(member, filled(probed, host_bytes), types, source.describe(holders[0]))
+                self._values.update(values)
+                self._numbers.update(dict.fromkeys(values, number))
+                fields.update({name: value.field for name, value in values.items()})
+        for name in types.keys() - self._values.keys():
+            raise ArgumentError(
+                f"`json_types` has {name!r}, which lies in no JSON member of {list(outputs)}."
+            )
+        super().__init__(source, fields, source.keys)
+
+    def _outputs(self, query: Query) -> Mapping[str, Batch | Unread]:
+        faults = Faults()
+        for name in query.names:
+            faults.add(~self._source.holds(self._numbers[name], query.indices), f"it has no {name!r}")
+        faults.raise_any()
+        found: dict[str, Batch | Unread] = {}
+        for name in query.names:
+            found[name] = member = self._source.member(self._numbers[name], query.indices)
+            if name in self._values:
+                found[name] = self._values[name].batch(member)
+            elif self.fields[name] == INTEGER:
+                found[name] = _integers(name, filled(member, host_bytes))
+        return found
+
+    def column(self, name: str, indices: Ints) -> Any:
+        import pyarrow as pa
+
+        is_present = self._source.holds(number := self._numbers[name], indices)
+        if not len(indices := indices[is_present]):
+            return pa.nulls(len(is_present), self.fields[name].arrow_type)
+        if name not in self._values:
+            return spread_over(super().column(name, indices), is_present)
+        chunks = []
+        for some in np.array_split(indices, -(-len(indices) // LARGE_VALUES)):
+            try:
+                chunks.append(self._values[name].column(self._source.member(number, some)))
+            except BadRowsError as error:
+                raise self.blame(error, some) from None
+        return spread_over(pa.chunked_array(chunks), is_present)
+
+
+def _integers(name: str, digits: Batch) -> Batch:
+    import pyarrow.compute as pc
+
+    texts, faults = pc.ascii_trim_whitespace(to_arrow(digits, TEXT)), Faults()
+    is_number = pc.match_substring_regex(texts.view("large_binary"), r"^-?[0-9]{1,18}$")
+    faults.add(~is_number.to_numpy(zero_copy_only=False), f"its {name!r} is not a whole number")
+    faults.raise_any()
+    return Batch.from_dense(texts.cast("int64").to_numpy(zero_copy_only=False, writable=True))
