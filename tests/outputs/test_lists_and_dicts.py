@@ -9,7 +9,7 @@ from support.outputs import assert_lists, captioned, item
 
 
 def is_on_gpu(array):
-    place = array.device
+    place = getattr(array, "device", None)
     return getattr(place, "platform", getattr(place, "type", type(array).__module__)) in (
         "gpu",
         "cuda",
