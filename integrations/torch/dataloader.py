@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -105,6 +104,7 @@ class DataLoader(DistributedIterator):
             actors=num_workers,
             timeout=conform("timeout", timeout, float) or math.inf,
         )
+        self._given_last_batch = "drop" if drop_last else None  # Otherwise a framework may choose.
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED and name in vars(self):
@@ -175,12 +175,6 @@ class DataLoader(DistributedIterator):
                 f"The dataset or `collate_fn` cannot be pickled for the workers: {error}. Open files and "
                 "connections on first use and leave them out in __getstate__, or pass num_workers=0."
             ) from error
-
-    def _reopen(self) -> None:
-        if self._feed is not None:
-            with closing(self._feed):  # Closing it first would end an embedded cluster.
-                self._feed = None
-                self._started()
 
     def _require_a_step(self, world_size: int) -> None:
         if self.drop_last and len(self.dataset) < (rows := world_size * (self.batch_size or 1)):

@@ -11,7 +11,7 @@ import torch.utils.dlpack
 
 from raydali.batch import Array, Batch
 from raydali.cuda.device import choose_gpu, on_gpu
-from raydali.loading import iterator
+from raydali.integrations.torch.trainers import TrainerIterator
 from raydali.loading.ranks import Ranks
 
 
@@ -68,16 +68,8 @@ def _copy_stream(gpu: int) -> torch.cuda.Stream:
     return torch.cuda.Stream(gpu, priority=-1)  # type: ignore[no-untyped-call, unused-ignore]
 
 
-class DistributedIterator(iterator.DistributedIterator):
+class DistributedIterator(TrainerIterator):
     """`raydali.DistributedIterator` with `torch.Tensor`s, and the rank of `torch.distributed`."""
-
-    batch_sampler = None
-    """Lightning reads this of any loader that has a `sampler`."""
-
-    @property
-    def sampler(self) -> _Sampler:
-        """Has the `set_epoch` that training frameworks call on a `DataLoader`'s sampler."""
-        return _Sampler(self)
 
     def _detect_ranks(self) -> Ranks:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -97,8 +89,3 @@ class DistributedIterator(iterator.DistributedIterator):
 
     def _split(self, parts: Sequence[Batch]) -> list[torch.Tensor]:
         return tensors_of(parts[0])
-
-
-class _Sampler:
-    def __init__(self, batches: DistributedIterator) -> None:
-        self.set_epoch = batches.set_epoch

@@ -54,6 +54,7 @@ class DistributedIterator:
         seed: Keys the order, and must be equal on all ranks. It also keys augmentation, unless the pipeline
             or the operator has its own.
         last_batch: "pad" fills an epoch's last step, "drop" leaves it out, "partial" gives short batches.
+            By default "pad", unless a training framework needs another to count each sample once.
         sample_info: Adds "index", each sample's place in the dataset, and "valid", which is False for
             padding and replacements. Both are on the host.
         on_error: "raise" stops at a bad sample. "replace" logs it and puts another in its place.
@@ -79,7 +80,7 @@ class DistributedIterator:
         world_size: int | None = None,
         device: Any = None,
         seed: int = 0,
-        last_batch: LastBatch = "pad",
+        last_batch: LastBatch | None = None,
         sample_info: bool = False,
         on_error: Literal["raise", "replace"] = "raise",
         max_errors: int = 100,
@@ -94,7 +95,8 @@ class DistributedIterator:
     ) -> None:
         self._given_ranks = given_ranks(rank, world_size)
         self._cursor = Cursor(require_integer("seed", seed, 0))
-        self._last_batch: LastBatch = conform("last_batch", last_batch, LastBatch)
+        self._given_last_batch: LastBatch | None = conform("last_batch", last_batch, LastBatch | None)
+        self._last_batch: LastBatch = self._given_last_batch or "pad"
         self._sample_info: bool = conform("sample_info", sample_info, bool)
         self._replaces = conform("on_error", on_error, Literal["raise", "replace"]) == "replace"
         self._max_errors = require_integer("max_errors", max_errors, 0)

@@ -92,22 +92,6 @@ def test_no_batch_changes_under_a_side_stream(actors, waits, kind):
     assert torch.cat(copies).tolist() == numbers(load(gpu=False))
 
 
-@pytest.mark.parametrize("stage", ["validate", "test", "predict"])
-def test_lightning_evaluates_each_sample_once(stage):
-    lightning, seen = pytest.importorskip("lightning"), []
-
-    class Model(lightning.LightningModule):
-        def test_step(self, batch, number):
-            seen.extend(numbers([batch]))
-            return 0
-
-        validation_step = predict_step = test_step
-
-    with iterate(10, 4, DistributedIterator, last_batch="partial") as batches:
-        getattr(lightning.Trainer(accelerator="cpu", barebones=True), stage)(Model(), batches)
-    assert sorted(seen) == list(range(10))
-
-
 def test_ranks_are_detected_and_told_when_they_disagree(tmp_path):
     outputs = run_ranks(Path(__file__).parent / "ranks/torch_ranks.py", 2, f"file://{tmp_path}/ranks")
     assert all("checked" in output for output in outputs)

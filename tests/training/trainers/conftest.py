@@ -1,0 +1,23 @@
+import os
+import sys
+from unittest import mock
+
+import pytest
+
+
+@pytest.fixture
+def shared_path(tmp_path):
+    """A folder that is the same on all ranks."""
+    from support.trainers import from_all_ranks
+
+    return from_all_ranks([tmp_path])[0]
+
+
+@pytest.fixture(autouse=True)
+def _fresh_frameworks():
+    """They keep their settings in the environment, and Accelerate in singletons too."""
+    with mock.patch.dict(os.environ):
+        yield
+    if state := sys.modules.get("accelerate.state"):
+        state.AcceleratorState._reset_state(reset_partial_state=True)
+        state.GradientState._reset_state()
