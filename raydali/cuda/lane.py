@@ -12,7 +12,7 @@ import numpy as np
 from raydali.batch import Array, HostArray
 from raydali.counters import mark_for_profilers, timed
 from raydali.cuda.device import on_gpu
-from raydali.cuda.workspace import BUDGET, Arena, Workspace
+from raydali.cuda.workspace import WIDE_BUDGET, Arena, Workspace
 from raydali.errors import DeviceError
 
 _local = threading.local()
@@ -64,7 +64,7 @@ class Lane:
     def arena(self) -> AbstractContextManager[Arena]:
         """Working memory for what the block queues."""
         if self._workspace is None and self._memory_limit:
-            self._workspace = Workspace(self.memory, 1, min(self._memory_limit // 2, BUDGET))
+            self._workspace = Workspace(self.memory, 1, min(self._memory_limit // 2, WIDE_BUDGET))
         self._workspace = self._workspace or Workspace.shared_on(self.device)
         return self._workspace.borrowed(self.stream)
 

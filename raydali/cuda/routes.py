@@ -9,6 +9,7 @@ from raydali.batch import Batch, HostArray, Ints
 from raydali.counters import count, timed
 from raydali.cpu.decode import decode_into
 from raydali.cuda.jpeg.layout import MAX_FILE_BYTES
+from raydali.cuda.png.layout import takes_pngs
 from raydali.fusion.plan import EncodedImages
 
 
@@ -17,6 +18,8 @@ def with_host_pixels(images: EncodedImages, allocate: Callable[[int], HostArray]
     suits_gpu = (images.headers["is_plain"] != 0) & (images.files.shapes[:, 0] <= MAX_FILE_BYTES)
     if images.decoder == "cpu" or images.dtype != np.uint8:
         suits_gpu[:] = False
+    if images.decoder != "cpu":
+        suits_gpu |= takes_pngs(images)
     if images.verdicts is not None and images.verdicts.suspects:
         suits_gpu &= ~np.isin(images.positions, list(images.verdicts.suspects))
     return replace(images, pixels=host_pixels(images, np.flatnonzero(~suits_gpu), allocate))

@@ -47,7 +47,7 @@ class Image(_Decoder, name="decoders.image"):
         output_type: The colour space. `ANY_DATA` keeps the file's own channels: alpha, and all bands.
         adjust_orientation: Turns images upright as their EXIF data says.
         decoder: What decodes JPEGs for the GPU: raydali's own kernels ("auto"), nvJPEG ("nvjpeg"), whose
-            pixels may differ slightly, or the CPU ("cpu").
+            pixels may differ slightly, or the CPU ("cpu"), which then decodes PNGs too.
         dtype: `UINT8`, `UINT16` or `FLOAT`, in which white is 255, 65535 or 1. `FLOAT` gives a TIFF's floats
             and its signed or 32-bit integers as they are.
     """
@@ -159,7 +159,7 @@ class Mask(_Decoder, name="decoders.mask"):
 
     Args:
         encoded: The files' bytes, on the host.
-        device: "mixed" or "gpu" gives the masks on the GPU.
+        device: "mixed" or "gpu" gives the masks on the GPU, and decodes PNGs there.
         adjust_orientation: Turns masks upright as their EXIF data says.
         dtype: The output's type. A mask with an id that it cannot hold is a bad sample.
     """
@@ -174,7 +174,7 @@ class Mask(_Decoder, name="decoders.mask"):
 
     def run(self, context: Context) -> ImagePlan:
         wanted = PixelFormat(DALIImageType.ANY_DATA, self.dtype.numpy, is_mask=True)
-        masks = _opened(context, self.encoded, wanted, self.adjust_orientation, "cpu")
+        masks = _opened(context, self.encoded, wanted, self.adjust_orientation, "auto")
         return ImagePlan.of(masks, context.on_gpu)
 
 

@@ -73,7 +73,7 @@ def parse_header(file: HostArray) -> tuple[int, Header]:
     channels = 3 if frame.colour == PALETTE else frame.samples
     if frame.colour == GREY_ALPHA and frame.depth == 16:  # Pillow has no such mode, and gives RGBA. So do we.
         channels = 4
-    least_bytes = frame.height * (1 + _row_bytes(frame, frame.width)) // DEFLATE_RATIO
+    least_bytes = frame.height * (1 + bytes_in_row(frame, frame.width)) // DEFLATE_RATIO
     orientation = UNKNOWN if may_be_turned(file, chunks) else 1
     return fault, Header(frame.height, frame.width, channels, least_bytes, orientation, False)
 
@@ -169,13 +169,13 @@ def _passes(frame: Frame) -> Ints:
         left, top, across, down = _ADAM7[number] if frame.is_interlaced else (0, 0, 1, 1)
         height, width = len(range(top, frame.height, down)), len(range(left, frame.width, across))
         if height and width:
-            passes[count] = left, top, across, down, height, width, _row_bytes(frame, width)
+            passes[count] = left, top, across, down, height, width, bytes_in_row(frame, width)
             count += 1
     return passes[:count]
 
 
 @compiled
-def _row_bytes(frame: Frame, width: int) -> int:
+def bytes_in_row(frame: Frame, width: int) -> int:
     return (width * frame.samples * frame.depth + 7) // 8
 
 

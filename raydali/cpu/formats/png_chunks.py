@@ -11,7 +11,7 @@ from raydali.cpu.integers import integer_at
 from raydali.jit import c_function, compiled
 
 GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
-EXIF, TEXT, PACKED_TEXT, UNICODE_TEXT, _IHDR, _PLTE, _IDAT, _IEND, _CGBI = (
+EXIF, TEXT, PACKED_TEXT, UNICODE_TEXT, _IHDR, _PLTE, IDAT, _IEND, _CGBI = (
     int.from_bytes(name, "big") for name in b"eXIf tEXt zTXt iTXt IHDR PLTE IDAT IEND CgBI".split()
 )
 EXIF_KEYWORD, PROFILE_KEYWORD, XMP_KEYWORD = b"exif", b"Raw profile type exif", b"XML:com.adobe.xmp"
@@ -118,7 +118,7 @@ def joined_data(file: HostArray, chunks: Ints) -> HostArray:
     """The zlib stream. Its own checksum vouches for these chunks."""
     joined, size = np.empty(len(file), np.uint8), 0
     for name, start, stop in chunks:
-        if name == _IDAT:
+        if name == IDAT:
             part, place = file[start:stop], joined[size:]
             for at in range(len(part)):  # Numba's assignment to a slice is several times slower.
                 place[at] = part[at]

@@ -1,6 +1,6 @@
 // What the host tells the kernels about each image, and what they find out. `layout.py` mirrors both.
 #pragma once
-#include "common.cuh"
+#include "decoding.cuh"
 
 // A scan is cut into chunks, one a thread block, and a chunk into slices, one a thread. An odd number of
 // words a slice keeps the threads of a warp in different banks of shared memory.
@@ -12,9 +12,6 @@
 #endif
 constexpr int CHUNK_WORDS = SLICES_PER_CHUNK * SLICE_WORDS;
 constexpr int CHUNK_BYTES = 4 * CHUNK_WORDS;
-constexpr unsigned ALL_LANES = 0xFFFFFFFFu;
-
-enum Colour { RGB = 0, BGR = 1, GRAY = 2, YCBCR = 3 };
 
 struct Image {
   // Addresses in device memory.
@@ -59,25 +56,4 @@ __device__ __forceinline__ bool is_located(const Image& image, const Verdict& ve
 
 __device__ __forceinline__ int owner_of_chunk(const Image* images, int count, int chunk) {
   return find_owner(chunk, count, [=](int row) { return images[row].first_chunk; });
-}
-
-// The sum of `value` over the earlier threads of the thread block; `total` gets the sum over all of them.
-__device__ inline int exclusive_sum(int value, int& total) {
-  __shared__ int warp_totals[32];
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const auto inclusive_in_warp = [lane](int sum) {
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const int earlier = __shfl_up_sync(ALL_LANES, sum, distance);
-      if (lane >= distance) sum += earlier;
-    }
-    return sum;
-  };
-  const int in_warp = inclusive_in_warp(value);
-  __syncthreads();  // The last call's totals may still be in use.
-  if (lane == 31) warp_totals[warp] = in_warp;
-  __syncthreads();
-  const int warp_total = lane < blockDim.x / 32 ? warp_totals[lane] : 0;
-  const int of_warps = inclusive_in_warp(warp_total);
-  total = __shfl_sync(ALL_LANES, of_warps, 31);
-  return __shfl_sync(ALL_LANES, of_warps - warp_total, warp) + in_warp - value;
 }

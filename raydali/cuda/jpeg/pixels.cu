@@ -172,12 +172,7 @@ __device__ __forceinline__ uint32_t pack_pixel(int colour, int luma, int cb, int
   const int red = to_byte(luma + ((91881 * cr + HALF) >> 16));
   const int green = to_byte(luma + ((HALF - 22554 * cb - 46802 * cr) >> 16));
   const int blue = to_byte(luma + ((116130 * cb + HALF) >> 16));
-  if (colour == BGR) return blue | green << 8 | red << 16;
-  if (colour != YCBCR) return red | green << 8 | blue << 16;
-  // ITU-R BT.601 with head and foot room, as in `cpu/decode.py`.
-  return (16829 * red + 33039 * green + 6416 * blue + (16 << 16) + HALF) >> 16 |
-         (-9714 * red - 19071 * green + 28784 * blue + (128 << 16) + HALF) >> 16 << 8 |
-         (28784 * red - 24103 * green - 4681 * blue + (128 << 16) + HALF) >> 16 << 16;
+  return pack_colour(colour, red, green, blue);
 }
 
 // Upsamples, converts the colours and applies the EXIF orientation. A thread takes a column of its tile.
