@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from raydali.batch import Batch, HostArray
 from raydali.cpu.formats.image import BLANK_PIXELS, starts_with
 from raydali.cpu.integers import integer_at
+from raydali.cpu.jpeg_script import MAX_SCANS, SCAN, read_script
+from raydali.cpu.jpeg_tables import note_huffman_tables, note_quantisation_tables
 from raydali.jit import compiled
 
 HEADER = np.dtype(
@@ -24,11 +26,14 @@ HEADER = np.dtype(
         ("scan", np.int32),  # This and the tables are offsets into the file.
         ("quantisation", np.int32, 3),  # By component: the byte that gives the table's precision.
         ("huffman", np.int32, 6),  # By component, DC then AC: the table's 16 counts.
+        # Not 0 for a whole and regular progressive file of such a frame. All but `huffman` is then set.
+        ("progressive_scans", np.int32),
+        ("scan_ends", np.int32, MAX_SCANS),  # Where the marker after each of those scans is.
     ]
 )
 
 Bytes = NDArray[np.uint8]
-_SOF0, _SOF1, _SOF9, _SOF15, _DHT, _JPG, _DAC = 0xC0, 0xC1, 0xC9, 0xCF, 0xC4, 0xC8, 0xCC
+_SOF0, _SOF1, _SOF2, _SOF9, _SOF15, _DHT, _JPG, _DAC = 0xC0, 0xC1, 0xC2, 0xC9, 0xCF, 0xC4, 0xC8, 0xCC
 _TEM, _RST0, _RST7, _SOI, _SOS, _DQT, _DNL, _DRI = 0x01, 0xD0, 0xD7, 0xD8, 0xDA, 0xDB, 0xDC, 0xDD
 _APP0, _APP1, _APP14, _APP15, _COM = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
 _MAX_SIDE = 65500  # libjpeg's limit.
@@ -44,51 +49,57 @@ def parse_headers(files: Batch) -> HostArray:
 @compiled
 def _parse_all(data: Bytes, offsets: NDArray[np.int64], headers: Any) -> None:
     quantisation, huffman = np.empty(4, np.int64), np.empty(8, np.int64)
+    scans = np.empty(MAX_SCANS, SCAN)
     for row in range(len(headers)):
         quantisation[:] = huffman[:] = 0
-        if not _parse(data[offsets[row] : offsets[row + 1]], headers[row], quantisation, huffman):
-            headers[row]["height"] = headers[row]["is_plain"] = 0
+        if not _parse(data[offsets[row] : offsets[row + 1]], headers[row], quantisation, huffman, scans):
+            headers[row]["height"] = headers[row]["is_plain"] = headers[row]["progressive_scans"] = 0
 
 
 @compiled
-def _parse(file: Bytes, header: Any, quantisation: HostArray, huffman: HostArray) -> bool:
-    """Walks the segments up to the first scan. Whatever is unusual is left for libjpeg to judge."""
+def _parse(file: Bytes, header: Any, quantisation: HostArray, huffman: HostArray, scans: Any) -> bool:
+    """Walks the segments before the image's data. Whatever is unusual is left for libjpeg to judge."""
     header["orientation"] = 1
     if len(file) < 4 or len(file) >= 2**31 or file[0] != 0xFF or file[1] != _SOI:
         return False
-    frame = file[:0]
-    at, is_plain, has_jfif, has_exif, adobe_transform = 2, True, False, False, -1
+    frame, is_progressive = file[:0], False
+    at, is_regular, has_jfif, has_exif, adobe_transform = 2, True, False, False, -1
     while at + 4 <= len(file):
         marker = file[at + 1]
         if file[at] != 0xFF or marker == 0xFF or marker <= _TEM or _RST0 <= marker <= _RST7:
-            is_plain &= file[at] == marker == 0xFF  # A fill byte is regular. libjpeg skips the rest too.
+            is_regular &= file[at] == marker == 0xFF  # A fill byte is regular. libjpeg skips the rest too.
             at += 1
             continue
         start, at = at + 4, at + 2 + integer_at(file, at + 2, 2, False)
         if at > len(file):
             return False
-        is_plain &= at >= start
+        is_regular &= at >= start
         body = file[start:at]
         if marker == _DHT:
-            is_plain &= _note_huffman_tables(body, start, huffman)
+            is_regular &= note_huffman_tables(body, start, huffman)
         elif marker == _DQT:
-            is_plain &= _note_quantisation_tables(body, start, quantisation)
+            is_regular &= note_quantisation_tables(body, start, quantisation)
         elif marker == _DRI and len(body) == 2:
             header["restart_interval"] = integer_at(body, 0, 2, False)
         elif _SOF0 <= marker <= _SOF15 and marker != _JPG and marker != _DAC:
             if len(frame) or len(body) < 9 or len(body) != 6 + 3 * body[5]:
                 return False
-            frame = body
+            frame, is_progressive = body, marker == _SOF2
             header["height"], header["width"] = integer_at(body, 1, 2, False), integer_at(body, 3, 2, False)
             header["components"], header["least_bytes"] = body[5], _least_bytes(body, marker)
-            is_plain &= marker in (_SOF0, _SOF1) and body[0] == 8
+            is_regular &= marker <= _SOF2 and body[0] == 8
         elif marker == _SOS:
             if not len(frame) or header["width"] == 0:
                 return False
             header["scan"] = at
-            is_plain &= max(header["height"], header["width"]) <= _MAX_SIDE
-            is_plain &= _is_grey_or_ycbcr(frame, has_jfif, adobe_transform)
-            header["is_plain"] = is_plain and _note_scan(frame, body, header, quantisation, huffman)
+            is_regular &= max(header["height"], header["width"]) <= _MAX_SIDE
+            is_regular &= _is_grey_or_ycbcr(frame, has_jfif, adobe_transform) and _note_sampling(
+                frame, header
+            )
+            if is_regular and is_progressive:
+                header["progressive_scans"] = read_script(file, header, scans)
+            elif is_regular:
+                header["is_plain"] = _note_scan(frame, body, header, quantisation, huffman)
             return bool(header["height"] > 0)
         elif marker == _APP0 and len(body) >= 14 and starts_with(body, b"JFIF\0"):
             has_jfif = True
@@ -98,7 +109,7 @@ def _parse(file: Bytes, header: Any, quantisation: HostArray, huffman: HostArray
         elif marker == _APP14 and len(body) >= 12 and starts_with(body, b"Adobe"):
             adobe_transform = np.int64(body[11])  # type: ignore[assignment]
         elif marker in (_DAC, _DNL):
-            is_plain = False
+            is_regular = False
         elif not (_APP0 <= marker <= _APP15 or marker == _COM):
             return False
     return False
@@ -140,39 +151,6 @@ def _exif_orientation(tiff: Bytes) -> int:
 
 
 @compiled
-def _note_quantisation_tables(body: Bytes, start: int, tables: HostArray) -> bool:
-    at = 0
-    while at < len(body):
-        precision, slot = body[at] // 16, body[at] % 16
-        if precision > 1 or slot > 3:
-            return False
-        tables[slot] = start + at
-        at += 129 if precision else 65
-    return at == len(body)
-
-
-@compiled
-def _note_huffman_tables(body: Bytes, start: int, tables: HostArray) -> bool:
-    at = 0
-    while at + 17 <= len(body):
-        is_ac, slot = body[at] // 16, body[at] % 16
-        symbols, free_codes = 0, 1
-        for length in range(1, 17):
-            symbols += body[at + length]
-            free_codes = 2 * free_codes - body[at + length]
-            if free_codes < 1:  # The code of all ones is reserved.
-                return False
-        end = at + 17 + symbols
-        if is_ac > 1 or slot > 3 or symbols > 256 or end > len(body):
-            return False
-        if not is_ac and symbols and body[at + 17 : end].max() > 15:
-            return False
-        tables[2 * slot + is_ac] = start + at + 1
-        at = end
-    return at == len(body)
-
-
-@compiled
 def _is_grey_or_ycbcr(frame: Bytes, has_jfif: bool, adobe_transform: int) -> bool:
     """Guesses the colour space as libjpeg does."""
     if frame[5] != 3:
@@ -183,27 +161,33 @@ def _is_grey_or_ycbcr(frame: Bytes, has_jfif: bool, adobe_transform: int) -> boo
 
 
 @compiled
+def _note_sampling(frame: Bytes, header: Any) -> bool:
+    """Whether a frame has one component, or three distinct ones of which only luma has several blocks."""
+    across, down = frame[7] // 16, frame[7] % 16
+    # A scan of one component is never interleaved, whatever its sampling factors say.
+    header["luma_across"], header["luma_down"] = (across, down) if frame[5] == 3 else (1, 1)
+    if frame[5] == 3 and (frame[6] == frame[9] or frame[6] == frame[12] or frame[9] == frame[12]):
+        return False
+    if frame[5] == 3 and (frame[10] != 0x11 or frame[13] != 0x11):
+        return False
+    return bool(1 <= across <= 4 and 1 <= down <= 4 and across * down + 2 <= _MAX_MCU_BLOCKS)
+
+
+@compiled
 def _note_scan(frame: Bytes, scan: Bytes, header: Any, quantisation: HostArray, huffman: HostArray) -> bool:
     components = np.int64(frame[5])
     if len(scan) != 4 + 2 * components or scan[0] != components:
         return False
     if scan[-3] != 0 or scan[-2] != 63 or scan[-1] != 0:
         return False
-    if components == 3 and (frame[6] == frame[9] or frame[6] == frame[12] or frame[9] == frame[12]):
-        return False
     for component in range(components):
-        name, sampling, table = frame[6 + 3 * component], frame[7 + 3 * component], frame[8 + 3 * component]
+        name, table = frame[6 + 3 * component], frame[8 + 3 * component]
         dc, ac = scan[2 + 2 * component] // 16, scan[2 + 2 * component] % 16
-        if scan[1 + 2 * component] != name or max(table, dc, ac) > 3 or (component and sampling != 0x11):
+        if scan[1 + 2 * component] != name or max(table, dc, ac) > 3:
             return False
         if not (quantisation[table] and huffman[2 * dc] and huffman[2 * ac + 1]):
             return False
         header["quantisation"][component] = quantisation[table]
         header["huffman"][2 * component] = huffman[2 * dc]
         header["huffman"][2 * component + 1] = huffman[2 * ac + 1]
-    if components == 3 and scan[4] != scan[6]:  # The GPU holds one pair of tables for both chroma planes.
-        return False
-    across, down = frame[7] // 16, frame[7] % 16
-    # A scan of one component is never interleaved, whatever its sampling factors say.
-    header["luma_across"], header["luma_down"] = (across, down) if components == 3 else (1, 1)
-    return bool(1 <= across <= 4 and 1 <= down <= 4 and across * down + 2 <= _MAX_MCU_BLOCKS)
+    return bool(components == 1 or scan[4] == scan[6])  # The GPU holds one pair of tables for all chroma.

@@ -88,6 +88,10 @@ class Lane:
         self._copy(copy.ctypes.data, address, size)
         return copy
 
+    def clear(self, address: int, size: int) -> None:
+        """Queues the zeroing of `size` bytes of device memory."""
+        cupy.cuda.runtime.memsetAsync(address, 0, size, self.stream.ptr)
+
     def trim(self) -> None:
         """Frees the memory that is kept for reuse."""
         with on_gpu(self.device):

@@ -6,6 +6,7 @@ import numpy as np
 from raydali.batch import Array, Batch, Ints, offsets_of
 from raydali.cuda.drawing import Canvas
 from raydali.cuda.jpeg.decoder import draw_jpegs, irregular_among
+from raydali.cuda.jpeg.progressive.decoder import draw_progressive
 from raydali.cuda.lane import pinned_bytes, upload
 from raydali.cuda.routes import host_pixels, with_host_pixels
 from raydali.cuda.surfaces import surfaces_at
@@ -39,13 +40,15 @@ def _draw_files(canvas: Canvas, images: EncodedImages) -> None:
     assert pixels is not None
     is_decoded = pixels.shapes[:, 0] > 0
     _draw_pixels(canvas, pixels, np.flatnonzero(is_decoded))
-    rows = np.flatnonzero(~is_decoded)
-    refused = rows[:0]
+    is_progressive = images.headers["progressive_scans"] > 0
+    refused = draw_progressive(canvas, images, np.flatnonzero(~is_decoded & is_progressive))
+    rows = np.flatnonzero(~is_decoded & ~is_progressive)
     if images.decoder == "nvjpeg":
         from raydali.cuda.nvjpeg import draw_with_nvjpeg
 
-        refused = irregular_among(canvas, images, rows)  # nvJPEG makes up what a file lacks.
-        rows = draw_with_nvjpeg(canvas, images, np.setdiff1d(rows, refused))
+        irregular = irregular_among(canvas, images, rows)  # nvJPEG makes up what a file lacks.
+        rows = draw_with_nvjpeg(canvas, images, np.setdiff1d(rows, irregular))
+        refused = np.concatenate([refused, irregular])
     if len(refused := np.concatenate([refused, draw_jpegs(canvas, images, rows)])):
         refused.sort()
         _draw_pixels(canvas, host_pixels(images, refused, pinned_bytes), refused)

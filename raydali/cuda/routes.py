@@ -9,12 +9,14 @@ from raydali.batch import Batch, HostArray, Ints
 from raydali.counters import count, timed
 from raydali.cpu.decode import decode_into
 from raydali.cuda.jpeg.layout import MAX_FILE_BYTES
+from raydali.cuda.jpeg.progressive.layout import takes_progressive
 from raydali.fusion.plan import EncodedImages
 
 
 def with_host_pixels(images: EncodedImages, allocate: Callable[[int], HostArray]) -> EncodedImages:
     """The images, with the pixels of those that the GPU does not take. That depends on each image alone."""
     suits_gpu = (images.headers["is_plain"] != 0) & (images.files.shapes[:, 0] <= MAX_FILE_BYTES)
+    suits_gpu |= takes_progressive(images)
     if images.decoder == "cpu" or images.dtype != np.uint8:
         suits_gpu[:] = False
     if images.verdicts is not None and images.verdicts.suspects:

@@ -50,7 +50,7 @@ def test_other_images_go_to_the_cpu_within_the_batch(tmp_path):
     cmyk = io.BytesIO()
     Image.fromarray(pixels).convert("CMYK").save(cmyk, "JPEG")
     others = [
-        encode(pixels, progressive=True),
+        encode(pixels, progressive=True, keep_rgb=True),
         encode(pixels, "PNG"),
         encode(pixels, keep_rgb=True),
         cmyk.getvalue(),

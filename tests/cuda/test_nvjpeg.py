@@ -60,7 +60,7 @@ def test_what_nvjpeg_refuses_is_decoded_by_the_others(decode_with_nvjpeg, tmp_pa
     ]
     paths = write_files(tmp_path, files)
     images, result = decode_with_nvjpeg(paths, memory=6 << 20)
-    routes = [result.counters[f"images.{route}"] for route in ("nvjpeg", "gpu", "cpu")]
+    routes = [result.counters[f"images.{route}"] for route in ("nvjpeg", "gpu", "gpu_progressive", "cpu")]
     assert min(routes) > 0 and sum(routes) == len(paths)
     assert np.median(errors(images, map(libjpeg_turbo, paths))) <= 5
 

@@ -27,15 +27,15 @@ def decode(paths, gpu=0, operator=fn.decoders.image, replace=False, memory=None,
     return [result.outputs[0].sample(row) for row in range(len(paths))], result
 
 
-def _opened(file, colour, dtype=np.uint8):
-    files = Batch.from_samples([np.frombuffer(file, np.uint8)])
-    return decoding.open_images(files, colour, True, "cpu", np.dtype(dtype))
+def opened(files, colour=types.RGB, dtype=np.uint8):
+    batch = Batch.from_samples([np.frombuffer(file, np.uint8) for file in files])
+    return decoding.open_images(batch, colour, True, "cpu", np.dtype(dtype))
 
 
 def decode_bytes(file, colour=types.RGB, dtype=np.uint8):
     """One file's pixels, or why it is bad. It skips the engine, for tests of thousands of files."""
     try:
-        return decoding.decode(_opened(file, colour, dtype), 0)
+        return decoding.decode(opened([file], colour, dtype), 0)
     except BadRowsError as error:
         return error.reasons[0]
 
@@ -43,7 +43,7 @@ def decode_bytes(file, colour=types.RGB, dtype=np.uint8):
 def shape_of(file, colour=types.RGB):
     """The shape that a file's header gives, or why it is bad."""
     try:
-        return tuple(_opened(file, colour).shapes[0].tolist())
+        return tuple(opened([file], colour).shapes[0].tolist())
     except BadRowsError as error:
         return error.reasons[0]
 

@@ -15,7 +15,6 @@ from raydali.cuda.lane import Lane, current_lane, pinned_bytes
 from raydali.cuda.workspace import Arena
 from raydali.fusion.plan import EncodedImages
 
-_SPAN_THREADS = layout.CHUNK_BYTES // 32
 _SUM_THREADS = 512
 
 
@@ -38,14 +37,21 @@ def draw_jpegs(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
             stroke.launch()
             verdicts.append(part.verdicts())
         done += part.count
+    return report(images, rows, records, verdicts, "images.gpu")
+
+
+def report(
+    images: EncodedImages, rows: Ints, records: HostArray, verdicts: list[HostArray], counter: str
+) -> Ints:
+    """Waits for the verdicts and returns the refused rows, or leaves both to the images' `verdicts`."""
 
     def find_refused() -> Ints:
         refused = _refused(rows, records, verdicts)
-        count("images.gpu", len(rows) - len(refused))
+        count(counter, len(rows) - len(refused))
         return refused
 
     if images.verdicts is None:
-        lane.wait()
+        current_lane().wait()
         return find_refused()
     positions = images.positions
     images.verdicts.defer(lambda: positions[find_refused()].tolist())
@@ -85,7 +91,7 @@ def assemble_planes(records: HostArray) -> None:
     tiles = layout.pixel_tiles(records)
     records["segments"] = 0  # So blank verdicts vouch for every one.
     tables = Tables(records, np.zeros(len(records), layout.VERDICT))
-    _assemble(tiles, tables.addresses[0], np.int32(len(records)), tables.addresses[1])
+    assemble_pixels(tiles, tables.addresses[0], np.int32(len(records)), tables.addresses[1])
 
 
 class _Part:
@@ -117,8 +123,8 @@ class _Part:
         count, chunks = np.int32(self.count), self._grids[0]
         shape, kernels = layout.SHAPE, _kernels()
         kernels["build_tables"]((4 * self.count,), (256,), (images, tables))
-        kernels["survey"]((chunks,), (_SPAN_THREADS,), (images, count, contents))
-        kernels["unstuff"]((chunks,), (_SPAN_THREADS,), (images, count, contents, verdicts))
+        kernels["survey"]((chunks,), (layout.SPAN_THREADS,), (images, count, contents))
+        kernels["unstuff"]((chunks,), (layout.SPAN_THREADS,), (images, count, contents, verdicts))
         kernels["locate_blocks"](
             (chunks,), (shape["SLICES_PER_CHUNK"],), (images, count, tables, links, verdicts)
         )
@@ -130,14 +136,15 @@ class _Part:
         shape, kernels = layout.SHAPE, _kernels()
         kernels["sum_dc"]((self.count, 3), (_SUM_THREADS,), (images, verdicts))
         kernels["decode_blocks"]((block_tiles,), (shape["TILE_BLOCKS"],), (images, count, tables, verdicts))
-        _assemble(pixel_tiles, images, count, verdicts)
+        assemble_pixels(pixel_tiles, images, count, verdicts)
 
     def verdicts(self) -> HostArray:
         """Queues the copy of the verdicts to the host."""
         return self._lane.copy_from(self._base + self._verdicts, self.count * layout.VERDICT.itemsize)
 
 
-def _assemble(tiles: int, images: int | np.int64, count: np.int32, verdicts: int | np.int64) -> None:
+def assemble_pixels(tiles: int, images: int | np.int64, count: np.int32, verdicts: int | np.int64) -> None:
+    """Queues the kernel that turns planes into pixels, given the addresses of its records."""
     _kernels()["assemble_pixels"]((tiles,), (layout.SHAPE["TILE_COLUMNS"], 8), (images, count, verdicts))
 
 

@@ -39,6 +39,30 @@ __device__ __forceinline__ int slot_of(uint32_t window) {
   return max(int(window >> (32 - SHORT_BITS)), int(window >> 16) - (FIRST_LONG_CODE - FIRST_LONG_SLOT));
 }
 
+// A thread block fills a table together, with `symbol_of(code length, zeros, magnitude bits)` for each code.
+// The header's parser has checked the definition's counts.
+template <class SymbolOf>
+__device__ __forceinline__ void build_table(const uint8_t* definition, uint16_t* table, SymbolOf symbol_of) {
+  __shared__ uint8_t counts[16];
+  if (threadIdx.x < 16) counts[threadIdx.x] = definition[threadIdx.x];
+  __syncthreads();
+  for (int slot = threadIdx.x; slot < TABLE_SLOTS; slot += blockDim.x) {
+    const bool is_short = slot < FIRST_LONG_SLOT;
+    const int bits = is_short ? slot << (16 - SHORT_BITS) : slot - FIRST_LONG_SLOT + FIRST_LONG_CODE;
+    Symbol symbol = Symbol::invalid();
+    for (int length = 1, first_code = 0, shorter = 0; length <= (is_short ? SHORT_BITS : 16); length++) {
+      const int rank = (bits >> (16 - length)) - first_code, count = counts[length - 1];
+      if (rank < count) {
+        const int meaning = definition[16 + shorter + rank];
+        symbol = symbol_of(length, meaning / 16, meaning % 16);
+        break;
+      }
+      shorter += count, first_code = 2 * (first_code + count);
+    }
+    table[slot] = symbol.packed;
+  }
+}
+
 // Reads a stream of big-endian words, of which four from the last position must be readable. Only one
 // shift lies between a symbol and the next window; the words behind it are kept up to date on the side.
 class BitReader {

@@ -13,6 +13,7 @@
 constexpr int CHUNK_WORDS = SLICES_PER_CHUNK * SLICE_WORDS;
 constexpr int CHUNK_BYTES = 4 * CHUNK_WORDS;
 constexpr unsigned ALL_LANES = 0xFFFFFFFFu;
+constexpr int END_OF_IMAGE = 0xD9;
 
 enum Colour { RGB = 0, BGR = 1, GRAY = 2, YCBCR = 3 };
 
@@ -31,7 +32,7 @@ struct Image {
   // The frame, as stored.
   int height, width, orientation;
   int luma_across, luma_down, mcu_blocks, mcus_across, mcus;
-  int segments, segment_mcus;
+  int segments, segment_mcus;  // A progressive image's segments are its scans.
   // What is wanted of it.
   int colour, plane_count;
   int top, left, rows, columns;                  // Upright pixels.
@@ -43,6 +44,7 @@ struct Image {
   __device__ int blocks_before(int component) const {
     return component ? luma_across * luma_down + component - 1 : 0;
   }
+  static __device__ bool may_end_with(int marker) { return marker == END_OF_IMAGE; }
 };
 
 struct Verdict {
@@ -57,8 +59,8 @@ __device__ __forceinline__ bool is_located(const Image& image, const Verdict& ve
   return verdict.sound_segments == image.segments;
 }
 
-__device__ __forceinline__ int owner_of_chunk(const Image* images, int count, int chunk) {
-  return find_owner(chunk, count, [=](int row) { return images[row].first_chunk; });
+template <class Stream> __device__ __forceinline__ int owner_of_chunk(const Stream* streams, int count, int chunk) {
+  return find_owner(chunk, count, [=](int row) { return streams[row].first_chunk; });
 }
 
 // The sum of `value` over the earlier threads of the thread block; `total` gets the sum over all of them.

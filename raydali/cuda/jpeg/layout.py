@@ -11,6 +11,7 @@ from raydali.jit import brief, compiled
 SHAPE = {"SLICES_PER_CHUNK": 256, "SLICE_WORDS": 29, "TILE_BLOCKS": 128, "TILE_COLUMNS": 32, "TILE_ROWS": 64}
 """How the work is divided among threads. The kernels are compiled with these as macros."""
 CHUNK_BYTES = 4 * SHAPE["SLICES_PER_CHUNK"] * SHAPE["SLICE_WORDS"]
+SPAN_THREADS = CHUNK_BYTES // 32  # SPAN_BYTES of stuffing.cuh.
 MAX_FILE_BYTES = 1 << 27  # Bit positions must fit 31 bits.
 
 # `Image` and `Verdict` of image.cuh, which documents the fields.
@@ -68,10 +69,10 @@ def describe(
         image["height"], image["width"], image["orientation"] = height, width, header["orientation"]
         image["luma_across"], image["luma_down"] = across, down
         image["mcu_blocks"] = across * down + header["components"] - 1
-        image["mcus_across"] = _blocks_for(width, 8 * across)
-        image["mcus"] = image["mcus_across"] * _blocks_for(height, 8 * down)
+        image["mcus_across"] = blocks_for(width, 8 * across)
+        image["mcus"] = image["mcus_across"] * blocks_for(height, 8 * down)
         image["segment_mcus"] = header["restart_interval"] if header["restart_interval"] else image["mcus"]
-        image["segments"] = _blocks_for(image["mcus"], image["segment_mcus"])
+        image["segments"] = blocks_for(image["mcus"], image["segment_mcus"])
         image["colour"] = _GRAY if channels[row] == 1 else colour
         image["plane_count"] = 1 if channels[row] == 1 else header["components"]
         image["top"], image["left"], image["rows"], image["columns"] = regions[row]
@@ -92,10 +93,9 @@ def place(images: Any, budget: int) -> tuple[int, int, int, int, int]:
     first_file = images[0]["file"]
     count = planes = files = working = pixels = 0
     for image in images:
-        blocks = image["mcu_rows"] * image["mcu_columns"] * _region_blocks_per_mcu(image)
-        bits, ends = aligned(image["end"] - image["scan"] + 32), aligned(4 * image["segments"])
+        blocks, area = region_blocks(image), pixel_bytes(image)
+        bits, ends = unstuffed_bytes(image), aligned(4 * image["segments"])
         records = aligned(8 * image["mcus"] * image["mcu_blocks"])
-        area = aligned(image["rows"] * image["columns"] * (1 if image["colour"] == _GRAY else 4))
         with_file = image["file"] + image["end"] - first_file
         spent = aligned(with_file + FILE_PADDING) + working + bits + ends + records
         if count and planes + 64 * blocks + max(spent, pixels + area) + (count + 1) * TABLE_BYTES > budget:
@@ -113,7 +113,7 @@ def bind(images: Any, base: int, plane_bytes: int, file_bytes: int) -> tuple[int
     """Turns the placed images' offsets into addresses from `base`, and returns the three grids' sizes."""
     overlay = base + plane_bytes
     working = overlay + aligned(file_bytes + FILE_PADDING)
-    chunks = block_tiles = 0
+    chunks = 0
     for image in images:
         image["planes"] += base
         image["file"] += overlay
@@ -121,11 +121,19 @@ def bind(images: Any, base: int, plane_bytes: int, file_bytes: int) -> tuple[int
         image["bits"] += working
         image["segment_ends"] += working
         image["blocks"] += working
-        image["first_chunk"], image["first_block_tile"] = chunks, block_tiles
-        chunks += _blocks_for(image["end"] - image["scan"] + 16, CHUNK_BYTES)  # Chunks start aligned.
-        blocks = image["mcu_rows"] * image["mcu_columns"] * _region_blocks_per_mcu(image)
-        block_tiles += _blocks_for(blocks, _TILE_BLOCKS)
-    return chunks, block_tiles, pixel_tiles(images)
+        image["first_chunk"] = chunks
+        chunks += chunks_of(image)
+    return chunks, block_tiles(images), pixel_tiles(images)
+
+
+@brief
+def block_tiles(images: Any) -> int:
+    """Gives each image its first tile of blocks, and returns how many there are."""
+    tiles = 0
+    for image in images:
+        image["first_block_tile"] = tiles
+        tiles += blocks_for(region_blocks(image), _TILE_BLOCKS)
+    return tiles
 
 
 @brief
@@ -134,7 +142,7 @@ def pixel_tiles(images: Any) -> int:
     tiles = 0
     for image in images:
         image["first_pixel_tile"] = tiles
-        tiles += _blocks_for(image["rows"], _TILE_ROWS) * _blocks_for(image["columns"], _TILE_COLUMNS)
+        tiles += blocks_for(image["rows"], _TILE_ROWS) * blocks_for(image["columns"], _TILE_COLUMNS)
     return tiles
 
 
@@ -143,12 +151,8 @@ def surfaces(images: Any) -> Ints:
     """Where the bound images' pixels will be, as `surfaces.surfaces_at` describes them."""
     table = np.empty((len(images), 3), np.int64)
     for at, image in enumerate(images):
-        pixel_bytes = 1 if image["colour"] == _GRAY else 4
-        table[at, 0], table[at, 1], table[at, 2] = (
-            image["pixels"],
-            image["columns"] * pixel_bytes,
-            pixel_bytes,
-        )
+        stride = _pixel_stride(image)
+        table[at, 0], table[at, 1], table[at, 2] = image["pixels"], image["columns"] * stride, stride
     return table
 
 
@@ -162,13 +166,35 @@ def refused(images: Any, verdicts: Any) -> HostArray:
 
 
 @compiled
-def _blocks_for(items: int, per_block: int) -> int:
+def blocks_for(items: int, per_block: int) -> int:
     return (items + per_block - 1) // per_block
 
 
 @compiled
-def _region_blocks_per_mcu(image: Any) -> int:
-    return int(image["luma_across"] * image["luma_down"] + image["plane_count"] - 1)
+def region_blocks(image: Any) -> int:
+    per_mcu = image["luma_across"] * image["luma_down"] + image["plane_count"] - 1
+    return int(image["mcu_rows"] * image["mcu_columns"] * per_mcu)
+
+
+@compiled
+def pixel_bytes(image: Any) -> int:
+    return aligned(image["rows"] * image["columns"] * _pixel_stride(image))
+
+
+@compiled
+def unstuffed_bytes(stream: Any) -> int:
+    """Room for the `bits` of an image or a progressive scan, and for what is read ahead of them."""
+    return aligned(stream["end"] - stream["scan"] + 32)
+
+
+@compiled
+def chunks_of(stream: Any) -> int:
+    return blocks_for(stream["end"] - stream["scan"] + 16, CHUNK_BYTES)  # Chunks start aligned.
+
+
+@compiled
+def _pixel_stride(image: Any) -> int:
+    return 1 if image["colour"] == _GRAY else 4
 
 
 @compiled
