@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from raydali.batch import Batch, HostArray
 from raydali.cpu.formats.image import BLANK_PIXELS, starts_with
 from raydali.cpu.integers import integer_at
-from raydali.cpu.jpeg_script import MAX_SCANS, SCAN, read_script
+from raydali.cpu.jpeg_script import MAX_SCANS, find_scans
 from raydali.cpu.jpeg_tables import note_huffman_tables, note_quantisation_tables
 from raydali.jit import compiled
 
@@ -42,23 +42,27 @@ _MAX_MCU_BLOCKS = 10
 
 def parse_headers(files: Batch) -> HostArray:
     headers = np.zeros(len(files), HEADER)
-    _parse_all(files.data, files.offsets, headers)
+    if _parse_all(files.data, files.offsets, headers):
+        find_scans(files.data, files.offsets, headers)
     return headers
 
 
 @compiled
-def _parse_all(data: Bytes, offsets: NDArray[np.int64], headers: Any) -> None:
+def _parse_all(data: Bytes, offsets: NDArray[np.int64], headers: Any) -> bool:
+    """Returns whether any file is progressive, and regular as far as its first scan."""
     quantisation, huffman = np.empty(4, np.int64), np.empty(8, np.int64)
-    scans = np.empty(MAX_SCANS, SCAN)
+    has_progressive = False
     for row in range(len(headers)):
         quantisation[:] = huffman[:] = 0
-        if not _parse(data[offsets[row] : offsets[row + 1]], headers[row], quantisation, huffman, scans):
+        if not _parse(data[offsets[row] : offsets[row + 1]], headers[row], quantisation, huffman):
             headers[row]["height"] = headers[row]["is_plain"] = headers[row]["progressive_scans"] = 0
+        has_progressive |= headers[row]["progressive_scans"] > 0
+    return has_progressive
 
 
 @compiled
-def _parse(file: Bytes, header: Any, quantisation: HostArray, huffman: HostArray, scans: Any) -> bool:
-    """Walks the segments before the image's data. Whatever is unusual is left for libjpeg to judge."""
+def _parse(file: Bytes, header: Any, quantisation: HostArray, huffman: HostArray) -> bool:
+    """Walks the segments up to the first scan. Whatever is unusual is left for libjpeg to judge."""
     header["orientation"] = 1
     if len(file) < 4 or len(file) >= 2**31 or file[0] != 0xFF or file[1] != _SOI:
         return False
@@ -97,7 +101,7 @@ def _parse(file: Bytes, header: Any, quantisation: HostArray, huffman: HostArray
                 frame, header
             )
             if is_regular and is_progressive:
-                header["progressive_scans"] = read_script(file, header, scans)
+                header["progressive_scans"] = 1  # So far.
             elif is_regular:
                 header["is_plain"] = _note_scan(frame, body, header, quantisation, huffman)
             return bool(header["height"] > 0)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from raydali.batch import HostArray
+from raydali.batch import HostArray, Ints
 from raydali.cpu.integers import integer_at
 from raydali.cpu.jpeg_tables import note_huffman_tables, note_quantisation_tables
 from raydali.jit import borrowing, compiled
@@ -30,12 +30,20 @@ _STRIDE = 256
 
 
 @compiled
+def find_scans(data: HostArray, offsets: Ints, headers: Any) -> None:
+    """Completes the `jpeg_header.HEADER` of each file that has been read up to a first progressive scan."""
+    scans = np.empty(MAX_SCANS, SCAN)
+    for row, header in enumerate(headers):
+        if header["progressive_scans"]:
+            header["progressive_scans"] = read_script(data[offsets[row] : offsets[row + 1]], header, scans)
+
+
+@compiled
 def read_script(file: HostArray, header: Any, scans: Any) -> int:
     """Fills in `scans` and returns their number, or 0 for a script that libjpeg has to judge.
 
     The scans must give every bit of every coefficient once and in order, for libjpeg smooths the blocks of
-    an image that lacks some. `header` is the `jpeg_header.HEADER` of a file that is regular up to its first
-    scan. The scans' ends are noted there, so that a second reading need not search for them.
+    an image that lacks some. Their ends are noted in `header`, so that a second reading need not search.
     """
     quantisation, huffman = np.zeros(4, np.int64), np.zeros(8, np.int64)
     shifts = np.full((header["components"], 64), _UNSEEN, np.int8)  # Each coefficient's latest.

@@ -103,7 +103,7 @@ def test_files_among_others_are_decoded_in_parts(tmp_path):
     files = [*progressive.every_kind()[:-3], *jpegs.every_kind()[:100], encode(picture(9, 9), "BMP")]
     paths = write_files(tmp_path, [files[at] for at in np.random.default_rng(0).permutation(len(files))])
     images, result = decode(paths, operator=decode_and_resize, memory=8 << 20)
-    assert_equal(images, decode(paths, None, operator=decode_and_resize)[0])
+    assert_equal(images, decode(paths, operator=decode_and_resize, decoder="cpu")[0])
     routes = [result.counters[f"images.{route}"] for route in ("gpu_progressive", "gpu", "cpu")]
     assert routes == [len(files) - 101, 100, 1]
 

@@ -36,7 +36,8 @@ extern "C" __global__ void __launch_bounds__(TILE_BLOCKS)
       const Symbol symbol = {__ldg(table + slot_of(window))};
       reader.skip(symbol);
       k += symbol.step();
-      if (k < BLOCK_COEFFICIENTS) block[k] = symbol.value(window);
+      const int value = symbol.value(window);  // Outside the condition, which then needs no branch.
+      if (k < BLOCK_COEFFICIENTS) block[k] = value;
     }
   };
   transform_tile(image, verdicts[row], quantisation_of, read_block);

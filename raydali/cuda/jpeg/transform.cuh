@@ -57,9 +57,9 @@ struct Plane {
 
 // One thread's coefficients in shared memory, in zigzag order.
 struct Block {
-  int16_t* first;
+  int16_t (*tile)[TILE_BLOCKS];
 
-  __device__ int16_t& operator[](int k) const { return first[k * TILE_BLOCKS]; }
+  __device__ int16_t& operator[](int k) const { return tile[k][threadIdx.x]; }
 };
 
 __device__ __forceinline__ int owner_of_block_tile(const Image* images, int count) {
@@ -90,7 +90,7 @@ __device__ __forceinline__ void transform_tile(
   const Plane plane(image, component);
   const int y = (block - plane.first_block) / plane.blocks_across;
   const int x = (block - plane.first_block) % plane.blocks_across;
-  read_block(plane, component, y, x, Block{&coefficients[0][threadIdx.x]});
+  read_block(plane, component, y, x, Block{coefficients});
 
   int values[BLOCK_COEFFICIENTS];
   uint32_t magnitudes = 0;

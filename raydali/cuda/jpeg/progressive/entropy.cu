@@ -18,7 +18,7 @@ struct Token {
 
   uint32_t packed;
 
-  static __device__ Token of(int bits, int step, int count) { return {uint32_t(bits | step << 8 | count << 16)}; }
+  static __device__ Token of(int bits, int step, int count) { return {uint32_t(bits | count << 8 | step << 24)}; }
   // Given the 32 bits that start with the symbol.
   static __device__ Token of(Symbol symbol, uint32_t window) {
     const int range = 1 << symbol.magnitude_bits(), run = range + ((window >> (32 - symbol.bits())) & (range - 1));
@@ -26,9 +26,9 @@ struct Token {
   }
 
   __device__ int bits() const { return packed & 0xFF; }
-  __device__ int step() const { return packed >> 8 & 0xFF; }  // Counted in coefficients that are still zero.
+  __device__ int step() const { return packed >> 24; }  // Counted in coefficients that are still zero.
   // The coefficients that it makes non-zero, or the blocks whose bands it ends.
-  __device__ int count() const { return packed >> 16; }
+  __device__ int count() const { return packed >> 8 & 0xFFFF; }
 };
 
 // The token that would start at each bit of a window on the scan. Most are never used, but the way from one
