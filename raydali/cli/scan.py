@@ -18,9 +18,10 @@ import numpy as np
 
 from raydali.cli import cluster
 from raydali.cli.recipes import dataset_at
-from raydali.cli.survey import GPU_KIND, Outputs, Survey, survey
+from raydali.cli.survey import Outputs, Survey, survey
 from raydali.cli.text import byte_size, counted, print_rows, progress
 from raydali.cpu.threads import usable_cores
+from raydali.cuda.routes import Route
 from raydali.engine.program import Program
 from raydali.errors import RaydaliError
 from raydali.graph.graph import Graph
@@ -122,7 +123,8 @@ def _report(source: Source, found: Survey) -> dict[str, Any]:
         "good": len(sizes),
         "bytes": int(sizes[:, 2].sum()),
         "kinds": dict(found.kinds.most_common()),
-        "gpu_share": found.kinds[GPU_KIND] / max(len(sizes), 1),
+        "gpu_share": (len(sizes) - found.routes[Route.CPU]) / max(len(sizes), 1),
+        "routes": {route.name.lower(): found.routes[route] for route in Route},
         "sizes": {
             name: {"min": int(column.min()), "median": int(np.median(column)), "max": int(column.max())}
             for name, column in zip(("height", "width", "bytes"), sizes.T, strict=True)
@@ -151,7 +153,7 @@ def _rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
             low, middle, high = map(byte_size if name == "bytes" else str, report["sizes"][name].values())
             yield title, low if low == high else f"{low} to {high}, median {middle}"
         share = math.floor(report["gpu_share"] * 1000) / 1000  # 100% must mean all.
-        yield "GPU decodes", f"{share:.1%}" + ("" if share == 1 else " (it takes baseline JPEGs)")
+        yield "GPU decodes", f"{share:.1%}" + ("" if share == 1 else " (it takes most JPEGs and PNGs)")
     if skipped := report["skipped"]:
         counts = [f"{count:,} {suffix or 'without a suffix'}" for suffix, count in skipped.items()]
         more = ", and others" if len(counts) > _MOST_LISTED_SUFFIXES else ""

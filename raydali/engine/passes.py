@@ -74,8 +74,8 @@ class Pass:
                 for context in self._contexts():
                     context.values.pop(source, None)
         if phase == Phase.PREPARE:  # It comes last, so that no bad header can waste it.
-            for operator in course.early:
-                self._apply(operator, _prepare)
+            for work, operator in itertools.product((_prepare, _work_ahead), course.early):
+                self._apply(operator, work)
 
     def write(
         self, phase: Phase, by_step: bool, write: Callable[[Value, int, tuple[int, ...]], Piece]
@@ -197,6 +197,12 @@ def _prepare(context: Context, operator: Operator[Any]) -> None:
         operator.prepare(context)
 
 
+def _work_ahead(context: Context, operator: Operator[Any]) -> None:
+    context.operator = operator
+    if operator in context.values and isinstance(operator, Op):
+        operator.work_ahead(context)
+
+
 def _error_of(context: Context, row: int, reason: str) -> SampleError:
     return SampleError(sample_name(context, row), int(context.request.indices[row]), reason)
 
@@ -204,5 +210,5 @@ def _error_of(context: Context, row: int, reason: str) -> SampleError:
 def _batches_in(values: list[Value]) -> Iterator[Batch]:
     for value in values:
         source = value.source if isinstance(value, ImagePlan) else value
-        parts = (source.files, source.pixels) if isinstance(source, EncodedImages) else (source,)
+        parts = (source.files, *source.pixels) if isinstance(source, EncodedImages) else (source,)
         yield from (part for part in parts if isinstance(part, Batch))

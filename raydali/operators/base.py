@@ -34,6 +34,9 @@ class Op(Operator[Context]):
     def prepare(self, context: Context) -> None:
         """Does to its value, in `context.values`, the work that the GPU will leave to the host."""
 
+    def work_ahead(self, context: Context) -> None:
+        """After `prepare`, takes work off the GPU for as long as `context.may_work_ahead` allows."""
+
     def sample_name(self, context: Context, row: int) -> str | None:
         """Where this row came from, if this is the operator that read it."""
         return None

@@ -44,6 +44,8 @@ class Context:
         attempts: By position, how many times a row's sample has been replaced.
         digests: What tells whether each external source gives the data that it gave before.
         verdicts: Where decoders report the images that fail. Without it they wait for the GPU, and raise.
+        may_work_ahead: Whether the GPU is still busy with earlier batches, and there is room for more than so
+            many bytes of what the host makes in its place.
         outer: A context for more rows, whose values this one shares, and this one's rows there.
         values: The outputs of the operators that have run and are still needed.
         operator: The operator now running.
@@ -62,6 +64,7 @@ class Context:
     attempts: dict[int, int] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     verdicts: Verdicts | None = None
+    may_work_ahead: Callable[[int], bool] = lambda _: False
     outer: tuple[Context, range] | None = None
     values: dict[Operator[Any], list[Value]] = field(default_factory=dict)
     operator: Operator[Any] = field(init=False)

@@ -1,6 +1,6 @@
 """`fn.decoders` and `fn.peek_image_shape`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, replace
 from typing import ClassVar, Literal
 
@@ -10,7 +10,7 @@ from raydali.batch import Batch, saturate
 from raydali.counters import timed
 from raydali.cpu.decode import open_images
 from raydali.cpu.pixels import white_in
-from raydali.cuda.routes import with_host_pixels
+from raydali.cuda.routes import decoded_ahead, routed
 from raydali.errors import ArgumentError, OperatorError
 from raydali.fusion.plan import EncodedImages, Finish, ImagePlan, PixelFormat
 from raydali.graph.enums import DALIDataType, DALIImageType
@@ -31,9 +31,17 @@ class _Decoder(Op):
         return True
 
     def prepare(self, context: Context) -> None:
+        self._change_files(context, lambda images: routed(images, context.allocate))
+
+    def work_ahead(self, context: Context) -> None:
+        self._change_files(
+            context, lambda images: decoded_ahead(images, context.allocate, context.may_work_ahead)
+        )
+
+    def _change_files(self, context: Context, change: Callable[[EncodedImages], EncodedImages]) -> None:
         (plan,) = values = context.values[self]
         if isinstance(plan, ImagePlan) and plan.on_gpu and isinstance(plan.source, EncodedImages):
-            values[0] = replace(plan, source=with_host_pixels(plan.source, context.allocate))
+            values[0] = replace(plan, source=change(plan.source))
 
 
 class Image(_Decoder, name="decoders.image"):

@@ -1,6 +1,7 @@
 """Runs one graph definition through raydali's engine, or through real DALI."""
 
 import contextlib
+import dataclasses
 import importlib
 import types
 
@@ -18,7 +19,10 @@ from raydali.pipeline import program_of
 
 def compute(program, request, gpu=None, settings=None, memory=None):
     """One step, and none ahead of it: its outputs on the host, its replaced rows and its counters."""
-    with contextlib.closing(Engine(program, open_device(gpu, memory), settings or Settings())) as engine:
+    settings = dataclasses.replace(
+        settings or Settings(), queue_bytes=0
+    )  # The cores take nothing from the GPU.
+    with contextlib.closing(Engine(program, open_device(gpu, memory), settings)) as engine:
         engine.want(group := engine.submit(0, [request]))
         result = group.future.result()
         if result.errors:
