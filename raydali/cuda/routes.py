@@ -1,4 +1,4 @@
-"""Which decoder takes each image that is bound for the GPU, and the cores' share of them. This needs no GPU."""
+"""Which decoder takes each image that is bound for the GPU, and the cores' share. This needs no GPU."""
 
 import enum
 from collections.abc import Callable
