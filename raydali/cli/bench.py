@@ -21,7 +21,13 @@ from raydali.pipeline import program_of
 _BATCH_SIZE = 256
 _WARM_UP_BATCHES = 8  # More than an actor works on at once, so that every lane has compiled its kernels.
 _UNBOUNDED = 1 << 40
-_DECODERS = {"gpu": "the GPU", "nvjpeg": "nvJPEG", "cpu": "the CPU"}
+_DECODERS = {
+    "gpu": "the GPU",
+    "gpu_progressive": "the GPU as progressive JPEG",
+    "gpu_png": "the GPU as PNG",
+    "nvjpeg": "nvJPEG",
+    "cpu": "the CPU",
+}
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +72,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         "dataset_samples": length,
         "epochs": None if length is None else total["samples"] / length,
         **stats,
-        "bottleneck": bottleneck(stats, on_gpu or stats["images"]["gpu"] + stats["images"]["nvjpeg"] > 0),
+        "bottleneck": bottleneck(stats, on_gpu or sum(stats["images"].values()) > stats["images"]["cpu"]),
     }
 
 

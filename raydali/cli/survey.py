@@ -9,12 +9,13 @@ import numpy as np
 from raydali.batch import Batch, HostArray, Ints
 from raydali.cli.outputs import is_planar, text_of
 from raydali.cpu.decode import decode, open_images
+from raydali.cuda.routes import Route, routes_of
 from raydali.errors import BadRowsError
 from raydali.graph.enums import DALIImageType
 from raydali.sources.source import Source
 from raydali.sources.storage.ragged import host_bytes
 
-GPU_KIND = "baseline JPEG"
+_JPEG_KINDS = {Route.GPU: "baseline JPEG", Route.GPU_PROGRESSIVE: "progressive JPEG"}
 _SIGNATURES = {
     b"\xff\xd8": "other JPEG",
     b"\x89PNG": "PNG",
@@ -33,18 +34,21 @@ class Survey:
 
     Attributes:
         kinds: The good images, by their kind of file.
+        routes: The same, by the decoder that takes them beside a GPU.
         labels: How often each label occurs in the samples that could be read.
         sizes: A table for each range, with the height, width and bytes of each good image.
         bad: Why each bad sample is bad, by its index.
     """
 
     kinds: Counter[str] = field(default_factory=Counter)
+    routes: Counter[Route] = field(default_factory=Counter)
     labels: Counter[int | str] = field(default_factory=Counter)
     sizes: list[Ints] = field(default_factory=list)
     bad: dict[int, str] = field(default_factory=dict)
 
     def add(self, other: "Survey") -> None:
         self.kinds.update(other.kinds)
+        self.routes.update(other.routes)
         self.labels.update(other.labels)
         self.sizes += other.sizes
         self.bad.update(other.bad)
@@ -74,11 +78,12 @@ def survey(source: Source, wanted: Outputs, samples: range) -> Survey:
     for row, index in enumerate(indices.tolist()):
         file = outputs[wanted.image].sample(row)
         try:
-            kind, (height, width) = _examine(file.transpose(1, 2, 0) if planar else file)
+            kind, route, (height, width) = _examine(file.transpose(1, 2, 0) if planar else file)
         except BadRowsError as error:
             found.bad[index] = error.reasons[0]
         else:
             found.kinds[kind] += 1
+            found.routes[route] += 1
             sizes.append((height, width, file.nbytes))
     found.sizes.append(np.array(sizes, np.int64).reshape(-1, 3))
     return found
@@ -94,16 +99,18 @@ def _classes_in(labels: Batch) -> list[int | str]:
     return [*map(int, labels.data.tolist())] if is_whole else []
 
 
-def _examine(file: HostArray) -> tuple[str, tuple[int, ...]]:
-    """The kind of image, and its height and width. One at a time, so that only one is ever in memory."""
+def _examine(file: HostArray) -> tuple[str, Route, tuple[int, ...]]:
+    """An image's kind, route, height and width. One at a time, so that only one is ever in memory."""
     if file.ndim in (2, 3) and file.size:
-        return "raw pixels", file.shape[:2]
+        return "raw pixels", Route.CPU, file.shape[:2]
     if file.ndim != 1 or file.dtype != np.uint8:
         raise BadRowsError({0: f"it is not an image, but {file.dtype} of shape {file.shape}"})
-    images = open_images(Batch.from_dense(file[None]), DALIImageType.RGB, upright=True, decoder="cpu")
+    images = open_images(Batch.from_dense(file[None]), DALIImageType.RGB, upright=True, decoder="auto")
     size, start = decode(images, 0).shape[:2], file[:8].tobytes()
-    if images.headers["is_plain"][0]:
-        return GPU_KIND, size
-    if start[4:] == b"ftyp":
-        return "AVIF", size
-    return next((kind for magic, kind in _SIGNATURES.items() if start.startswith(magic)), "JPEG 2000"), size
+    route = Route(routes_of(images)[0])
+    kinds = (kind for magic, kind in _SIGNATURES.items() if start.startswith(magic))
+    return (
+        _JPEG_KINDS.get(route) or ("AVIF" if start[4:] == b"ftyp" else next(kinds, "JPEG 2000")),
+        route,
+        size,
+    )

@@ -6,8 +6,10 @@ import numpy as np
 from raydali.batch import Array, Batch, Ints, offsets_of
 from raydali.cuda.drawing import Canvas
 from raydali.cuda.jpeg.decoder import draw_jpegs, irregular_among
+from raydali.cuda.jpeg.progressive.decoder import draw_progressive
 from raydali.cuda.lane import pinned_bytes, upload
-from raydali.cuda.routes import host_pixels, with_host_pixels
+from raydali.cuda.png.decoder import draw_pngs
+from raydali.cuda.routes import Route, host_pixels, routed
 from raydali.cuda.surfaces import surfaces_at
 from raydali.fusion.plan import EncodedImages, ImagePlan
 
@@ -35,17 +37,26 @@ def _draw_pixels(canvas: Canvas, images: Batch, rows: Ints) -> None:
 
 def _draw_files(canvas: Canvas, images: EncodedImages) -> None:
     """Each decoder passes on the rows that it cannot take."""
-    pixels = images.pixels if images.pixels is not None else with_host_pixels(images, pinned_bytes).pixels
-    assert pixels is not None
-    is_decoded = pixels.shapes[:, 0] > 0
-    _draw_pixels(canvas, pixels, np.flatnonzero(is_decoded))
-    rows = np.flatnonzero(~is_decoded)
-    refused = rows[:0]
-    if images.decoder == "nvjpeg":
-        from raydali.cuda.nvjpeg import draw_with_nvjpeg
-
-        refused = irregular_among(canvas, images, rows)  # nvJPEG makes up what a file lacks.
-        rows = draw_with_nvjpeg(canvas, images, np.setdiff1d(rows, refused))
-    if len(refused := np.concatenate([refused, draw_jpegs(canvas, images, rows)])):
+    if images.routes is None:
+        images = routed(images, pinned_bytes)
+    for pixels in images.pixels:
+        _draw_pixels(canvas, pixels, np.flatnonzero(pixels.shapes[:, 0]))
+    decoders = {
+        Route.GPU_PROGRESSIVE: draw_progressive,
+        Route.GPU_PNG: draw_pngs,
+        Route.GPU: _draw_with_nvjpeg if images.decoder == "nvjpeg" else draw_jpegs,
+    }
+    refused = np.concatenate(
+        [draw(canvas, images, np.flatnonzero(images.routes == route)) for route, draw in decoders.items()]
+    )
+    if len(refused):
         refused.sort()
         _draw_pixels(canvas, host_pixels(images, refused, pinned_bytes), refused)
+
+
+def _draw_with_nvjpeg(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
+    from raydali.cuda.nvjpeg import draw_with_nvjpeg
+
+    irregular = irregular_among(canvas, images, rows)  # nvJPEG makes up what a file lacks.
+    unsupported = draw_with_nvjpeg(canvas, images, np.setdiff1d(rows, irregular))
+    return np.concatenate([irregular, draw_jpegs(canvas, images, unsupported)])

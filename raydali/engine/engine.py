@@ -227,4 +227,9 @@ class Engine:
             replaces=self._settings.substitutes is not None,
             attempts={} if group is None else group.attempts.copy(),
             verdicts=Verdicts(() if group is None else group.suspects.copy()),
+            may_work_ahead=partial(_may_work_ahead, group, self._settings.queue_bytes // 2),
         )
+
+
+def _may_work_ahead(group: Group | None, most_bytes: int, size: int) -> bool:
+    return group is not None and not (group.is_wanted or group.future.cancelled()) and size < most_bytes

@@ -46,7 +46,8 @@ class EncodedImages:
         decoder: The user's choice of "auto", "cpu" or "nvjpeg".
         positions: What `verdicts` knows each row by.
         verdicts: Where the rows that fail are reported. Without it, they raise.
-        pixels: The images that the host has decoded for the GPU. The others have no pixels there.
+        routes: Each row's `cuda.routes.Route`, once they are bound for the GPU.
+        pixels: What the host has decoded for the GPU. Each batch has every row, and is empty in the others.
     """
 
     files: Batch
@@ -56,7 +57,8 @@ class EncodedImages:
     decoder: str
     positions: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     verdicts: Verdicts | None = None
-    pixels: Batch | None = None
+    routes: HostArray | None = None
+    pixels: tuple[Batch, ...] = ()
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -70,7 +72,8 @@ class EncodedImages:
             headers=self.headers[some],
             shapes=self.shapes[some],
             positions=self.positions[some],
-            pixels=None if self.pixels is None else self.pixels.part(rows),
+            routes=None if self.routes is None else self.routes[some],
+            pixels=tuple(batch.part(rows) for batch in self.pixels),
         )
 
     def fail(self, reasons: dict[int, str]) -> None:

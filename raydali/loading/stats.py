@@ -7,7 +7,7 @@ from typing import Any
 
 from raydali.counters import TIMES, share_of
 
-_ROUTES = ("gpu", "nvjpeg", "cpu")
+_ROUTES = ("gpu", "gpu_progressive", "gpu_png", "nvjpeg", "cpu")
 _STARVED = 0.05
 
 
@@ -101,7 +101,7 @@ def bottleneck(report: Mapping[str, Any], on_gpu: bool) -> str:
         cause = "your own Python: a python_function, a dataset or an external source; raise actors"
     elif on_gpu and stage in ("cpu_decode", "render") and cpu_images:
         cause = (
-            f'the {cpu_images:.0%} of images that the CPU decodes; use device="mixed" and baseline JPEGs, '
+            f'the {cpu_images:.0%} of images that the CPU decodes; use device="mixed" and JPEG or PNG files, '
             "or raise num_threads"
         )
     elif stage == "gpu" and images["nvjpeg"] > images["gpu"]:

@@ -1,6 +1,6 @@
 """`fn.decoders` and `fn.peek_image_shape`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, replace
 from typing import ClassVar, Literal
 
@@ -10,7 +10,7 @@ from raydali.batch import Batch, saturate
 from raydali.counters import timed
 from raydali.cpu.decode import open_images
 from raydali.cpu.pixels import white_in
-from raydali.cuda.routes import with_host_pixels
+from raydali.cuda.routes import decoded_ahead, routed
 from raydali.errors import ArgumentError, OperatorError
 from raydali.fusion.plan import EncodedImages, Finish, ImagePlan, PixelFormat
 from raydali.graph.enums import DALIDataType, DALIImageType
@@ -31,9 +31,17 @@ class _Decoder(Op):
         return True
 
     def prepare(self, context: Context) -> None:
+        self._change_files(context, lambda images: routed(images, context.allocate))
+
+    def work_ahead(self, context: Context) -> None:
+        self._change_files(
+            context, lambda images: decoded_ahead(images, context.allocate, context.may_work_ahead)
+        )
+
+    def _change_files(self, context: Context, change: Callable[[EncodedImages], EncodedImages]) -> None:
         (plan,) = values = context.values[self]
         if isinstance(plan, ImagePlan) and plan.on_gpu and isinstance(plan.source, EncodedImages):
-            values[0] = replace(plan, source=with_host_pixels(plan.source, context.allocate))
+            values[0] = replace(plan, source=change(plan.source))
 
 
 class Image(_Decoder, name="decoders.image"):
@@ -47,7 +55,7 @@ class Image(_Decoder, name="decoders.image"):
         output_type: The colour space. `ANY_DATA` keeps the file's own channels: alpha, and all bands.
         adjust_orientation: Turns images upright as their EXIF data says.
         decoder: What decodes JPEGs for the GPU: raydali's own kernels ("auto"), nvJPEG ("nvjpeg"), whose
-            pixels may differ slightly, or the CPU ("cpu").
+            pixels may differ slightly, or the CPU ("cpu"), which then decodes PNGs too.
         dtype: `UINT8`, `UINT16` or `FLOAT`, in which white is 255, 65535 or 1. `FLOAT` gives a TIFF's floats
             and its signed or 32-bit integers as they are.
     """
@@ -159,7 +167,7 @@ class Mask(_Decoder, name="decoders.mask"):
 
     Args:
         encoded: The files' bytes, on the host.
-        device: "mixed" or "gpu" gives the masks on the GPU.
+        device: "mixed" or "gpu" gives the masks on the GPU, and decodes PNGs there.
         adjust_orientation: Turns masks upright as their EXIF data says.
         dtype: The output's type. A mask with an id that it cannot hold is a bad sample.
     """
@@ -174,7 +182,7 @@ class Mask(_Decoder, name="decoders.mask"):
 
     def run(self, context: Context) -> ImagePlan:
         wanted = PixelFormat(DALIImageType.ANY_DATA, self.dtype.numpy, is_mask=True)
-        masks = _opened(context, self.encoded, wanted, self.adjust_orientation, "cpu")
+        masks = _opened(context, self.encoded, wanted, self.adjust_orientation, "auto")
         return ImagePlan.of(masks, context.on_gpu)
 
 

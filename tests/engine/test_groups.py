@@ -114,4 +114,4 @@ def test_an_error_stays_with_its_own_step(files, device, tail):
 
 def test_no_sound_image_is_decoded_twice(files, device):
     counters = outcomes(files, device, "of one size", replace=True)[2].counters
-    assert counters.get("images.gpu", 0) + counters["images.cpu"] == len(files)
+    assert sum(count for name, count in counters.items() if name.startswith("images.")) == len(files)

@@ -21,7 +21,9 @@ def test_stats_count_what_was_delivered(image_folder, device):
         stats = stream.loader.stats()
     assert json.loads(json.dumps(stats)) == stats
     assert (stats["batches"], stats["samples"], stats["transport"]) == (5, 20, "in_process")
-    assert stats["images"] == {"cpu": 0, "gpu": 0, "nvjpeg": 0, device: 20}
+    assert stats["images"] == dict.fromkeys(["cpu", "gpu", "gpu_progressive", "gpu_png", "nvjpeg"], 0) | {
+        device: 20
+    }
     assert stats["stage_seconds"]["read"] > 0
     assert min(stats["trainer_seconds"].values()) > 0
     assert stats["stage_working_seconds"].keys() == stats["stage_seconds"].keys()
