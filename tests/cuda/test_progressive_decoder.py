@@ -18,7 +18,7 @@ from support.images import encode, picture, write_files
 
 pytestmark = pytest.mark.gpu
 
-MUTATIONS = int(os.environ.get("RAYDALI_TEST_MUTATIONS", "2000"))
+MUTATIONS = int(os.environ.get("RAYDALI_FUZZ_FILES", "2000"))
 MUTATIONS_AT_ONCE = 1000
 
 
@@ -151,6 +151,14 @@ def accepted_pixels(files):
         refused = draw_progressive(Canvas(ImagePlan.of(images, True), out, offsets[:-1]), images, rows)
         pixels = Batch(download(out), images.shapes)
     return {row: pixels.sample(row) for row in np.setdiff1d(rows, refused).tolist()}
+
+
+def test_coefficients_that_overflow_in_libjpeg_are_refused():
+    rng = np.random.default_rng(0)
+    files = [progressive.random_file(rng, None, scale) for scale in np.geomspace(1, 200, 60)]
+    accepted = accepted_pixels(files)
+    assert 10 < len(accepted) < 50
+    assert_equal(accepted.values(), [decode_bytes(files[row]) for row in accepted])
 
 
 @pytest.mark.parametrize("seed", range(-(-MUTATIONS // MUTATIONS_AT_ONCE)))

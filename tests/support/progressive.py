@@ -48,11 +48,11 @@ def every_kind():
     ]
 
 
-def random_file(rng, sampling):
+def random_file(rng, sampling, scale=1):
     """A small file with a random script, whose restart interval changes between scans."""
     script = random_script(rng, 3 if sampling else 1)
     intervals = rng.choice([0, 0, 1, 3, 40], len(script)).tolist()
-    return write(*rng.integers(1, 70, 2).tolist(), sampling, script, rng, intervals)
+    return write(*rng.integers(1, 70, 2).tolist(), sampling, script, rng, intervals, scale)
 
 
 def random_script(rng, count):
@@ -77,12 +77,12 @@ def random_script(rng, count):
     return script
 
 
-def write(height, width, sampling, script, rng, intervals=None):
+def write(height, width, sampling, script, rng, intervals=None, scale=1):
     """A file of random coefficients. Before each scan, its tables take the place of the last scan's."""
     factors = [sampling, (1, 1), (1, 1)] if sampling else [(2, 2)]
     across, down = factors[0]
     mcus = -(-height // (8 * down)), -(-width // (8 * across))
-    planes = [_coefficients(rng, mcus[0] * v, mcus[1] * h) for h, v in factors]
+    planes = [_coefficients(rng, mcus[0] * v, mcus[1] * h, scale) for h, v in factors]
     frame = b"".join(bytes([1 + number, 16 * h + v, 0]) for number, (h, v) in enumerate(factors))
     parts = [b"\xff\xd8", segment(0xC2, struct.pack(">BHHB", 8, height, width, len(factors)) + frame)]
     for scan, interval in zip(script, intervals or [0] * len(script), strict=True):
@@ -148,10 +148,10 @@ def mutated(files, count, rng):
     return copies
 
 
-def _coefficients(rng, down, across):
+def _coefficients(rng, down, across, scale):
     """By row and column, blocks in zigzag order. Some are empty, some sparse and some full."""
     density = rng.choice([0, 0, 0.03, 0.3, 1], (down, across, 1))
-    values = rng.laplace(0, 60 / np.arange(1, 65) + 2, (down, across, 64))
+    values = rng.laplace(0, scale * (60 / np.arange(1, 65) + 2), (down, across, 64)).clip(-16383, 16383)
     return (values * (rng.random(values.shape) < density)).astype(int).tolist()
 
 
