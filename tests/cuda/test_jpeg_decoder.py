@@ -51,7 +51,7 @@ def test_other_images_go_to_the_cpu_within_the_batch(tmp_path):
     Image.fromarray(pixels).convert("CMYK").save(cmyk, "JPEG")
     others = [
         encode(pixels, progressive=True, keep_rgb=True),
-        encode(pixels, "PNG"),
+        encode(pixels, "BMP"),
         encode(pixels, keep_rgb=True),
         cmyk.getvalue(),
     ]

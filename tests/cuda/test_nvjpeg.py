@@ -56,11 +56,13 @@ def test_what_nvjpeg_refuses_is_decoded_by_the_others(decode_with_nvjpeg, tmp_pa
     files = [
         *jpegs.every_kind()[-70:],
         encode(picture(30, 40), "PNG"),
+        encode(picture(30, 40), "BMP"),
         encode(picture(30, 40), progressive=True),
     ]
     paths = write_files(tmp_path, files)
     images, result = decode_with_nvjpeg(paths, memory=6 << 20)
-    routes = [result.counters[f"images.{route}"] for route in ("nvjpeg", "gpu", "gpu_progressive", "cpu")]
+    names = ("nvjpeg", "gpu", "gpu_progressive", "gpu_png", "cpu")
+    routes = [result.counters[f"images.{name}"] for name in names]
     assert min(routes) > 0 and sum(routes) == len(paths)
     assert np.median(errors(images, map(libjpeg_turbo, paths))) <= 5
 

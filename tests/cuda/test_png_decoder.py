@@ -128,7 +128,7 @@ def test_any_split_into_chunks_is_exact():
 @gpu
 def test_the_rarest_valid_streams_are_exact():
     streams = [
-        Deflate().block([0, 1, 1, 0], ({0: 2, 1: 2, 256: 1}, {}), True),
+        Deflate().block([0, 1, 1, 0, 1], ({0: 2, 1: 2, 256: 1}, {}), True),
         Deflate().block([0, 1, *[(285, 0, 1, 0)] * 100], ({0: 2, 1: 2, 256: 2, 285: 2}, {1: 1}), True),
         Deflate()
         .block([], ({256: 1}, {}))
@@ -232,7 +232,7 @@ def test_a_mask_is_bad_for_a_pixel_outside_its_crop(tmp_path):
 @gpu
 def test_a_batch_is_decoded_in_parts_and_what_fits_none_on_the_cpu(tmp_path):
     files = [pngs.mask_of(pngs.regions(300, 400 + seed, 8, seed), 8) for seed in range(12)]
-    files[5:5] = [encode(np.zeros((1100, 1000), np.uint8), "PNG"), encode(picture(50, 70))]
+    files[5:5] = [pngs.mask_of(np.zeros((450, 450), int), 16, 6), encode(picture(50, 70))]
     paths = write_files(tmp_path, files)
 
     def corners(encoded, **arguments):

@@ -11,13 +11,11 @@ from PIL import Image, PngImagePlugin
 from raydali import SampleError, types
 from support.decoding import decode, decode_bytes, shape_of
 from support.images import chunk, encode, picture, png_of, write_files
+from support.pngs import KINDS, SAMPLES
 
 PIXELS = picture(9, 11)
 FILE = encode(PIXELS, "PNG")
 OPENING, DATA, CLOSING = FILE[:33], FILE[41:-16], FILE[-12:]
-KINDS = [(0, depth) for depth in (1, 2, 4, 8, 16)] + [(3, depth) for depth in (1, 2, 4, 8)]
-KINDS += [(colour, depth) for colour in (2, 4, 6) for depth in (8, 16)]
-SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 
 
 def with_chunk(name, content):

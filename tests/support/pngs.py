@@ -59,11 +59,13 @@ def every_kind(seed=0, longest_side=70):
 
 
 def by_every_writer(pixels):
-    """RGB pixels as Pillow, libpng (as OpenCV sets it too), zlib and the optimisers' compressors write them."""
+    """RGB pixels as Pillow, libpng (also as OpenCV sets it), zlib, libdeflate and Zopfli write them."""
     height, width, _ = pixels.shape
     files = [encode(pixels, "PNG", compress_level=level) for level in (0, 1, 6)]
     files += [encode(pixels, "PNG", optimize=True), imagecodecs.png_encode(pixels)]
-    files.append(imagecodecs.png_encode(pixels, level=1, strategy=zlib.Z_RLE, filter="sub"))
+    files.append(
+        imagecodecs.png_encode(pixels, level=1, strategy=zlib.Z_RLE, filter=imagecodecs.PNG.FILTER.SUB)
+    )
     Image.fromarray(pixels).quantize(200).save(indexed := io.BytesIO(), "PNG")
     lines = zlib.decompress(stream_of(files[0]))
     streams = [packed(lines, strategy=strategy) for strategy in STRATEGIES]
@@ -129,7 +131,7 @@ class Deflate:
         return self
 
     def block(self, symbols, lengths=FIXED, is_last=False):
-        """`symbols` has literals, and copies as each code with its extra bits' value. `lengths` is of both codes."""
+        """A copy is its two symbols, each before its extra bits' value. `lengths` defines both codes."""
         self.number(is_last, 1).number(1 if lengths is self.FIXED else 2, 2)
         if lengths is not self.FIXED:
             counts = max([256, *lengths[0]]) + 1, max([0, *lengths[1]]) + 1

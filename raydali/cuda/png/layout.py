@@ -62,11 +62,13 @@ def describe(data: HostArray, offsets: Ints, rows: Ints, headers: Any, images: A
             _, start, stop = find_palette(file, chunks)
             for byte in range(min(stop - start, len(image["palette"]))):
                 image["palette"][byte] = file[start + byte]
+        joined = 0
         for name, start, stop in chunks:
             end = min(stop, len(file)) if name == IDAT else start
             for first in range(start, end, _PIECE_BYTES):
-                found.append((first, np.int64(image["stream_bytes"]), min(end - first, _PIECE_BYTES)))
-                image["stream_bytes"] += found[-1][2]
+                found.append((first, joined, min(end - first, _PIECE_BYTES)))
+                joined += found[-1][2]
+        image["stream_bytes"] = joined
     pieces = np.empty(len(found), PIECE)
     for at, piece in enumerate(found):
         pieces[at]["in_file"], pieces[at]["in_stream"], pieces[at]["size"] = piece
