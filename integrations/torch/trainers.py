@@ -134,8 +134,8 @@ class TrainerIterator(DistributedIterator):
         last_batch, contiguous = self._layout
         if contiguous:
             schedule = replace(schedule, rows=ranks.rank * self._batch_size + np.arange(self._batch_size))
-        elif last_batch == "partial" and not self._program.external_sources:  # Those give whole steps.
-            schedule = EvenedSchedule(**vars(schedule))
+        elif last_batch == "partial" and not (self._program.external_sources or self._ordering.buckets):
+            schedule = EvenedSchedule(**vars(schedule))  # External sources and buckets need whole steps.
         return [replace(schedule, last_batch=last_batch)]
 
     def _stride(self, ranks: Ranks) -> int:

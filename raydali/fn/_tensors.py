@@ -2,6 +2,7 @@
 
 from raydali.graph.functions import function_of, multi_output_function_of
 from raydali.operators import branches  # noqa: F401 - declares the operators that conditionals find by name
+from raydali.operators.buckets import BucketValue
 from raydali.operators.conversion import Cast, CastLike, Copy, Reshape
 from raydali.operators.tensors import indexing  # noqa: F401 - declares the operator behind `node[...]`
 from raydali.operators.tensors.arithmetic import LookupTable, OneHot
@@ -12,6 +13,7 @@ from raydali.operators.tensors.reductions import Normalize
 from raydali.operators.tensors.slicing import Pad, Slice
 
 __all__ = [
+    "bucket_value",
     "cast",
     "cast_like",
     "cat",
@@ -38,6 +40,7 @@ __all__ = [
     "zeros_like",
 ]
 
+bucket_value = function_of(BucketValue)
 cast = function_of(Cast)
 cast_like = function_of(CastLike)
 cat = function_of(Cat)

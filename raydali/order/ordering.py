@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raydali.batch import Ints
+from raydali.batch import HostArray, Ints
 from raydali.order.buckets import Buckets, Epoch
 from raydali.order.digests import digest_of_numbers
 from raydali.order.draws import Draws, derive_key
@@ -53,6 +53,17 @@ class Ordering:
             return self._unbucketed(seed, epoch, positions % self.length)
         whole = Epoch(self._unbucketed, self.shuffle, seed, epoch, span or range(self.length))
         return self.buckets.indices(whole, positions)
+
+    def bucket_values(
+        self, seed: int, epoch: int, position: int, rows: int, span: range | None = None
+    ) -> HostArray | None:
+        """For each row of the step at this position, the lower median of its run. None without buckets."""
+        if self.buckets is None:
+            return None
+        span, size = span or range(self.length), self.buckets.size
+        start = min(position - span.start, len(span) - 1) // size * size
+        values = self.buckets.values[self.indices(seed, epoch, np.array(span[start : start + size]), span)]
+        return np.full(rows, np.sort(values)[(len(values) - 1) // 2])
 
     def _unbucketed(self, seed: int, epoch: int, positions: Ints) -> Ints:
         if self.mixture is not None:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from raydali.batch import Ints
+from raydali.batch import HostArray, Ints
 from raydali.errors import ArgumentError
 from raydali.order.ordering import Ordering
 
@@ -68,6 +68,7 @@ class Request:
         shared_seed: Keys what all ranks must order alike, where `seed` may differ between them.
         turn: What the step takes from external sources, if there are any.
         ahead: How many earlier steps were still undelivered when it was asked for.
+        buckets: The median value of each row's bucket, where the order has buckets.
     """
 
     seed: int
@@ -79,11 +80,16 @@ class Request:
     shared_seed: int | None = None
     turn: Turn | None = None
     ahead: int = 0
+    buckets: HostArray | None = None
 
     def select(self, rows: Ints | slice) -> "Request":
         """The request for some of its rows."""
         return replace(
-            self, positions=self.positions[rows], indices=self.indices[rows], valid=self.valid[rows]
+            self,
+            positions=self.positions[rows],
+            indices=self.indices[rows],
+            valid=self.valid[rows],
+            buckets=None if self.buckets is None else self.buckets[rows],
         )
 
 
@@ -91,11 +97,13 @@ def merged(requests: Sequence[Request]) -> Request:
     """One request for steps of one seed and epoch."""
     if len(requests) == 1:
         return requests[0]
+    buckets = [request.buckets for request in requests if request.buckets is not None]
     return replace(
         requests[0],
         positions=np.concatenate([request.positions for request in requests]),
         indices=np.concatenate([request.indices for request in requests]),
         valid=np.concatenate([request.valid for request in requests]),
+        buckets=np.concatenate(buckets) if buckets else None,
     )
 
 
@@ -159,7 +167,9 @@ class StridedSchedule:
             kept = max(int(valid.sum()), 1)  # A rank with no rows would break its peers' collectives.
             positions, valid = positions[:kept], valid[:kept]
         indices = self.ordering.indices(step.seed, step.epoch, positions)
-        return Request(step.seed, step.epoch, positions, indices, valid, step.delivered // self.global_batch)
+        buckets = self.ordering.bucket_values(step.seed, step.epoch, start, len(positions))
+        iteration = step.delivered // self.global_batch
+        return Request(step.seed, step.epoch, positions, indices, valid, iteration, buckets=buckets)
 
     def after(self, step: Step) -> Step:
         if self.steps_left(step.delivered) > 1:

@@ -66,7 +66,11 @@ class Shards:
         else:
             indices = np.concatenate(list(self._running_on(step, offsets)))
         shared_seed = self.shared_seed if self.count == 1 else self.shared_seed or 0
-        return Request(step.seed, step.epoch, positions, indices, valid, iteration, shared_seed)
+        order_seed = step.seed if shared_seed is None else shared_seed
+        buckets = self.ordering.bucket_values(order_seed, step.epoch, span.start + step.delivered, rows, span)
+        return Request(
+            step.seed, step.epoch, positions, indices, valid, iteration, shared_seed, buckets=buckets
+        )
 
     def require_whole_buckets(self, batch_size: int) -> None:
         """Refuses steps that would run from one bucket into another."""

@@ -1,10 +1,12 @@
 """Every reader's `bucket_by`."""
 
+import statistics
+
 import numpy as np
 import pytest
 
 from raydali import DistributedIterator, data, fn
-from raydali.errors import ArgumentError, StateError
+from raydali.errors import ArgumentError, OperatorError, StateError
 from support import formats
 from support.numbered import NAMES, numbered
 
@@ -32,6 +34,40 @@ def test_a_python_dataset_buckets_by_a_key():
     items = [{"n": n, "side": n % 2} for n in range(16)]
     arguments = {"source": items, "fields": ["n", "side"], "bucket_size": 4}
     assert labels_by_step(lambda: fn.readers.dataset(bucket_by="side", **arguments)) == [{0}, {0}, {1}, {1}]
+
+
+def with_bucket_value(values, batch_size, **reader):
+    def define():
+        numbers = fn.readers.dataset(source=range(len(values)), bucket_by=values, bucket_size=6, **reader)
+        return numbers, fn.bucket_value()
+
+    return formats.pipeline_of(define, batch_size)
+
+
+@pytest.mark.parametrize(("world_size", "batch_size"), [(1, 6), (1, 2), (3, 1), (2, 3)])
+def test_the_bucket_value_is_the_median_of_a_run_on_any_ranks(world_size, batch_size):
+    values, found = np.random.default_rng(0).permutation(40) / 4, {}
+    for rank in range(world_size):
+        pipeline = with_bucket_value(values, batch_size, random_shuffle=True)
+        with DistributedIterator(pipeline, ["n", "bucket"], rank=rank, world_size=world_size, actors=0) as it:
+            for batch in it:
+                (bucket,) = set(batch["bucket"].tolist())
+                found.setdefault(bucket, set()).update(values[batch["n"]].tolist())
+    assert sorted(map(len, found.values())) == [4, *[6] * 6]
+    assert all(bucket == statistics.median_low(run) for bucket, run in found.items())
+
+
+@pytest.mark.parametrize("shards", [{}, {"shard_id": 1, "num_shards": 2}])
+def test_each_of_dalis_shards_has_its_own_bucket_values(shards):
+    pipeline = with_bucket_value(np.arange(40), 6, random_shuffle=True, pad_last_batch=True, **shards)
+    for _ in range(16):
+        numbers, buckets = (output.as_array().tolist() for output in pipeline.run())
+        assert buckets == [statistics.median_low(set(numbers))] * 6
+
+
+def test_a_bucket_value_needs_buckets():
+    with pytest.raises(OperatorError, match="`bucket_by`"):
+        formats.pipeline_of(lambda: (fn.readers.dataset(source=range(4)), fn.bucket_value()), 2).run()
 
 
 def test_a_pipeline_that_runs_on_keeps_its_buckets_in_every_epoch():

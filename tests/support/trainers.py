@@ -31,13 +31,13 @@ class Numbers:
         return index
 
 
-def load(dataset, batch_size=4, shuffle=False, **options):
+def load(dataset, batch_size=4, shuffle=False, reader=(), **options):
     """An iterator whose "labels" are the samples' numbers, and whose "pixel_values" are random."""
     source = Numbers(dataset) if isinstance(dataset, int) else dataset
 
     @pipeline_def(batch_size=batch_size, num_threads=1)
     def pipeline():
-        numbers = fn.readers.dataset(source=source, random_shuffle=shuffle)
+        numbers = fn.readers.dataset(source=source, random_shuffle=shuffle, **dict(reader))
         labels = fn.cast(fn.reshape(numbers, shape=[]), dtype=types.INT64)
         return fn.random.uniform(range=(-1, 1), shape=[1, 2, 2]), labels
 

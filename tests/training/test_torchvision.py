@@ -39,7 +39,7 @@ def squares(tmp_path):
 
 
 def test_the_detection_example_trains_on_boxes_that_fit_their_images(squares, capsys):
-    example = runpy.run_path(str(EXAMPLES / "detection.py"))
+    example = runpy.run_path(str(EXAMPLES / "datasets/detection.py"))
     pipeline = example["scenes"](data.coco(*squares, ltrb=True, ratio=True), 64, batch_size=4)
     with DistributedIterator(pipeline, ragged=["boxes", "labels"], actors=0) as batches:
         (batch,) = batches

@@ -46,6 +46,14 @@ def make(callbacks=(), **options):
     )
 
 
+def test_a_short_last_step_takes_nothing_from_another_bucket():
+    count = 2 * STEP + RANKS
+    batches = load(count, reader={"bucket_by": range(count), "bucket_size": STEP})
+    steps = make().predict(Model(), batches)
+    assert [set((labels // STEP).tolist()) for labels in steps] == [{0}, {1}, {2}]
+    assert sorted(from_all_ranks(torch.cat(steps).tolist())) == list(range(count))
+
+
 @pytest.mark.parametrize(("load", "count"), [(load, 16), (load, 17), (load, 23), (load_samples, 17)])
 def test_fit_counts_each_sample_once(load, count):
     model, trainer, batches = Model(), make(max_epochs=2), load(count, shuffle=True)

@@ -1,6 +1,6 @@
 """Trains torchvision's Faster R-CNN on a dataset in COCO's format, with any number of boxes an image.
 
-python examples/detection.py coco/annotations/instances_train2017.json coco/train2017
+python examples/datasets/detection.py coco/annotations/instances_train2017.json coco/train2017
 """
 
 import argparse
