@@ -32,6 +32,7 @@ def masks(encoded):
 # What is done to which files, and by how much their batches are smaller.
 CASES = {
     "jpeg": (lambda data: photographs(data.folder(raydali)[0]), 1),
+    "progressive": (lambda data: photographs(data.progressive(raydali)[0]), 1),
     "png": (lambda data: photographs(data.png(raydali)[0]), 1),
     "masks": (lambda data: masks(data.masked(raydali)[1]), 1),
     "streets": (lambda data: photographs(data.streets(raydali)[0]), 8),

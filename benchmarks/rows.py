@@ -65,6 +65,7 @@ USUAL_ROWS = {
     "slow-disk": Row("folder", dali=(), on_slow_disk=True),
 }
 ROWS = USUAL_ROWS | {
+    "web-4-cores": Row("web", cores=4, dali=((4, 0.9),)),
     "progressive": Row("progressive", dali=_ON_THE_HOST),
     "street": Row("streets", batch_size=8, dali=_ON_THE_HOST, patience=2, **_MASKED),
     "lmdb": Row("lmdb"),

@@ -31,6 +31,7 @@ class Format(NamedTuple):
     Attributes:
         signature: Matches the first bytes of such a file.
         luma: DALI leaves grey to each format's library, and they round differently.
+        decode_window: Does less work than `decode`, where only a rectangle of the stored image is needed.
     """
 
     name: str
@@ -38,10 +39,12 @@ class Format(NamedTuple):
     read_header: Callable[[HostArray], Header]
     decode: Callable[[HostArray, PixelFormat, HostArray], Pixels]
     luma: Luma | None
+    decode_window: Callable[[HostArray, PixelFormat, HostArray, Ints], Pixels] | None
 
 
 def _format(name: str, signature: bytes, module: Any, luma: Luma | None = None) -> Format:
-    return Format(name, re.compile(signature, re.DOTALL), module.read_header, module.decode, luma)
+    pattern, decode_window = re.compile(signature, re.DOTALL), getattr(module, "decode_window", None)
+    return Format(name, pattern, module.read_header, module.decode, luma, decode_window)
 
 
 _OPENCV_LUMA = (4899, 9617, 1868), 1 << 13, 14
@@ -106,12 +109,12 @@ def read_header(files: Batch, row: int, is_mask: bool = False) -> Header:
 
 
 def decode(images: EncodedImages, row: int) -> HostArray:
-    """One whole image, upright, in HWC order."""
+    """One image, upright, in HWC order. Outside its needed window it may hold anything."""
     return _decode(images, row, np.empty(images.shapes[row].tolist(), images.dtype))
 
 
 def decode_into(images: EncodedImages, rows: Ints, out: Batch) -> dict[int, str]:
-    """Decodes the whole upright images `rows` into their samples of `out`. Returns why each bad one is."""
+    """Decodes the upright images `rows` into their samples of `out`. Returns why each bad one is."""
 
     largest_first = rows[np.argsort(-images.files.shapes[rows, 0], kind="stable")]
     stored, bad = StoredQueue(images, largest_first, out), dict[int, str]()
@@ -140,7 +143,11 @@ def _decode(images: EncodedImages, row: int, room: HostArray) -> HostArray:
             stored, luma = jpeg.decode_parsed(file, header, wanted, room), None
         else:
             kind = format_of(file)
-            stored, luma = kind.decode(file, wanted, room), kind.luma
+            if kind.decode_window and images.windows is not None and header["orientation"] == 1:
+                stored = kind.decode_window(file, wanted, room, images.windows[row].copy())
+            else:
+                stored = kind.decode(file, wanted, room)
+            luma = kind.luma
         pixels = as_class_ids(stored, wanted.dtype) if wanted.is_mask else as_image(stored, wanted, luma)
         pixels = turn_upright(pixels, int(header["orientation"]))
         # The kernels check no bounds, so a library must not be trusted to agree with the header.

@@ -39,13 +39,14 @@ class StoredQueue:
         self.is_done = np.zeros(len(self.rows), np.bool_)
         self._images, self._out, self._next = images, out, np.zeros(1, np.int64)
         if len(self.rows):
+            self._windows = np.ascontiguousarray(images.needed_windows)
             link_libdeflate()
             link_libwebp()
 
     def drain(self) -> None:
         files, out = self._images.files, self._out
         arguments = files.data, files.offsets, out.data, out.offsets, np.ascontiguousarray(out.shapes)
-        _drain(*arguments, self._images.wanted.is_mask, self.rows, self._next, self.is_done)
+        _drain(*arguments, self._windows, self._images.wanted.is_mask, self.rows, self._next, self.is_done)
 
 
 @compiled
@@ -55,6 +56,7 @@ def _drain(
     out: HostArray,
     out_offsets: Ints,
     shapes: Ints,
+    windows: Ints,
     is_mask: bool,
     rows: Ints,
     counter: Ints,
@@ -71,7 +73,9 @@ def _drain(
         )
         room = target.view(np.uint8) if target.itemsize == 1 else np.empty(len(target), np.uint8)
         height, width, channels = shapes[row]
-        is_done[turn] = decode_png(file, channels, is_mask, room) or decode_webp(file, height, width, room)
+        is_done[turn] = decode_png(file, channels, is_mask, room) or decode_webp(
+            file, height, width, windows[row], room
+        )
         if is_done[turn] and target.itemsize > 1:  # A mask's ids, in a wider type.
             for at in range(len(target)):
                 target[at] = room[at]

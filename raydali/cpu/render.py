@@ -1,5 +1,7 @@
 """Carries out an image plan. Each thread takes a chunk of images at a time: one large, or many small."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -107,7 +109,7 @@ class _Rendering:
         if isinstance(source, Batch):
             pixels: HostArray = source.data[self.source_offsets[rows.start] : self.source_offsets[rows.stop]]
             return pixels
-        images = []
+        images, source = [], replace(source, windows=self.plan.window)
         for row in range(rows.start, rows.stop):
             try:
                 images.append(decode(source, row).ravel())

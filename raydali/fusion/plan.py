@@ -46,6 +46,7 @@ class EncodedImages:
         decoder: The user's choice of "auto", "cpu" or "nvjpeg".
         positions: What `verdicts` knows each row by.
         verdicts: Where the rows that fail are reported. Without it, they raise.
+        windows: The rectangle of each image outside which no pixel will be read, once that is known.
         routes: Each row's `cuda.routes.Route`, once they are bound for the GPU.
         pixels: What the host has decoded for the GPU. Each batch has every row, and is empty in the others.
     """
@@ -57,12 +58,17 @@ class EncodedImages:
     decoder: str
     positions: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     verdicts: Verdicts | None = None
+    windows: Ints | None = None
     routes: HostArray | None = None
     pixels: tuple[Batch, ...] = ()
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.wanted.dtype
+
+    @property
+    def needed_windows(self) -> Ints:
+        return _at_origin(self.shapes[:, :2]) if self.windows is None else self.windows
 
     def part(self, rows: range) -> EncodedImages:
         some = slice(rows.start, rows.stop)
@@ -72,6 +78,7 @@ class EncodedImages:
             headers=self.headers[some],
             shapes=self.shapes[some],
             positions=self.positions[some],
+            windows=None if self.windows is None else self.windows[some],
             routes=None if self.routes is None else self.routes[some],
             pixels=tuple(batch.part(rows) for batch in self.pixels),
         )

@@ -41,7 +41,7 @@ class _Decoder(Op):
     def _change_files(self, context: Context, change: Callable[[EncodedImages], EncodedImages]) -> None:
         (plan,) = values = context.values[self]
         if isinstance(plan, ImagePlan) and plan.on_gpu and isinstance(plan.source, EncodedImages):
-            values[0] = replace(plan, source=change(plan.source))
+            values[0] = replace(plan, source=change(replace(plan.source, windows=plan.window)))
 
 
 class Image(_Decoder, name="decoders.image"):

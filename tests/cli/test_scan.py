@@ -15,7 +15,11 @@ GOOD = encode(picture(30, 40))
 
 
 def test_it_describes_a_folder(command, tmp_path):
-    files = [GOOD, encode(picture(50, 20)), encode(picture(10, 60), progressive=True)]
+    files = [
+        encode(picture(30, 40), "WEBP"),
+        encode(picture(50, 20)),
+        encode(picture(10, 60), progressive=True),
+    ]
     write_files(tmp_path / "cats", files)
     write_files(tmp_path / "dogs", [png := encode(picture(30, 40), "PNG")])
     outcome = command("scan", tmp_path, "--json")
@@ -27,11 +31,12 @@ def test_it_describes_a_folder(command, tmp_path):
         {"label": 0, "name": "cats", "count": 3},
         {"label": 1, "name": "dogs", "count": 1},
     ]
-    assert report["kinds"] == {"baseline JPEG": 2, "other JPEG": 1, "PNG": 1}
-    assert report["gpu_share"] == 0.5
+    assert report["kinds"] == {"baseline JPEG": 1, "progressive JPEG": 1, "PNG": 1, "WebP": 1}
+    assert report["routes"] == {"gpu": 1, "gpu_progressive": 1, "gpu_png": 1, "cpu": 1}
+    assert report["gpu_share"] == 0.75
     assert report["sizes"]["height"] == {"min": 10, "median": 30, "max": 50}
     text = command("scan", tmp_path).out
-    assert all(part in text for part in ("0 cats: 3", "20 to 60, median 40", "50.0%", "Bad samples  none"))
+    assert all(part in text for part in ("0 cats: 3", "20 to 60, median 40", "75.0%", "Bad samples  none"))
 
 
 def test_it_names_every_bad_sample(command, tmp_path):

@@ -1,6 +1,7 @@
 """Rows decode into a given buffer, and the usual files with no copy and no Python for their headers."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from raydali.batch import Batch, offsets_of
 from raydali.cpu import decode as decoding
 from raydali.cpu.formats import libraries, pillow
 from raydali.errors import BadRowsError, OperatorError
-from support.decoding import decode_bytes
+from support.decoding import decode_bytes, opened
 from support.images import encode, picture
 
 PIXELS = picture(13, 21)
@@ -89,6 +90,25 @@ def test_a_damaged_webp_gives_pillows_pixels_or_is_refused_as_by_pillow(name):
             np.testing.assert_array_equal(found, pillows(file))
             taken += 1
     assert taken
+
+
+@pytest.mark.parametrize("colour", [types.RGB, types.BGR, types.ANY_DATA])
+@pytest.mark.parametrize("options", [{"quality": 20}, {"quality": 90}, {"lossless": True}], ids=str)
+def test_a_window_of_a_webp_has_the_pixels_and_the_verdict_of_the_whole(colour, options):
+    rng, pixels = np.random.default_rng(0), picture(71, 93)
+    sound = [encode(it, "WEBP", **options) for it in (pixels, np.dstack([pixels, pixels[..., 0]]))] * 40
+    places = rng.integers(60, min(map(len, sound)), len(sound))
+    files = sound + [it[:at] + rng.bytes(1) + it[at + 1 :] for it, at in zip(sound, places, strict=True)]
+    corners = rng.integers(0, (71, 93), (len(files), 2))
+    windows = np.hstack([corners, rng.integers(0, (71, 93) - corners) + 1])
+    images = replace(opened(files, colour), windows=windows)
+    out = Batch(np.zeros(offsets_of(images.shapes)[-1], np.uint8), images.shapes)
+    bad = decoding.decode_into(images, np.arange(len(files)), out)
+    for row, (top, left, height, width) in enumerate(windows):
+        whole, window = decode_bytes(files[row], colour), np.s_[top : top + height, left : left + width]
+        assert isinstance(whole, str) == (row in bad)
+        assert row in bad or np.array_equal(out.sample(row)[window], whole[window])
+    assert bad
 
 
 def test_a_library_that_lacks_a_function_names_the_install_command():

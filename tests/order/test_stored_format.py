@@ -81,10 +81,13 @@ def test_operators_draws():
         np.testing.assert_allclose(batch[name], values, rtol=1e-6, err_msg=name)
 
 
-def test_saved_state(tmp_path):
+@pytest.mark.parametrize(
+    ("version", "added"), [(1, ""), (2, ', "contents": "390b7fdc03de46d8fbf7e0e07c36ea0c"')]
+)
+def test_saved_state(tmp_path, version, added):
     stored = (
-        '{"version": 1, "seed": 7, "epoch": 2, "delivered": 4, "fingerprint": {"length": 10, '
-        '"shuffle": true, "weights": null, "names": "89c7a4bc1ab63f3ac88dbb348ad074a7"}}'
+        f'{{"version": {version}, "seed": 7, "epoch": 2, "delivered": 4, "fingerprint": {{"length": 10, '
+        f'"shuffle": true, "weights": null, "names": "89c7a4bc1ab63f3ac88dbb348ad074a7"{added}}}}}'
     )
     for number in range(10):
         (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)

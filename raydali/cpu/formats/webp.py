@@ -5,7 +5,7 @@ Pillow also copies them several times, holding the GIL, so still images go strai
 
 import numpy as np
 
-from raydali.batch import HostArray
+from raydali.batch import HostArray, Ints
 from raydali.cpu.formats import pillow
 from raydali.cpu.formats.image import (
     UNKNOWN,
@@ -33,16 +33,23 @@ _get_features = c_function("WebPGetFeaturesInternal", "int32(intp, intp, intp, i
 _demux = c_function("WebPDemuxInternal", "intp(intp, int32, intp, int32)")
 _get_frame = c_function("WebPDemuxGetFrame", "int32(intp, int32, intp)")
 _delete_demux = c_function("WebPDemuxDelete", "void(intp)")
-_decode_rgb = c_function("WebPDecodeRGBInto", "intp(intp, intp, intp, intp, int32)")
-_decode_rgba = c_function("WebPDecodeRGBAInto", "intp(intp, intp, intp, intp, int32)")
+_decode = c_function("WebPDecode", "int32(intp, intp, intp)")
 _LIBWEBP = (
     "WebPGetFeaturesInternal",
     "WebPDemuxInternal",
     "WebPDemuxGetFrame",
     "WebPDemuxDelete",
-    "WebPDecodeRGBInto",
-    "WebPDecodeRGBAInto",
+    "WebPDecode",
 )
+_CONFIG = np.dtype(  # Those fields of WebPDecoderConfig that are not to be 0.
+    {
+        "names": ["is_rgba", "is_external", "pixels", "stride", "size", "crops", "left_top_width_height"],
+        "formats": [np.int32, np.int32, np.int64, np.int32, np.int64, np.int32, (np.int32, 4)],
+        "offsets": [40, 52, 56, 64, 72, 168, 172],
+        "itemsize": 240,
+    }
+)
+_MARGIN = 2  # libwebp upsamples the chroma at a crop's edge as it does at an image's.
 
 
 def read_header(file: HostArray) -> Header:
@@ -93,19 +100,25 @@ def link_libwebp() -> None:
 
 
 @compiled
-def decode_stored(file: HostArray, height: int, width: int, room: HostArray) -> bool:
-    """Fills `room` with RGB where the file is a sound, still image of this size."""
+def decode_stored(file: HostArray, height: int, width: int, window: Ints, room: HostArray) -> bool:
+    """Fills that window of `room` with RGB where the file is a sound, still image of this size."""
     if not len(_chunks_of(file)) or height * width * 3 != len(room):
         return False
-    values = _decode_still(file, False, room)
+    values = _decode_still(file, False, window, room)
     if values is None:
         return False
     return bool(values.shape[0] == height and values.shape[1] == width)
 
 
 def decode(file: HostArray, wanted: PixelFormat, room: HostArray) -> Pixels:
+    return decode_window(file, wanted, room, np.array([0, 0, max(room.shape), max(room.shape)]))
+
+
+def decode_window(file: HostArray, wanted: PixelFormat, room: HostArray, window: Ints) -> Pixels:
+    """The whole image, whose pixels outside the window (y, x, height, width) may hold anything."""
     link_libwebp()
-    values = _decode_still(file, wanted.colour is DALIImageType.ANY_DATA, room.reshape(-1).view(np.uint8))
+    keeps_alpha = wanted.colour is DALIImageType.ANY_DATA
+    values = _decode_still(file, keeps_alpha, window, room.reshape(-1).view(np.uint8))
     if values is not None:
         return Pixels(values)
     with pillow.open_image(file, "WebP") as image:  # It composes an animation's frame, or names the damage.
@@ -113,7 +126,7 @@ def decode(file: HostArray, wanted: PixelFormat, room: HostArray) -> Pixels:
 
 
 @compiled
-def _decode_still(file: HostArray, keeps_alpha: bool, room: HostArray) -> HostArray | None:
+def _decode_still(file: HostArray, keeps_alpha: bool, window: Ints, room: HostArray) -> HostArray | None:
     """Takes Pillow's steps, so that it refuses the same files. None for those, and for animations."""
     features = np.zeros(_FEATURES_INTS, np.int32)
     is_bad = _get_features(file.ctypes.data, len(file), features.ctypes.data, _DECODER_ABI)
@@ -132,9 +145,19 @@ def _decode_still(file: HostArray, keeps_alpha: bool, room: HostArray) -> HostAr
     channels = 4 if has_alpha and keeps_alpha else 3
     count = height * width * channels
     values = room if len(room) == count else np.empty(count, np.uint8)
-    arguments = start, size, values.ctypes.data, count, width * channels
-    is_decoded = _decode_rgba(*arguments) if channels == 4 else _decode_rgb(*arguments)
-    return values.reshape(height, width, channels) if is_decoded else None
+    # It goes on to the last row, since damage shows only where the data runs out, and a crop must not hide it.
+    top, left = max(window[0] - _MARGIN, 0) & ~1, max(window[1] - _MARGIN, 0) & ~1
+    right = min(window[1] + window[3] + _MARGIN, width)
+    if top >= height or left >= right:
+        return None
+    configs, skipped = np.zeros(1, _CONFIG), (top * width + left) * channels
+    config = configs[0]
+    config["is_rgba"], config["is_external"], config["stride"] = channels == 4, 1, width * channels
+    config["pixels"], config["size"], config["crops"] = values.ctypes.data + skipped, count - skipped, 1
+    config["left_top_width_height"][:] = left, top, right - left, height - top
+    # Likewise, `configs` is read again so that it outlives the call.
+    is_bad = _decode(start, size, configs.ctypes.data) or not configs[0]["is_external"]
+    return None if is_bad else values.reshape(height, width, channels)
 
 
 @compiled
