@@ -9,7 +9,7 @@ from transformers.trainer_callback import ExportableState
 
 from raydali.errors import ArgumentError, StateError
 from raydali.integrations.accelerate import PreparedLoader
-from raydali.integrations.torch.trainers import Layout, TrainerIterator
+from raydali.integrations.torch.trainers import Layout
 from raydali.loading.iterator import DistributedIterator
 from raydali.printable import log
 
@@ -72,7 +72,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc, unused-ignore]
         loader.set_epoch(0)  # So that evaluations can be compared, whatever the pipeline draws.
         return loader
 
-    def _prepared(self, batches: TrainerIterator, in_order: bool) -> PreparedLoader:
+    def _prepared(self, batches: Any, in_order: bool) -> PreparedLoader:
         loader, args = PreparedLoader(self.accelerator, batches, Layout("partial", in_order)), self.args
         has_collator = self.data_collator is not transformers.default_data_collator and not isinstance(
             self.data_collator, transformers.DataCollatorWithPadding

@@ -188,7 +188,8 @@ def _can_join(parts: Sequence[Value]) -> bool:
 def _joined(parts: Sequence[Any], allocate: Allocate) -> Batch:
     data = allocate(sum(part.data.nbytes for part in parts)).view(parts[0].dtype)
     np.concatenate([part.data for part in parts], out=data)
-    return replace(parts[0], data=data, shapes=np.concatenate([part.shapes for part in parts]))
+    first: Batch = parts[0]
+    return replace(first, data=data, shapes=np.concatenate([part.shapes for part in parts]))
 
 
 def _prepare(context: Context, operator: Operator[Any]) -> None:

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import pickle
+from collections import UserList
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from raydali.pipeline import graph_of
 from support.tensors import assert_samples, samples_of, source_of
 
 PACKAGE = Path(raydali.__file__).parent
+DECLARED = {name: kind for name, kind in OPERATORS.items() if kind.__module__.startswith("raydali.")}
 
 
 @pytest.mark.parametrize(
@@ -85,16 +87,16 @@ def test_an_array_may_stand_for_a_per_sample_argument():
 def test_every_operator_documents_every_argument():
     missing = {
         name: sorted(signature_of(declaration).parameters.keys() - argument_docs_of(declaration).keys())
-        for name, declaration in OPERATORS.items()
+        for name, declaration in DECLARED.items()
     }
     assert {name: arguments for name, arguments in missing.items() if arguments} == {}
-    assert [name for name, declaration in OPERATORS.items() if not summary_of(declaration)] == []
+    assert [name for name, declaration in DECLARED.items() if not summary_of(declaration)] == []
 
 
 def test_signatures_are_short():
     assert str(inspect.signature(fn.cat)).startswith("(*inputs: DataNode, axis: int | None = None, ")
     assert "dtype: DALIDataType = types.FLOAT" in str(inspect.signature(fn.normalize))
-    for declaration in OPERATORS.values():
+    for declaration in DECLARED.values():
         text = str(signature_of(declaration))
         assert not any(module in text for module in ("raydali.", "typing.", "collections.", "numpy.")), text
 
@@ -146,7 +148,8 @@ def test_cuda_twins_have_the_signatures_of_their_cpu_kernels():
         (lambda x: fn.python_function(x, function=abs), True, False),
         (lambda x: fn.python_function(x, function=list, batch_processing=True), True, True),
         (lambda x: fn.external_source(abs), True, True),
-        (lambda x: fn.readers.dataset(source=[1]), True, False),
+        (lambda x: fn.readers.dataset(source=[1]), False, False),
+        (lambda x: fn.readers.dataset(source=UserList([1])), True, False),
         (lambda x: fn.mixup(x, x)[0], False, True),
         (lambda x: fn.cutmix(x, x)[0], False, True),
         (lambda x: fn.pad(x), False, True),

@@ -12,7 +12,7 @@ from raydali.batch import Batch, offsets_of
 from raydali.cpu import decode as decoding
 from raydali.cpu.formats import libraries, pillow
 from raydali.errors import BadRowsError, OperatorError
-from support.decoding import decode_bytes, opened
+from support.decoding import decode_bytes
 from support.images import encode, picture
 
 PIXELS = picture(13, 21)

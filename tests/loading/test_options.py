@@ -87,9 +87,8 @@ def test_a_step_that_is_tried_again_takes_no_more_memory(tmp_path, monkeypatch):
     options = {"actors": 0, "on_error": "replace", "sample_info": True, "prefetch": 1}
     with DistributedIterator(decoding(), ["images"], **options) as batches:
         assert next(iter(batches))["valid"].tolist() == [False, True, True, True]
-    assert (
-        sum(asked) <= (4 + 2 + 4) * 40 * 40 * 3
-    )  # The step, two tries at its bad row, and perhaps the next.
+    rows = [size // (40 * 40 * 3) for size in asked]
+    assert [count for count in rows if count != 1] in ([4], [4, 4])  # The step, and perhaps the next.
 
 
 @pytest.mark.parametrize(

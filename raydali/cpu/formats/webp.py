@@ -145,7 +145,7 @@ def _decode_still(file: HostArray, keeps_alpha: bool, window: Ints, room: HostAr
     channels = 4 if has_alpha and keeps_alpha else 3
     count = height * width * channels
     values = room if len(room) == count else np.empty(count, np.uint8)
-    # It goes on to the last row, since damage shows only where the data runs out, and a crop must not hide it.
+    # It goes on to the last row: damage shows only where the data runs out, and a crop must not hide it.
     top, left = max(window[0] - _MARGIN, 0) & ~1, max(window[1] - _MARGIN, 0) & ~1
     right = min(window[1] + window[3] + _MARGIN, width)
     if top >= height or left >= right:
