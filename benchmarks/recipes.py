@@ -24,7 +24,7 @@ from raydali.integrations.torch import DistributedIterator
 
 FOLDER = Path(__file__).parents[1] / "examples" / "recipes"
 RECIPES = ["resnet50", "efficientnet", "simclr", "dino", "ssd"]
-DALI_SETTINGS = [(14, 0.9), (14, 0.65), (6, 0.9)]  # Threads, and the hardware decoder's share.
+DALI_SETTINGS = [(6, 0.9), (14, 0.9), (14, 0.65)]  # Threads, and the hardware decoder's share.
 BOXES_AN_IMAGE = 7  # About COCO's mean.
 
 

@@ -10,7 +10,7 @@ from raydali.cuda.jpeg.progressive.decoder import draw_progressive
 from raydali.cuda.lane import pinned_bytes, upload
 from raydali.cuda.png.decoder import draw_pngs
 from raydali.cuda.routes import Route, host_pixels, routed
-from raydali.cuda.surfaces import surfaces_at
+from raydali.cuda.surfaces import packed_surfaces
 from raydali.fusion.plan import EncodedImages, ImagePlan
 
 
@@ -30,9 +30,8 @@ def _draw_pixels(canvas: Canvas, images: Batch, rows: Ints) -> None:
     if not len(rows):
         return
     data = images.data if images.on_gpu else upload(images.data)
-    columns, channels, regions = images.shapes[rows, 1], images.shapes[rows, 2], canvas.regions[rows]
-    corners = images.offsets[rows] + (regions[:, 0] * columns + regions[:, 1]) * channels
-    canvas.prepare(rows, surfaces_at(data.data.ptr + corners * data.itemsize, columns, channels)).launch()
+    shapes = np.ascontiguousarray(images.shapes)
+    canvas.prepare(rows, packed_surfaces(data.data.ptr, data.itemsize, shapes, canvas.regions, rows)).launch()
 
 
 def _draw_files(canvas: Canvas, images: EncodedImages) -> None:

@@ -63,13 +63,15 @@ class Pass:
         if phase == Phase.LAUNCH:
             for operator in course.early:
                 self._apply(operator, self._hand_to_device)
+        given = () if self.whole.outer is None else self.whole.outer[0].values
         for operator in course.cut.operators[phase]:
+            if operator in given:
+                continue
             if operator in course.cut.per_step or not all(self._join(it.source) for it in operator.nodes()):
                 self._apart.add(operator)
             if isinstance(operator, UserFunction):
                 self._hold_back_doubted(operator, wait)
-            if self.whole.outer is None or operator not in self.whole.outer[0].values:
-                self._apply(operator, self._compute)
+            self._apply(operator, self._compute)
             for source in evaluation.freed_after[operator]:
                 for context in self._contexts():
                     context.values.pop(source, None)

@@ -7,6 +7,7 @@ result, and the caller then renders the plan and starts another.
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -184,7 +185,7 @@ class ImagePlan:
             return np.full(len(self), self.finish.channels, np.int64)
         return self.source.shapes[:, 2]
 
-    @property
+    @cached_property
     def shapes(self) -> Ints:
         """The output's shapes, in its layout."""
         columns = {"H": self.view[:, 2], "W": self.view[:, 3], "C": self.channels}

@@ -31,10 +31,11 @@ def twist_matrices(hue: HostArray, saturation: HostArray, gain: HostArray) -> Ho
     for row in range(len(hue)):
         angle = math.radians(np.float64(hue[row]))
         along, across = saturation[row] * math.cos(angle), saturation[row] * math.sin(angle)
-        for i, j in np.ndindex(3, 3):
-            matrices[row, i, j] = gain[row] * (
-                _PARTS[0, i, j] + along * _PARTS[1, i, j] + across * _PARTS[2, i, j]
-            )
+        for i in range(3):
+            for j in range(3):
+                matrices[row, i, j] = gain[row] * (
+                    _PARTS[0, i, j] + along * _PARTS[1, i, j] + across * _PARTS[2, i, j]
+                )
     return matrices
 
 

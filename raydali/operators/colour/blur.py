@@ -11,7 +11,7 @@ from raydali.cpu.jobs import allocate, jobs_of
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
-from raydali.jit import brief
+from raydali.jit import borrowing, brief
 from raydali.operators.base import FloatsArgument, IntsArgument, Op
 from raydali.operators.context import Context
 from raydali.operators.images import pairs
@@ -52,7 +52,7 @@ class GaussianBlur(Op, name="gaussian_blur"):
                 'The samples have no layout to say which axes to blur. Set one: fn.reshape(x, layout="HWC").'
             )
         planes, rows = planes_of(images.shapes, height_axis(images))
-        sigmas, sizes = pairs(context, "sigma")[rows], pairs(context, "window_size")[rows]
+        sigmas, sizes = (pairs(context, name).take(rows, axis=0) for name in ("sigma", "window_size"))
         radii, weights, is_valid = _windows(sigmas, sizes)
         if not is_valid:
             raise OperatorError(
@@ -69,20 +69,31 @@ class GaussianBlur(Op, name="gaussian_blur"):
 def _windows(sigmas: HostArray, sizes: HostArray) -> tuple[Ints, HostArray, bool]:
     """The radii and the weights that `blur` takes, and whether the arguments were valid."""
     radii, widest, is_valid = np.zeros(sigmas.shape, np.int64), 0, True
-    for at in np.ndindex(sigmas.shape):
-        sigma, size = sigmas[at], sizes[at]
-        radius = size // 2 if size else np.ceil(np.float32(3) * sigma)
-        if sigma >= 0 and 0 <= radius <= _MOST_RADIUS and (size % 2 == 1 or (size == 0 and sigma > 0)):
-            radii[at], widest = radius, max(widest, int(radius))
-        else:
-            is_valid = False
+    for row in range(len(sigmas)):
+        for axis in range(2):
+            sigma, size = sigmas[row, axis], sizes[row, axis]
+            radius = size // 2 if size else np.ceil(np.float32(3) * sigma)
+            if sigma >= 0 and 0 <= radius <= _MOST_RADIUS and (size % 2 == 1 or (size == 0 and sigma > 0)):
+                radii[row, axis], widest = radius, max(widest, int(radius))
+            else:
+                is_valid = False
     weights = np.zeros((len(sigmas), 2, widest + 1), np.float32)
-    for row, axis in np.ndindex(sigmas.shape):
-        radius, window, total = radii[row, axis], weights[row, axis], -1.0
-        sigma = sigmas[row, axis] if sigmas[row, axis] > 0 else 0.3 * (radius - 1) + 0.8
-        for distance in range(radius + 1):
-            window[distance] = math.exp(-0.5 * (distance / sigma) ** 2)
-            total += 2 * window[distance]
-        for distance in range(radius + 1):
-            window[distance] /= total
+    for row in range(len(sigmas)):
+        _fill_window(sigmas[row, 0], radii[row, 0], weights[row, 0])
+        if sigmas[row, 1] == sigmas[row, 0] and radii[row, 1] == radii[row, 0]:
+            for distance in range(radii[row, 0] + 1):
+                weights[row, 1, distance] = weights[row, 0, distance]
+        else:
+            _fill_window(sigmas[row, 1], radii[row, 1], weights[row, 1])
     return radii, weights, is_valid
+
+
+@borrowing
+def _fill_window(given_sigma: float, radius: int, window: HostArray) -> None:
+    sigma, total = given_sigma if given_sigma > 0 else 0.3 * (radius - 1) + 0.8, 1.0
+    window[0] = 1
+    for distance in range(1, radius + 1):
+        window[distance] = math.exp(-0.5 * (distance / sigma) ** 2)
+        total += 2 * window[distance]
+    for distance in range(radius + 1):
+        window[distance] /= total
