@@ -72,7 +72,7 @@ def by_every_writer(pixels):
     streams += [
         packed(lines, memory=3),
         packed(lines, window=9),
-        imagecodecs.zopfli_encode(lines, numiterations=1),
+        imagecodecs.zopfli_encode(lines),
     ]
     streams += [bytes(deflate.zlib_compress(lines, level)) for level in (1, 12)]
     packer, step = zlib.compressobj(), 7 * (1 + 3 * width)
