@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -46,10 +47,13 @@ class Batch:
     @classmethod
     def from_samples(cls, samples: Sequence[HostArray], layout: str = "") -> Batch:
         """Copies host arrays of one dtype and rank into a batch."""
-        kinds = {(sample.dtype, sample.ndim) for sample in samples}
+        forms = set(map(attrgetter("dtype", "shape"), samples))
+        kinds = {(dtype, len(shape)) for dtype, shape in forms}
         if len(kinds) != 1:
             found = ", ".join(sorted(f"{rank}-D {dtype}" for dtype, rank in kinds)) or "no samples"
             raise OperatorError(f"A batch needs samples of one dtype and rank, but got {found}.")
+        if len(forms) == 1 and isinstance(samples[0], np.ndarray):
+            return cls.from_dense(np.array(samples), layout)
         shapes = np.array([sample.shape for sample in samples], np.int64)
         return cls(np.concatenate([sample.ravel() for sample in samples]), shapes, layout)
 

@@ -1,6 +1,7 @@
 """Turns what users' code returns, in any array library, into batches."""
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -100,7 +101,10 @@ def _is_plain_python(value: Any) -> bool:
 
 
 def _joined(values: list[Any], layout: str) -> Batch:
-    if any(isinstance(value, str) for value in values):
+    kinds = set(map(type, values))  # Each loop in Python over the samples would hold up the other stages.
+    if kinds == {np.ndarray} and _READY_TYPES.issuperset(map(attrgetter("dtype"), values)):
+        return Batch.from_samples(values, layout)
+    if any(issubclass(kind, str) for kind in kinds):
         for other in (value for value in values if not isinstance(value, str)):
             raise OperatorError(
                 f"Some samples of the batch are strings, but one is a {type(other).__name__}."

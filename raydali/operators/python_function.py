@@ -110,8 +110,8 @@ class PythonFunction(UserFunction, name="python_function"):
     def _samples(self, batch: Batch) -> list[Any]:
         if batch.is_text:
             return batch.texts()
-        return list(map(self.wrap, batch.with_data(batch.data.copy()).samples()))
+        return self.wrap(batch.with_data(batch.data.copy()).samples())
 
-    def wrap(self, array: Array) -> Any:
-        """A sample as the function takes it."""
-        return array
+    def wrap(self, arrays: list[Array]) -> list[Any]:
+        """Samples as the function takes them."""
+        return arrays

@@ -37,8 +37,8 @@ class TorchPythonFunction(PythonFunction, name="torch_python_function"):
             with torch.cuda.stream(torch.cuda.ExternalStream(lane.stream.ptr, lane.device)):
                 return super().run(context)
 
-    def wrap(self, array: Array) -> Any:
-        return to_torch(array)
+    def wrap(self, arrays: list[Array]) -> list[Any]:
+        return list(map(to_torch, arrays))
 
 
 torch_python_function = multi_output_function_of(TorchPythonFunction)
