@@ -1,4 +1,4 @@
-"""torchvision's datasets and models. It must match PyTorch's build, so the `test` extra leaves it out."""
+"""torchvision's datasets and models."""
 
 import json
 import re
