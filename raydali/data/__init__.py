@@ -3,6 +3,7 @@
 from raydali.data.dataset import Dataset, concat, mix
 from raydali.data.formats.coco import coco
 from raydali.data.formats.files import files, folder, paired
+from raydali.data.formats.mds import mds
 from raydali.data.formats.ray_data import from_ray
 from raydali.data.formats.records import lmdb, recordio, tfrecord
 from raydali.data.formats.tables import arrow, parquet
@@ -17,6 +18,7 @@ __all__ = [
     "folder",
     "from_ray",
     "lmdb",
+    "mds",
     "mix",
     "paired",
     "parquet",

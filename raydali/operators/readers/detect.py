@@ -24,6 +24,7 @@ from raydali.sources.files.folders import DEFAULT_FILTERS, Tree, matches_default
 from raydali.sources.records.caffe import CaffeSource
 from raydali.sources.records.example import Feature, FeatureType
 from raydali.sources.records.lmdb_keys import MixedKeysError
+from raydali.sources.records.mds import is_index as is_mds_index
 from raydali.sources.records.tar_samples import Components
 from raydali.sources.records.tfrecord import TFRecordSource
 from raydali.sources.records.webdataset import WebdatasetSource, locate_archives
@@ -71,14 +72,13 @@ class _ShapedCaffe(Caffe, name="_shaped_caffe"):
 def detect(path: str | os.PathLike[str] | data.Dataset, **arguments: Any) -> Detected:
     """Tells the format at `path` from its content. Further `arguments` go to the reader."""
     if isinstance(path, data.Dataset):
-        fields = {name: insides(path)[0].fields[name] for name in path.fields}
-        images = [name for name, it in fields.items() if it.rank == 3 or (it.is_bytes and not it.is_text)]
-        names = _choose("the dataset", images, path.fields, path.fields)
-        return _found("raydali.data", Fields.create(source=path, fields=names, **arguments))
+        return _dataset("raydali.data", path, arguments)
     path = absolute(os.fspath(path))
     if look_up(path) is True:
         return _folder(path, arguments)
     file = find([path], bool, "data files")[0]
+    if is_mds_index(file):
+        return _dataset("MDS", data.mds(path), arguments)
     if found := _container(path, file, arguments):
         return found
     if path.lower().endswith(".json"):
@@ -93,6 +93,13 @@ def _found(form: str, reader: Reader, is_labelled: bool = True) -> Detected:
     """The file reader numbers files that have no labels, and those numbers are not classes."""
     label = DataNode(reader, 1) if is_labelled and reader.output_count > 1 else None
     return Detected(form, reader, DataNode(reader, 0), label)
+
+
+def _dataset(form: str, dataset: data.Dataset, arguments: dict[str, Any]) -> Detected:
+    fields = {name: insides(dataset)[0].fields[name] for name in dataset.fields}
+    images = [name for name, it in fields.items() if it.rank == 3 or (it.is_bytes and not it.is_text)]
+    names = _choose("the dataset", images, dataset.fields, dataset.fields)
+    return _found(form, Fields.create(source=dataset, fields=names, **arguments))
 
 
 def _container(path: str, file: Location, arguments: dict[str, Any]) -> Detected | None:
@@ -156,6 +163,8 @@ def _choose(where: str, images: Sequence[str], labels: Sequence[str], held: Iter
 
 def _folder(path: str, arguments: dict[str, Any]) -> Detected:
     files = _files_in(path)
+    if any(map(is_mds_index, files)):
+        return _dataset("MDS", data.mds(path), arguments)
     for file in sorted(files, key=lambda file: -file.size)[:_SNIFFED_FILES]:
         if found := _container(path, file, arguments):
             classes = _count_image_folders(path)
