@@ -19,8 +19,10 @@ from PIL import Image
 from torch.utils import data
 
 from raydali import RaydaliError
+from raydali.errors import ArgumentError, StateError
 from raydali.integrations.torch import DataLoader, dataloader
 from raydali.integrations.torch.packing import pack, unpack
+from support import datasets
 from support.clusters import actor_pids, shared_ray  # noqa: F401
 
 
@@ -147,6 +149,24 @@ def test_a_state_does_not_fit_another_split():
     first, second = (DataLoader(half) for half in data.random_split(range(8), [4, 4]))
     with pytest.raises(RaydaliError, match="another dataset"):
         second.load_state_dict(first.state_dict())
+
+
+def test_a_mix_moves_on_from_epoch_to_epoch_as_in_a_pipeline(tmp_path):
+    photos = datasets.as_folder(tmp_path, datasets.rows("photo", 12))
+    balanced, options = photos.balanced(length=6), {"batch_size": 6, "shuffle": True}
+    with (
+        DataLoader(balanced, **options) as loader,
+        datasets.Loop(balanced, ["name"], 6, {"random_shuffle": True}) as same,
+    ):
+        names = [name for _ in range(2) for batch in loader for name in batch["name"]]
+        assert names == [name for _ in range(2) for batch in same for name in batch["name"]]
+    assert sorted(names) == photos.column("name").tolist()
+    with DataLoader(photos.select(range(6)), **options) as loader:
+        state = loader.state_dict()
+    with DataLoader(photos.select(range(1, 7)), **options) as other, pytest.raises(StateError):
+        other.load_state_dict(state)
+    with pytest.raises(ArgumentError, match="weights of its own"):
+        DataLoader(balanced, sampler=torch.utils.data.WeightedRandomSampler([1] * 6, 6))
 
 
 @pytest.mark.gpu
