@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import default_collate, default_convert
 from torch.utils.data._utils.pin_memory import pin_memory as pinned
 
+from raydali.data.dataset import Dataset, insides
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError, DatasetError, OperatorError, RaydaliError
 from raydali.graph.arguments import conform, require_integer
@@ -93,6 +94,13 @@ class DataLoader(DistributedIterator):
         self._prefetch_factor, self._digest = prefetch_factor, b""
         self._require_a_step((given_ranks(rank, world_size) or Ranks(0, 1)).world_size)
         order = order_of(sampler, bool(conform("shuffle", shuffle, bool | None)), len(dataset))
+        if isinstance(dataset, Dataset):  # Indexing a mix would give its first epoch every time.
+            samples, order["mixture"] = insides(dataset)
+            if order["mixture"] is not None and "weights" in order:
+                raise ArgumentError(
+                    "A mixed or balanced dataset has weights of its own. Leave `sampler` out."
+                )
+            dataset = Dataset(samples)
         self._fetcher = Fetcher(dataset, self.collate_fn, batch_size is not None)
         self._reader = Collate.create(fetcher=self._fetcher, **order)
         super().__init__(

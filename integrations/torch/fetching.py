@@ -14,6 +14,7 @@ from torch.utils.data import StackDataset, Subset
 
 from raydali import counters
 from raydali.batch import Batch, Ints
+from raydali.data.dataset import Dataset, insides
 from raydali.errors import OperatorError
 from raydali.loading.feed import Feed, Fetched
 from raydali.loading.stats import Tally
@@ -21,6 +22,7 @@ from raydali.operators.context import Context
 from raydali.operators.generators import Generators, Seed
 from raydali.operators.readers.reader import Reader
 from raydali.order.draws import derive_key
+from raydali.order.mixtures import Mixture
 from raydali.order.schedule import Request, Schedule, Step
 from raydali.sources.dataset import digest_of
 from raydali.sources.source import Allocate, Source
@@ -74,18 +76,20 @@ class Collate(Reader, name="_DataLoader"):
 
     Args:
         fetcher: Makes the batch.
+        mixture: Which samples an epoch takes, if the dataset is a mix.
         classes: Those that the trainer is known to have.
     """
 
     _: KW_ONLY
     fetcher: Any
+    mixture: Any = None
     classes: Any = ()
 
     runs_user_code = sees_whole_batch = True
     needs_one_thread = True  # A dataset may keep a handle, such as SQLite's, that is bound to its thread.
 
     def open(self) -> Source:
-        return _Outline(self.fetcher.dataset)
+        return _Outline(self.fetcher.dataset, self.mixture)
 
     def run(self, context: Context) -> tuple[Batch, ...]:
         from raydali.integrations.torch.packing import pack
@@ -128,13 +132,15 @@ class InlineFeed(Feed):
 class _Outline(Source):
     """What the order and a saved state need of a dataset, which is learnt without getting a sample."""
 
-    def __init__(self, dataset: Any) -> None:
-        self._name, self._length = type(dataset).__name__, len(dataset)
+    def __init__(self, dataset: Any, mixture: Mixture | None) -> None:
+        self._name, self._length, self.mixture = type(dataset).__name__, len(dataset), mixture
         subsets = []
         while isinstance(dataset, Subset):  # An unseeded `random_split` differs between ranks and runs.
             subsets.append(np.asarray(dataset.indices, np.int64))
             dataset = dataset.dataset
         labels = [getattr(dataset, name, None) for name in ("classes", "targets")]
+        if isinstance(dataset, Dataset):
+            labels.append(insides(dataset)[0].fingerprint())
         self._contents = digest_of([*labels, *subsets]).hexdigest()
 
     def __len__(self) -> int:

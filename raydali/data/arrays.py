@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -60,11 +61,17 @@ class Column:
 
         if isinstance(given, pa.Array | pa.ChunkedArray):
             return cls.of_arrow(given)
-        first: Any = next((item for item in given if item is not None), None)
+        if hasattr(getattr(given, "array", None), "__arrow_array__"):  # Pandas' types that hold nulls.
+            return cls.of_arrow(pa.array(given))
+        if len(getattr(given, "shape", ())) > 1:
+            return cls._of_arrays(np.asarray(given))
+        first: Any = next((item for item in given if not _is_blank(item)), None)
         if isinstance(first, str | bytes):
             return cls.of_arrow(pa.array(given, from_pandas=True))
         if np.ndim(first):
-            return cls._of_arrays(given)
+            nulls = np.array([_is_blank(item) for item in given])
+            column = cls._of_arrays([first if _is_blank(item) else item for item in given])
+            return replace(column, nulls=nulls if nulls.any() else None)
         values = np.asarray(given)
         return cls.of_arrow(pa.array(values)) if values.dtype == object else cls._of_arrays(values)
 
@@ -95,6 +102,11 @@ class Column:
 
     def take(self, indices: Ints) -> Batch:
         return self.values.take(indices) if isinstance(self.values, Labels) else self.values.batch(indices)
+
+
+def _is_blank(item: Any) -> bool:
+    """Pandas marks an absent string or array with NaN."""
+    return item is None or (isinstance(item, float) and math.isnan(item))
 
 
 class Arrays(Samples):

@@ -37,7 +37,10 @@ class Dataset:
         return len(self._samples) if self._mixture is None else self._mixture.length
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        """A sample's bytes, strings, numbers and arrays. A mix gives those of its first epoch, unshuffled."""
+        """A sample's bytes, strings, numbers and arrays, with None for those that it lacks.
+
+        A mix gives the samples of its first epoch, unshuffled.
+        """
         if not hasattr(type(index), "__index__"):
             raise TypeError(
                 f"A dataset is indexed by one number, not {index!r:.80}. Use select() or column()."
@@ -46,10 +49,9 @@ class Dataset:
             raise IndexError(f"There is no sample {index} among {len(self)}.")
         indices = self._indices(np.array([index % len(self)]))
         try:
-            batches = read(self._samples, Query(self.fields, indices))
-        except BadRowsError as error:
-            raise self._samples.blame(error, indices) from None
-        return {name: _item(batch, self._samples.fields[name]) for name, batch in batches.items()}
+            return self._items(self.fields, indices)
+        except BadRowsError:  # Each field alone tells whether it is absent or bad.
+            return {name: self._item_or_none(name, indices) for name in self.fields}
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (self[index] for index in range(len(self)))
@@ -65,8 +67,8 @@ class Dataset:
 
     @property
     def class_names(self) -> list[str] | None:
-        """What each label stands for, in the first field that knows."""
-        named = (self._samples.fields[name].class_names for name in self.fields)
+        """What each label stands for: in the field `label`, or else in the first that knows."""
+        named = (self._samples.fields[name].class_names for name in sorted(self.fields, key="label".__ne__))
         return next((list(names) for names in named if names is not None), None)
 
     def column(self, name: str) -> HostArray:
@@ -115,7 +117,7 @@ class Dataset:
                 f"`fractions` must be two or more, above 0, that add up to 1: {list(shares)}."
             )
         sides = columns.sides(self._samples, shares, require_integer("seed", seed, 0), by)
-        for side in np.flatnonzero(np.bincount(sides, minlength=len(shares)) == 0)[:1]:
+        for side in (side for side in range(len(shares)) if side not in sides):
             raise DatasetError(
                 f"None of the {len(sides):,} samples falls in the fraction {shares[side]:g} of the split"
                 + ("" if by is None else f" by {by!r}")
@@ -151,9 +153,21 @@ class Dataset:
     def _indices(self, places: Ints) -> Ints:
         return places if self._mixture is None else self._mixture.indices(0, 0, places, shuffle=False)
 
+    def _items(self, names: Sequence[str], indices: Ints) -> dict[str, Any]:
+        batches = read(self._samples, Query(names, indices))
+        return {name: _item(batch, self._samples.fields[name]) for name, batch in batches.items()}
+
+    def _item_or_none(self, name: str, indices: Ints) -> Any:
+        try:
+            return self._items([name], indices)[name]
+        except BadRowsError as error:
+            if self._samples.column(name, indices).null_count:
+                return None
+            raise self._samples.blame(error, indices) from None
+
     def _narrowed(self, kept: HostArray, is_split: bool = False) -> Dataset:
         """A mix keeps its weights, and its epoch shrinks as its samples do."""
-        samples, mixture = Selected(self._samples, np.flatnonzero(kept), is_split), self._mixture
+        samples, mixture = Selected(self._samples, kept, is_split), self._mixture
         if mixture is not None:
             mixture = Mixture(mixture.stream.narrowed(kept), max(len(self) * len(samples) // len(kept), 1))
         return Dataset(samples, mixture)

@@ -117,6 +117,8 @@ def spread_over(values: Any, is_present: HostArray) -> Any:
 
     if is_present.all():
         return values
+    if not is_present.any():
+        return pa.nulls(len(is_present), values.type)
     return values.take(pa.array((is_present.cumsum() - 1).clip(0), mask=~is_present))
 
 

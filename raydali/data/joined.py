@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydali.batch import Batch, HostArray, Ints
-from raydali.data.fields import Field, conformed
+from raydali.data.fields import Field, conformed, is_null, spread_over
 from raydali.data.samples import Query, Samples, Storage
 from raydali.errors import BadRowsError, DatasetError
 from raydali.order.digests import digest_of, digest_of_numbers
@@ -77,11 +77,13 @@ class Joined(Samples):
     def column(self, name: str, indices: Ints) -> Any:
         import pyarrow as pa
 
-        if any(name in own for own in self._renumberings):
-            return super().column(name, indices)
         places, chunks = [], list[Any]()
         for number, rows, own in self._shares(indices):
-            values = self._parts[number].column(name, own).cast(self.fields[name].arrow_type)
+            values = self._parts[number].column(name, own)
+            if name in self._renumberings[number]:
+                is_present = ~is_null(values)
+                values = spread_over(super().column(name, indices[rows[is_present]]), is_present)
+            values = values.cast(self.fields[name].arrow_type)
             chunks += getattr(values, "chunks", [values])
             places.append(rows)
         return pa.chunked_array(chunks).take(np.concatenate(places).argsort(kind="stable"))
@@ -130,17 +132,20 @@ def _interleaved(pieces: Sequence[Batch | Unread], places: Sequence[Ints]) -> Un
 
 def _merged(name: str, fields: Sequence[Field]) -> Field:
     """The type that holds a field of every part."""
-    first = fields[0]
+    first, dtype = fields[0], fields[0].dtype
     if unreadable := [field for field in fields if field.problem is not None]:
         return unreadable[0]
-    dtype = np.result_type(*(field.dtype for field in fields))
     for number, field in enumerate(fields):
         is_alike = (field.rank, field.is_bytes, field.is_text) == (first.rank, first.is_bytes, first.is_text)
-        if not is_alike or len({field.layout, first.layout} - {""}) > 1:
+        is_rounded = (
+            "f" not in field.dtype.kind + dtype.kind and np.result_type(field.dtype, dtype).kind == "f"
+        )
+        if not is_alike or is_rounded or len({field.layout, first.layout} - {""}) > 1:
             raise DatasetError(
                 f"The field {name!r} is {first} in part 0, but {field} in part {number}. Make them agree, "
                 "or rename() one if they are different things."
             )
+        dtype = np.result_type(dtype, field.dtype)
     is_stored_alike = all(field.stored_type == first.stored_type for field in fields)
     return replace(
         first,

@@ -16,8 +16,13 @@ from raydali.errors import ArgumentError, BadRowsError, DatasetError, SampleErro
 from raydali.sources.source import Allocate, Unread, filled
 from raydali.sources.storage.ragged import host_bytes
 
-SMALL_VALUES, LARGE_VALUES = 1 << 20, 1 << 10
+SMALL_VALUES, LARGE_VALUES = 1 << 19, 1 << 10
 """How many numbers or texts, and how many files or arrays, are in memory at once."""
+
+
+def runs_of(indices: Ints) -> Iterator[Ints]:
+    """Runs whose files or arrays fit in memory."""
+    return (indices[start : start + LARGE_VALUES] for start in range(0, len(indices), LARGE_VALUES))
 
 
 class Query(NamedTuple):
@@ -76,13 +81,13 @@ class Samples(ABC):
         import pyarrow as pa
 
         chunks = []
-        for some in np.array_split(indices, -(-len(indices) // LARGE_VALUES)):
+        for some in runs_of(indices):
             try:
                 found = self.locate(Query([name], some))[0]
             except BadRowsError as error:
                 raise self.blame(error, some) from None
             chunks.append(to_arrow(filled(found, host_bytes), self.fields[name]))
-        return pa.chunked_array(chunks)
+        return pa.chunked_array(chunks, None if chunks else self.fields[name].arrow_type)
 
     @abstractmethod
     def describe(self, index: int) -> str:

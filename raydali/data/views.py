@@ -13,7 +13,6 @@ from raydali.data.arrays import Arrays
 from raydali.data.samples import Query, Samples, Storage
 from raydali.errors import BadRowsError
 from raydali.order.digests import digest_of, digest_of_numbers
-from raydali.sources.files.labels import narrowed
 from raydali.sources.source import Unread
 
 
@@ -54,13 +53,22 @@ class _View(Samples):
 
 
 class Selected(_View):
-    """The samples at `rows`, which take four bytes each where they can."""
+    """The samples at `rows`, or where those are true. They take four bytes each where they can."""
 
     _rows: HostArray
 
-    def __init__(self, inner: Samples, rows: Ints, is_split: bool = False) -> None:
+    def __init__(self, inner: Samples, rows: HostArray, is_split: bool = False) -> None:
         super().__init__(inner._inner if isinstance(inner, Selected) else inner)
-        self._rows = inner._rows[rows] if isinstance(inner, Selected) else narrowed(rows)
+        narrow = np.int32 if len(self._inner) <= np.iinfo(np.int32).max else np.int64
+        if isinstance(inner, Selected):
+            self._rows = inner._rows[rows]
+        elif rows.dtype == np.bool_:
+            self._rows, done = np.empty(np.count_nonzero(rows), narrow), 0
+            for indices in inner.chunks():
+                kept = indices[rows[indices]]
+                self._rows[done : done + len(kept)], done = kept, done + len(kept)
+        else:
+            self._rows = rows.astype(narrow)
         self.depth = inner.depth + is_split
 
     def _inner_indices(self, indices: Ints) -> Ints:
@@ -72,9 +80,12 @@ class Selected(_View):
     def open(self, names: Sequence[str]) -> Storage:
         if (storage := super().open(names)).blocks is None:
             return storage
-        owners = storage.blocks.searchsorted(self._rows, side="right")
-        changes = np.flatnonzero(owners[1:] != owners[:-1]) + 1
-        return storage._replace(blocks=np.concatenate([[0], changes, [len(self)]]))
+        starts, last = [], -1
+        for indices in self.chunks():
+            owners = storage.blocks.searchsorted(self._rows[indices], side="right")
+            starts.append(indices[np.diff(owners, prepend=last) != 0])
+            last = owners[-1]
+        return storage._replace(blocks=np.concatenate([*starts, [len(self)]]))
 
     def fingerprint(self) -> str:
         return digest_of([super().fingerprint().encode(), digest_of_numbers(self._rows).encode()])

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from raydali.batch import HostArray
 
+_NUMBERS_AT_ONCE = 1 << 16
+
 
 def digest_of(pieces: Iterable[bytes | memoryview]) -> str:
     """The digest of the pieces, one after another."""
@@ -15,4 +17,7 @@ def digest_of(pieces: Iterable[bytes | memoryview]) -> str:
 
 
 def digest_of_numbers(numbers: HostArray, stored_as: str = "<i8") -> str:
-    return digest_of([numbers.astype(stored_as).tobytes()])
+    starts = range(0, len(numbers), _NUMBERS_AT_ONCE)
+    return digest_of(
+        numbers[start : start + _NUMBERS_AT_ONCE].astype(stored_as).tobytes() for start in starts
+    )

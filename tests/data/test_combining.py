@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from raydali import data, fn, pipeline_def
+from raydali.data import samples
+from raydali.data.dataset import insides
 from raydali.errors import ArgumentError, DatasetError, SampleError, StateError
 from raydali.sources.storage import retries
 from raydali.sources.storage.sharing import is_shared
@@ -19,6 +21,8 @@ from support import formats
 from support.clusters import shared_ray  # noqa: F401
 from support.command import command  # noqa: F401
 from support.datasets import Loop, as_folder, as_parquet, as_tar, epoch, rows
+
+POOLS = []  # Arrow's threads may free a buffer late, so its pool must stay.
 
 
 @pytest.fixture
@@ -87,6 +91,20 @@ def test_added_fields_keep_their_values(photos, values):
     for given in forms():
         dataset = photos.select([3, -1]).with_fields(new=given)
         assert epoch(dataset.select([1, 0, 1]), "new") == [values[1], values[0], values[1]]
+
+
+def test_added_fields_may_have_gaps_as_pandas_writes_them(photos):
+    pd = pytest.importorskip("pandas")
+    dataset = photos.select([0, 1]).with_fields(
+        id=pd.Series([None, 2**60 + 1], dtype="Int64"),
+        text=pd.Series([np.nan, "a"], dtype=object),
+        boxes=[None, [[1, 2]]],
+        targets=pd.DataFrame({"a": [1, 2], "b": [3, 4]}),
+    )
+    assert [dataset[0][name] for name in ("id", "text", "boxes")] == [None] * 3
+    assert (dataset[1]["id"], dataset[1]["text"], dataset[1]["boxes"].tolist()) == (2**60 + 1, "a", [[1, 2]])
+    assert epoch(dataset, "targets") == [[1, 3], [2, 4]]
+    assert data.files(pd.Series(["b.jpg", "a.jpg"])).column("name").tolist() == ["b.jpg", "a.jpg"]
 
 
 def test_numbers_of_different_types_are_widened(photos):
@@ -165,6 +183,9 @@ REFUSALS = {
     "'score' is int64 in part 0, but text in part 1": lambda a, b: data.concat(
         [a, b.with_fields(score=["x"] * 40)]
     ),
+    "'id' is uint64 in part 0, but int64 in part 1": lambda a, b: data.concat(
+        [a.with_fields(id=np.full(30, 2**63 + 1, np.uint64)), b.with_fields(id=range(40))]
+    ),
     "share no field": lambda a, b: data.concat([a, b.rename(**{name: f"{name}2" for name in b.fields})]),
     "Concatenate before mix": lambda a, b: data.concat([a.balanced(), b]),
     "Add fields before mix": lambda a, b: a.balanced().with_fields(id=range(30)),
@@ -223,8 +244,9 @@ def test_only_the_used_fields_are_read_and_straight_to_their_places(photos, web,
     assert [score.item() for score in scores] == both.column("score").tolist()
 
 
-def test_filtering_parquet_reads_no_image_and_keeps_a_few_bytes_a_row(tmp_path):
-    count, path = 200_000, tmp_path / "rows.parquet"
+def test_filtering_parquet_reads_no_image_and_keeps_a_few_bytes_a_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(samples, "SMALL_VALUES", 50_000)  # A twentieth of the rows, as it is of ten million.
+    count, path = 1_000_000, tmp_path / "rows.parquet"
     table = pa.table({"image": pa.array([b"\xff" * 8] * count), "score": np.arange(count) % 10})
     pq.write_table(table, path, row_group_size=count // 4)
     footer, content = pq.read_metadata(path), bytearray(path.read_bytes())
@@ -234,16 +256,23 @@ def test_filtering_parquet_reads_no_image_and_keeps_a_few_bytes_a_row(tmp_path):
     path.write_bytes(content)
 
     def make():
-        return data.parquet(path).filter(pc.field("score") > 0).rename(image="jpg").split([0.9, 0.1])
+        parts = data.parquet(path).filter(pc.field("score") > 0).rename(image="jpg").split([0.9, 0.1])
+        insides(parts[0])[0].open(["jpg"]), insides(parts[0])[0].fingerprint()  # As a reader does.
+        return parts
 
     make()  # This one imports and compiles.
+    usual = pa.default_memory_pool()
+    pa.set_memory_pool(pool := pa.proxy_memory_pool(usual))
     tracemalloc.start()
-    held = pa.total_allocated_bytes()
-    parts = make()
-    held = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes() - held
-    tracemalloc.stop()
-    assert sum(map(len, parts)) == 180_000
-    assert held < 16 * count
+    try:
+        parts = make()
+        peak = tracemalloc.get_traced_memory()[1] + pool.max_memory()
+    finally:
+        tracemalloc.stop()
+        pa.set_memory_pool(usual)
+        POOLS.append(pool)
+    assert sum(map(len, parts)) == 900_000
+    assert peak < 16 * count
     with pytest.raises(DatasetError, match="damaged"):
         parts[0][0]
 

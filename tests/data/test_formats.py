@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
+from pyarrow import feather
 
 from raydali import data, fn, tfrecord
 from raydali.errors import ArgumentError, DatasetError, SampleError
@@ -99,6 +100,47 @@ def test_a_csvs_columns_are_fields(tmp_path):
     assert data.files(["b.jpg", "a.jpg"], file_root=tmp_path)[0] == {"image": b"b.jpg", "name": "b.jpg"}
 
 
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["007", "7"], ["007", "7"]),
+        (["0x10", "16"], ["0x10", "16"]),
+        (["9" * 19, "9" * 18 + "8"], ["9" * 19, "9" * 18 + "8"]),
+        (["1" * 22, "1" * 21 + "2"], ["1" * 22, "1" * 21 + "2"]),
+        (["+3", "-0"], [3, 0]),
+        (["NA", "1e-3"], [None, 0.001]),
+        (["#N/A", "4"], [None, 4]),
+        (["0,125", "1,250"], [0.125, 1.25]),
+        (["1,250", "980"], ["1,250", "980"]),
+        (["TRUE", "false"], [True, False]),
+        (["None", ""], ["None", ""]),
+        (["NA", "EU"], ["NA", "EU"]),
+    ],
+    ids=repr,
+)
+def test_a_cell_is_a_number_only_where_that_loses_nothing(tmp_path, cells, values):
+    rows = "".join(f"a.jpg;cat;{cell}\r\n" for cell in cells)
+    (tree(tmp_path, "a.jpg") / "list.csv").write_text(f"file;label;value\r\n{rows}")
+    assert repr([sample["value"] for sample in data.files(tmp_path / "list.csv")]) == repr(values)
+
+
+def test_a_csvs_files_may_come_in_any_column_and_be_absent(tmp_path):
+    for name in "a.jpg", "b.jpg", "c.jpg", "m/a.png", "m/b.png", "m/c.png", "c.txt":
+        c.write(tmp_path / name, name.encode())
+    (tmp_path / "list.csv").write_text(
+        "mask,image_path,note,depth\nm/a.png,a.jpg,,lost.png\nm/b.png,b.jpg,,\nm/c.png,c.jpg,c.txt,m\\a.png\n"
+    )
+    dataset = data.files(tmp_path / "list.csv")
+    files = {"image": b"c.jpg", "mask": b"m/c.png", "note": "c.txt", "depth": b"m/a.png"}
+    assert dataset[2] == {**files, "name": "c.jpg"}
+    assert (dataset[1]["note"], dataset[1]["depth"]) == (None, None)
+    assert epoch(dataset.filter(pc.field("note").is_valid()), "image") == [b"c.jpg"]
+    with pytest.raises(SampleError, match="its 'note' cannot be read: the list names no file"):
+        epoch(dataset, "note")
+    with pytest.raises(SampleError, match=r"lost\.png.*no such file"):
+        dataset[0]
+
+
 def test_a_list_whose_label_is_in_doubt_still_gives_its_columns(tmp_path):
     (tree(tmp_path, "a.jpg") / "list.csv").write_text("file,width,height\na.jpg,4,3\n")
     dataset = data.files(tmp_path / "list.csv")
@@ -168,6 +210,55 @@ def test_json_of_another_type_names_its_sample(archive):
         dataset.filter(pc.field("json.odd") > 0)
     with pytest.raises(ArgumentError, match="no JSON member"):
         data.webdataset(archive, json_types={"meta.odd": int})
+
+
+def test_json_is_read_as_python_writes_it(tmp_path):
+    documents = [
+        {"score": 0.5, "width": 1, "caption": "NaN \U0001f600"},
+        {"score": float("nan"), "width": 2, "caption": float("nan")},
+        {"score": 2, "width": 3, "caption": "cut \ud83d"},
+    ]
+    members = [(f"{n}.json", json.dumps(it, indent=4).encode()) for n, it in enumerate(documents)]
+    members += [(f"{n}.{ext}", b"\xff") for n, ext in enumerate(["jpg", "png", "jpg"])]
+    dataset = data.webdataset(c.write(tmp_path / "a.tar", c.tar_bytes(sorted(members))))
+    assert epoch(dataset, "json.width") == epoch(dataset, "json.width", batch_size=1) == [1, 2, 3]
+    assert epoch(dataset.filter(pc.field("json.score") > 0), "json.caption") == ["NaN \U0001f600", "cut ?"]
+    assert [dataset[1][name] for name in ("json.score", "json.caption", "jpg")] == [None] * 3
+
+
+@pytest.mark.parametrize("opener", [data.parquet, data.arrow])
+def test_hugging_faces_labels_are_merged_at_any_depth(opener, tmp_path):
+    datasets = pytest.importorskip("datasets")
+    c.write(tmp_path / "linked.jpg", b"linked")
+
+    def part(*names):
+        label = datasets.ClassLabel(names=list(names))
+        features = {"tags": [label], "objects": [{"kind": label}], "label": label, "image": datasets.Image()}
+        images = [{"bytes": b"own", "path": None}, None, {"bytes": None, "path": "linked.jpg"}]
+        columns = {"tags": [[0, 1], [], None], "objects": [[{"kind": 1}]] * 3, "label": [0, None, -1]}
+        table = pa.table({**columns, "image": images}).cast(datasets.Features(features).arrow_schema)
+        (pq.write_table if opener is data.parquet else feather.write_feather)(table, tmp_path / names[0])
+        return opener(tmp_path / names[0])
+
+    both = data.concat([part("cat", "dog"), part("ant", "cat")])
+    assert both.class_names == ["ant", "cat", "dog"]
+    assert epoch(both, "objects.kind") == [[2]] * 3 + [[1]] * 3
+    assert epoch(both.filter(pc.field("tags").is_valid()), "tags") == [[1, 2], [], [0, 1], []]
+    assert epoch(both.filter(pc.field("label").is_valid()), "label") == [1, -1, 0, -1]
+    images = [b"own", None, b"linked"] * 2
+    assert both.column("image").tolist() == [sample["image"] for sample in both] == images
+    others = data.concat([both.select([0, 1]), both.with_fields(image=images)])
+    assert len(others.filter(pc.field("image").is_valid())) == 5
+
+
+@pytest.mark.parametrize("form", ["Sequence", "list"])
+def test_class_names_are_found_in_older_metadata(form, tmp_path):
+    inner = {"kind": {"_type": "ClassLabel", "names": ["a", "b"]}}
+    features = {"objects": [inner] if form == "list" else {"_type": form, "feature": inner}}
+    table = pa.table({"objects": [[{"kind": 1}] if form == "list" else {"kind": [1]}]})
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(table.replace_schema_metadata(metadata), tmp_path / "a.parquet")
+    assert data.parquet(tmp_path).class_names == ["a", "b"]
 
 
 def test_a_tables_structs_and_folders_give_fields(tmp_path):

@@ -1,18 +1,18 @@
 """Datasets of one file for each sample and field."""
 
-import contextlib
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from raydali.batch import Batch, HostArray, Ints
 from raydali.data.arrays import Arrays, Column
 from raydali.data.dataset import Dataset, stored
-from raydali.data.fields import BYTES, INTEGER, TEXT, Field, bytes_from_arrow
+from raydali.data.fields import BYTES, INTEGER, TEXT, Field, spread_over
+from raydali.data.formats.cells import names_in, values_in
 from raydali.data.formats.outputs import Outputs, Path, listed, named
-from raydali.data.samples import Samples
+from raydali.data.samples import Query, Samples
 from raydali.data.views import Extended
 from raydali.errors import ArgumentError, DatasetError
 from raydali.graph.arguments import conform
@@ -20,11 +20,14 @@ from raydali.sources.files.class_folders import list_all, list_classes
 from raydali.sources.files.file_list import has_labels, read_file_list
 from raydali.sources.files.folders import DEFAULT_FILTERS, Tree
 from raydali.sources.files.labels import Labels
-from raydali.sources.files.list_dialect import Paths, is_file_name
 from raydali.sources.files.whole import FileSource, Listing
+from raydali.sources.source import Unread
 from raydali.sources.storage.locations import locate_folder, look_up
 from raydali.sources.storage.names import Names
 from raydali.sources.storage.remote import absolute
+from raydali.sources.storage.row_faults import Faults
+
+_IMAGES = re.compile(r"(image|img)s?([ _-]?(path|file|name|filename))?", re.IGNORECASE)
 
 
 def folder(
@@ -63,7 +66,7 @@ def files(
     A list's labels are `label`, and each other column with a heading is a field: of numbers, of text, or of
     the files that it names. The arguments are those of `fn.readers.file`.
     """
-    given = conform("path", path, Path | Sequence[Path])
+    given = conform("path", path.tolist() if hasattr(path, "tolist") else path, Path | Sequence[Path])
     root = None if file_root is None else locate_folder(conform("file_root", file_root, Path), "file_root")
     if isinstance(given, tuple):
         if (class_names, label_column, encoding) != (None, None, None):
@@ -73,17 +76,33 @@ def files(
         return stored(Extended(_files("image", root or os.getcwd(), names), named(names)), "the list")
     wanted = listed("label_column", label_column, str | int) or None
     listing = read_file_list(given, root, encoding, _checked_classes(class_names), wanted, with_columns=True)
-    parts = [_files("image", listing.root, listing.names)]
+    columns = {
+        heading: names_in(chunks, listing.root) or values_in(chunks)
+        for heading, chunks in listing.columns.items()
+        if heading != "label" or wanted not in (None, ("label",))
+    }
+    images = listing.names
+    if (others := _images_among(columns, listing.path_heading)) is not None:
+        images, columns[listing.path_heading or "file"] = others, images
+    parts = [_files("image", listing.root, images)]
     if wanted and listing.label_error:
         raise DatasetError(listing.label_error)
     if wanted or listing.label_error or has_labels(given, root, encoding):
         parts.append(_labels(listing))
-    parts.append(named(listing.names))
-    for heading, chunks in listing.columns.items():
-        if heading != "label" or wanted not in (None, ("label",)):
+    parts.append(named(images))
+    for heading, values in columns.items():
+        if values is not images:
             name = f"{heading}_column" if heading in ("image", "label") else heading
-            parts.append(_column(name, chunks, listing.root))
-    return stored(Extended(*parts), path)
+            parts.append(
+                _files(name, listing.root, values) if isinstance(values, Names) else Arrays({name: values})
+            )
+    return stored(Extended(*parts), given)
+
+
+def _images_among(columns: Mapping[str, Names | Column], first_heading: str) -> Names | None:
+    """Another column of files than the first, if only its heading says that it has the images."""
+    found = (it for heading, it in columns.items() if isinstance(it, Names) and _IMAGES.fullmatch(heading))
+    return None if _IMAGES.fullmatch(first_heading) else next(found, None)
 
 
 def paired(**folders: Path) -> Dataset:
@@ -122,8 +141,26 @@ def _matching(argument: str, path: str) -> Listing:
 
 
 def _files(name: str, root: str, names: Names) -> Samples:
-    is_text = len(names) and names[0].lower().endswith(".txt")
-    return Outputs(FileSource(root, names), {name: TEXT if is_text else BYTES}, names)
+    first = next(filter(None, map(names.__getitem__, range(len(names)))), "")
+    return _Files(FileSource(root, names), {name: TEXT if first.lower().endswith(".txt") else BYTES}, names)
+
+
+class _Files(Outputs[FileSource]):
+    """One field, which a sample lacks if its file's name is blank."""
+
+    def _are_named(self, indices: Ints) -> HostArray:
+        starts = self._source.names.starts
+        return starts[indices + 1] - starts[indices] > 1
+
+    def _outputs(self, query: Query) -> Mapping[str, Batch | Unread]:
+        faults = Faults()
+        faults.add(~self._are_named(query.indices), "the list names no file")
+        faults.raise_any()
+        return super()._outputs(query)
+
+    def column(self, name: str, indices: Ints) -> Any:
+        is_present = self._are_named(indices)
+        return spread_over(super().column(name, indices[is_present]), is_present)
 
 
 def _labels(listing: Listing) -> Arrays:
@@ -131,23 +168,6 @@ def _labels(listing: Listing) -> Arrays:
     dtype = INTEGER.dtype if values.dtype.kind == "i" else values.dtype
     field = Field(dtype, int(values.shape[1] > 1), class_names=listing.class_names)
     return Arrays({"label": Column(replace(field, problem=listing.label_error), Labels(values))})
-
-
-def _column(name: str, chunks: Sequence[Any], root: str) -> Samples:
-    """A list's column as files, whole numbers, fractions or text, whichever all its values are."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    cells = pa.concat_arrays(chunks)
-    texts = pc.if_else(pc.equal(pc.binary_length(cells), 0), None, cells).view(pa.large_string())
-    filled = texts.drop_null().view(pa.large_binary())
-    if len(filled) and is_file_name(os.fsdecode(filled[0].as_py()), Paths(root)):
-        batch = bytes_from_arrow(cells)
-        return _files(name, root, Names.cut_from(batch.data, batch.offsets[:-1], batch.shapes[:, 0]))
-    for kind in (np.int64, np.float64) if len(filled) else ():
-        with contextlib.suppress(pa.ArrowInvalid):
-            return Arrays({name: Column.of_arrow(texts.cast(pa.from_numpy_dtype(kind)))})
-    return Arrays({name: Column.of_arrow(cells.view(pa.large_string()))})
 
 
 def _checked_classes(class_names: Sequence[str] | None) -> Sequence[str] | None:

@@ -57,12 +57,25 @@ class JsonValue:
         starts = starts_of(documents.shapes[:, 0] + 1)
         text = np.full(starts[-1], ord("\n"), np.uint8)
         documents.fill(text.ctypes.data + starts[:-1])
-        table = self._table(text, starts)
+        has_constants = any(
+            word in text.tobytes() for word in (b"NaN", b"Infinity")
+        )  # Some Arrows take them.
+        if has_constants or isinstance(table := self._table(text, starts), str):
+            strict = [self._strict(document.tobytes()) for document in np.split(text, starts[1:-1])]
+            text, starts = np.frombuffer(b"".join(strict), np.uint8), starts_of(np.array([*map(len, strict)]))
+            table = self._table(text, starts)
         if isinstance(table, str):  # Parsing them one by one tells whose fault it is.
             each = (self._table(text, starts[row : row + 2]) for row in range(len(starts) - 1))
             reasons = {row: found for row, found in enumerate(each) if isinstance(found, str)}
             raise BadRowsError(reasons or dict.fromkeys(range(len(starts) - 1), table))
         return pa.record_batch([table.to_struct_array().combine_chunks()], [self.member])
+
+    def _strict(self, document: bytes) -> bytes:
+        """This key alone, without what Python writes and Arrow refuses, such as NaN and half an emoji."""
+        if (found := _loaded(document)) is None:
+            return document
+        key = self.struct.field(0).name
+        return json.dumps({key: found.get(key)}).encode() + b"\n"
 
     def _table(self, text: HostArray, starts: Ints) -> Any:
         """The documents that start at these places, or as a string, why they cannot be parsed."""
@@ -82,10 +95,7 @@ def json_values(member: str, probed: Batch, types: Mapping[str, type], where: st
     """Those that the probed documents hold, and those of this member that the user has given `types`."""
     import pyarrow as pa
 
-    documents = []
-    for sample in probed.samples():
-        with contextlib.suppress(ValueError, RecursionError):  # It is a bad sample, once it is read.
-            documents += [found] if isinstance(found := json.loads(sample.tobytes()), dict) else []
+    documents = [found for sample in probed.samples() if (found := _loaded(sample.tobytes())) is not None]
     keys = []
     for key in dict.fromkeys(key for document in documents for key in document):
         with contextlib.suppress(pa.ArrowException, OverflowError):  # Values of several types make no field.
@@ -106,6 +116,16 @@ def json_values(member: str, probed: Batch, types: Mapping[str, type], where: st
                 name, fields_in(pa.schema([(member, struct)]), where)[name], member, struct
             )
     return values
+
+
+def _loaded(document: bytes) -> dict[str, Any] | None:
+    """None unless it is a JSON object. It has nulls for NaN and infinities, and "?" for half a character."""
+    with contextlib.suppress(ValueError, RecursionError):  # It is a bad sample, once it is read.
+        found = json.loads(document, parse_constant=lambda _: None)
+        if b"\\ud" in document.lower():
+            found = json.loads(json.dumps(found, ensure_ascii=False).encode(errors="replace"))
+        return found if isinstance(found, dict) else None
+    return None
 
 
 def _only(arrow_type: Any, route: list[str]) -> Any:

@@ -8,14 +8,14 @@ import numpy as np
 
 from raydali.batch import Batch, Ints
 from raydali.data.dataset import Dataset, stored
-from raydali.data.fields import BYTES, TEXT, Field, spread_over, to_arrow
+from raydali.data.fields import BYTES, TEXT, Field, is_null, spread_over, to_arrow
 from raydali.data.formats.outputs import Outputs, Paths, listed
 from raydali.data.samples import Query
 from raydali.sources.source import Unread
 from raydali.sources.storage.faults import FormatError
 from raydali.sources.storage.locations import Location
 from raydali.sources.storage.remote import overlapped
-from raydali.sources.tables.columns import column_names, is_text, kind_of, plain_type, route_to
+from raydali.sources.tables.columns import column_names, is_file, is_text, kind_of, plain_type, route_to
 from raydali.sources.tables.files import class_names_in, schema_of, values_at
 from raydali.sources.tables.partitions import PartitionColumn, partitions_of
 from raydali.sources.tables.table import Form, TableSource, locate_tables
@@ -40,7 +40,8 @@ def fields_in(schema: Any, path: str) -> dict[str, Field]:
         stored_type = plain_type(arrow_type := route_to(schema, name)[1])
         try:
             dtype, rank = kind_of(name, arrow_type)
-            fields[name] = Field(np.dtype(dtype), rank, is_text(stored_type), stored_type=stored_type)
+            seen_as = None if is_file(stored_type) else stored_type
+            fields[name] = Field(np.dtype(dtype), rank, is_text(stored_type), stored_type=seen_as)
         except FormatError as error:
             fields[name] = replace(BYTES, stored_type=stored_type, problem=str(error.naming(path)))
     return fields
@@ -54,6 +55,8 @@ class _Table(Outputs[TableSource]):
         self._sources: dict[tuple[str, ...], TableSource] = {}
         source, schema = TableSource(form, locations, ()), schema_of(locations[0])
         fields, paths = fields_in(schema, locations[0].path), [location.path for location in locations]
+        types = {name: plain_type(route_to(schema, name)[1]) for name in fields}
+        self._file_types = {name: arrow_type for name, arrow_type in types.items() if is_file(arrow_type)}
         for name in fields:
             if class_names_in(schema, [name]):
                 fields[name] = replace(
@@ -79,16 +82,28 @@ class _Table(Outputs[TableSource]):
         return dict(zip(query.names, found, strict=True))
 
     def column(self, name: str, indices: Ints) -> Any:
+        import pyarrow.compute as pc
+
+        if (partition := self._partitions.get(name)) is not None:
+            files = self._source.file_starts[1].searchsorted(indices, side="right") - 1
+            is_present = ~partition.is_null[files]
+            return spread_over(to_arrow(partition.take(files[is_present]), self.fields[name]), is_present)
+        if name not in self._file_types:
+            return self._stored_column(name, indices, self.fields[name].arrow_type)
+        structs = self._stored_column(name, indices, self._file_types[name])
+        contents, paths = (pc.struct_field(structs, key) for key in ("bytes", "path"))
+        if (is_linked := is_null(contents) & ~is_null(paths)).any():
+            is_present = is_linked | ~is_null(contents)
+            return spread_over(super().column(name, indices[is_present]), is_present)
+        return contents.cast(BYTES.arrow_type)
+
+    def _stored_column(self, name: str, indices: Ints, arrow_type: Any) -> Any:
         import pyarrow as pa
 
         firsts = self._source.file_starts[1]
-        if (partition := self._partitions.get(name)) is not None:
-            files = firsts.searchsorted(indices, side="right") - 1
-            is_present = ~partition.is_null[files]
-            return spread_over(to_arrow(partition.take(files[is_present]), self.fields[name]), is_present)
         order = None if (indices[1:] >= indices[:-1]).all() else indices.argsort()
         rising = indices if order is None else indices[order]
-        cuts, arrow_type = rising.searchsorted(firsts), self.fields[name].arrow_type
+        cuts = rising.searchsorted(firsts)
 
         def values_in(file: int) -> list[Any]:
             rows = rising[cuts[file] : cuts[file + 1]] - firsts[file]

@@ -11,7 +11,7 @@ from raydali.data.dataset import Dataset, stored
 from raydali.data.fields import BYTES, INTEGER, TEXT, Field, spread_over, to_arrow
 from raydali.data.formats.json_members import JsonValue, json_values
 from raydali.data.formats.outputs import Outputs, Paths, listed, named
-from raydali.data.samples import LARGE_VALUES, Query
+from raydali.data.samples import Query, runs_of
 from raydali.data.views import Extended
 from raydali.errors import ArgumentError, BadRowsError, DatasetError
 from raydali.graph.arguments import conform
@@ -111,17 +111,16 @@ class _Members(Outputs[WebdatasetSource]):
         import pyarrow as pa
 
         is_present = self._source.holds(number := self._numbers[name], indices)
-        if not len(indices := indices[is_present]):
-            return pa.nulls(len(is_present), self.fields[name].arrow_type)
+        indices = indices[is_present]
         if name not in self._values:
             return spread_over(super().column(name, indices), is_present)
         chunks = []
-        for some in np.array_split(indices, -(-len(indices) // LARGE_VALUES)):
+        for some in runs_of(indices):
             try:
                 chunks.append(self._values[name].column(self._source.member(number, some)))
             except BadRowsError as error:
                 raise self.blame(error, some) from None
-        return spread_over(pa.chunked_array(chunks), is_present)
+        return spread_over(pa.chunked_array(chunks, self.fields[name].arrow_type), is_present)
 
 
 def _integers(name: str, digits: Batch) -> Batch:

@@ -201,8 +201,14 @@ class _Reader:
         names = Names(np.frombuffer(self._text, np.uint8), np.frombuffer(self._starts, np.int64))
         choice, values = self._dialect.labels, np.frombuffer(self._values, np.float64)
         columns = {(self._dialect.header or ())[place]: chunks for place, chunks in self._others.items()}
+        heading = self._dialect.header[self._dialect.path_column] if columns and self._dialect.header else ""
         found = functools.partial(
-            Listing, self._paths.root, names, version_1_labels=choice.version_1, columns=columns
+            Listing,
+            self._paths.root,
+            names,
+            version_1_labels=choice.version_1,
+            columns=columns,
+            path_heading=heading,
         )
         if not self._columns:
             error = (

@@ -35,6 +35,7 @@ class Listing:
         version_1_files: The arguments that bring back the files of a version 1 state, if those differ.
         version_1_labels: Those that bring back its labels.
         columns: On request, a list's columns besides the path by heading, each as Arrow arrays of bytes.
+        path_heading: That of a list's column of paths.
     """
 
     root: str
@@ -45,6 +46,7 @@ class Listing:
     version_1_files: tuple[str, ...] = ()
     version_1_labels: tuple[str, ...] = ()
     columns: Mapping[str, Any] = field(default_factory=dict)
+    path_heading: str = ""
 
     def numbered_by(self, class_names: Sequence[str]) -> Listing:
         """The same files, labelled by their place in `class_names`, which hold all their classes."""

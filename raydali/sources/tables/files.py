@@ -212,12 +212,23 @@ def _describe(schema: Any, columns: Sequence[str]) -> Index:
 
 
 def class_names_in(schema: Any, columns: Sequence[str]) -> list[str]:
-    """Those of the first column that Hugging Face's metadata describes as a class label."""
+    """Those of the first column that Hugging Face's metadata describes as class labels, at any depth."""
+
+    def names_in(feature: Any, route: list[str]) -> list[str]:
+        if isinstance(feature, list):  # Older versions write a list as [feature].
+            return names_in(feature[0], route)
+        if not isinstance(feature.get("_type"), str):
+            return names_in(feature.get(route[0], {}), route[1:]) if route else []
+        if feature["_type"] == "ClassLabel":
+            return list(map(str, feature["names"]))
+        return names_in(feature.get("feature", {}), route)
+
     with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        for name in columns:
-            if isinstance(feature := features.get(name), dict) and feature.get("_type") == "ClassLabel":
-                return list(map(str, feature["names"]))
+        routes = [route_to(schema, name) for name in columns]
+        for route, _ in sorted(routes, key=lambda it: (len(it[0]), it[1].num_fields)):  # Plain labels first.
+            if names := names_in(features, route):
+                return names
     return []
 
 
