@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from raydali import data
 from raydali.errors import ArgumentError, StateError
 
 transformers = pytest.importorskip("transformers")
@@ -192,6 +193,8 @@ def test_arguments_that_cannot_hold_are_named(make, caplog):
         make().evaluate(load(9, 2))
     with pytest.raises(ArgumentError, match="auto_find_batch_size"):
         make(load(9), auto_find_batch_size=True).train()
+    with pytest.raises(ArgumentError, match="repeat the first epoch"):
+        make(data.mix([data.files(["a.jpg"])], [1])).train()
     with pytest.raises(ArgumentError, match="among 3 ranks"):
         make().evaluate(load(9, rank=0, world_size=3))
     assert "without the Trainer's" not in caplog.text
