@@ -7,6 +7,7 @@ from typing import Any
 import transformers
 from transformers.trainer_callback import ExportableState
 
+from raydali.data.dataset import Dataset, insides
 from raydali.errors import ArgumentError, StateError
 from raydali.integrations.accelerate import PreparedLoader
 from raydali.integrations.torch.trainers import Layout
@@ -24,6 +25,11 @@ class Trainer(transformers.Trainer):  # type: ignore[misc, unused-ignore]
 
     def get_train_dataloader(self) -> Any:
         self.remove_callback(RaydaliState)
+        if isinstance(self.train_dataset, Dataset) and insides(self.train_dataset)[1] is not None:
+            raise ArgumentError(
+                "The Trainer would repeat the first epoch of a mixed or balanced dataset. Give it a "
+                "DataLoader or a DistributedIterator of raydali.integrations.torch over that dataset."
+            )
         if not isinstance(self.train_dataset, DistributedIterator):
             return super().get_train_dataloader()
         args = self.args

@@ -16,7 +16,7 @@ from raydali.errors import ArgumentError, BadRowsError, DatasetError, SampleErro
 from raydali.sources.source import Allocate, Unread, filled
 from raydali.sources.storage.ragged import host_bytes
 
-SMALL_VALUES, LARGE_VALUES = 1 << 19, 1 << 10
+SMALL_VALUES, LARGE_VALUES = 1 << 18, 1 << 10
 """How many numbers or texts, and how many files or arrays, are in memory at once."""
 
 

@@ -245,7 +245,7 @@ def test_only_the_used_fields_are_read_and_straight_to_their_places(photos, web,
 
 
 def test_filtering_parquet_reads_no_image_and_keeps_a_few_bytes_a_row(tmp_path, monkeypatch):
-    monkeypatch.setattr(samples, "SMALL_VALUES", 50_000)  # A twentieth of the rows, as it is of ten million.
+    monkeypatch.setattr(samples, "SMALL_VALUES", 25_000)  # A fortieth of the rows, as it is of ten million.
     count, path = 1_000_000, tmp_path / "rows.parquet"
     table = pa.table({"image": pa.array([b"\xff" * 8] * count), "score": np.arange(count) % 10})
     pq.write_table(table, path, row_group_size=count // 4)

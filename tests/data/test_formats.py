@@ -344,6 +344,27 @@ def test_cocos_boxes_fit_the_image_as_it_is_decoded(tmp_path):
     assert boxes(ours, True) == boxes(dalis, True) != boxes(ours, False) == boxes(dalis, False)
 
 
+def test_cocos_masks_are_merged_as_its_labels_are(tmp_path):
+    pytest.importorskip("pycocotools")
+    c.write(tmp_path / "a.jpg", encode(picture(8, 8)))
+
+    def part(name):
+        document = {
+            "images": [{"id": 1, "file_name": "a.jpg", "width": 8, "height": 8}],
+            "annotations": [{"image_id": 1, "category_id": 1, "segmentation": [[0, 0, 4, 0, 4, 4]]}],
+            "categories": [{"id": 1, "name": name}],
+        }
+        (path := tmp_path / f"{name}.json").write_text(json.dumps(document))
+        return data.coco(path, tmp_path, masks="pixels")
+
+    both = data.concat([part("dog"), part("cat")])
+    assert both.class_names == ["", "cat", "dog"]
+    assert [(it["labels"].tolist(), np.unique(it["mask"]).tolist()) for it in both] == [
+        ([2], [0, 2]),
+        ([1], [0, 1]),
+    ]
+
+
 @pytest.mark.usefixtures("shared_ray")
 def test_a_ray_dataset_is_kept_once_and_in_order(tmp_path):
     import ray.data
@@ -361,6 +382,10 @@ def test_a_ray_dataset_is_kept_once_and_in_order(tmp_path):
     assert (dataset[299]["text"], dataset[299]["pixels"].tolist()) == ("row 299", [[299, 299]] * 2)
     assert len(data.from_ray(make(), tmp_path)) == 300
     assert len(list(tmp_path.iterdir())) == 1
-    assert epoch(data.from_ray(ray.data.range(3)), "id") == [0, 1, 2]
+    blocks = [pa.table({"note": [None] * 256, "score": [1] * 256}), pa.table({"score": [0.5], "note": ["a"]})]
+    sparse = data.from_ray(ray.data.from_arrow(blocks))
+    assert (sparse[0], sparse[256]) == ({"note": None, "score": 1.0}, {"note": "a", "score": 0.5})
+    with pytest.raises(DatasetError, match="one schema"):
+        data.from_ray(ray.data.from_arrow([blocks[0], pa.table({"note": ["a"], "score": ["high"]})]))
     with pytest.raises(ArgumentError, match=r"ray\.data\.Dataset"):
         data.from_ray([1, 2])

@@ -73,6 +73,8 @@ def coco(
     labels, ids, sizes = source.annotations
     classes = replace(INTEGER, rank=1, class_names=source.class_names)
     fields = {"image": BYTES, "boxes": _POINTS, "labels": classes, **_MASKS[masks]}
+    if "mask" in fields:  # Its pixels are labels, and are merged as those are.
+        fields["mask"] = replace(fields["mask"], class_names=source.class_names)
     known = {
         "labels": Column(classes, labels),
         "id": Column(INTEGER if ids.starts is None else TEXT, ids),

@@ -2,10 +2,11 @@
 
 import atexit
 import hashlib
+import itertools
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -55,17 +56,38 @@ def _write(dataset: Any, file: str) -> str:
     """Returns a digest of what it wrote."""
     import pyarrow as pa
 
-    if (first := next(tables := _tables(dataset), None)) is None:
+    runs: dict[str, Any] = {}
+    # Ray tells each block's types from its own rows, so a sparse column may start as all nulls.
+    for schema, tables in itertools.groupby(_tables(dataset), lambda table: table.schema):
+        runs[run := f"{file}.{len(runs)}"] = schema
+        with pa.ipc.new_stream(run, schema) as writer:
+            for table in tables:
+                writer.write_table(table)
+    if not runs:
         raise DatasetError("The Ray Dataset has no rows.")
-    with pa.ipc.new_stream(file, first.schema) as writer:
-        writer.write_table(first)
-        for table in tables:
-            try:
-                writer.write_table(table.select(first.column_names).cast(first.schema))
-            except (pa.ArrowException, KeyError) as error:
-                raise DatasetError(f"The Ray Dataset's rows must all have one schema: {error}") from None
+    if len(runs) == 1:
+        os.rename(run, file)
+    else:
+        _merge(runs, file)
     with pa.memory_map(file) as written:
         return hashlib.sha256(written.read_buffer()).hexdigest()[:32]
+
+
+def _merge(schemas: Mapping[str, Any], file: str) -> None:
+    """Moves the rows of these files into one, whose types hold them all."""
+    import pyarrow as pa
+
+    try:
+        empty = pa.unify_schemas(list(schemas.values()), promote_options="permissive").empty_table()
+        with pa.ipc.new_stream(file, empty.schema) as writer:
+            for run in schemas:
+                with pa.OSFile(run) as source:
+                    for batch in pa.ipc.open_stream(source):
+                        tables = [empty, pa.table(batch)]
+                        writer.write_table(pa.concat_tables(tables, promote_options="permissive"))
+                os.remove(run)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
+        raise DatasetError(f"The Ray Dataset's rows must all fit one schema: {error}") from None
 
 
 def _tables(dataset: Any) -> Iterator[Any]:
