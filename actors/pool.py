@@ -143,7 +143,8 @@ class Pool:
         holder, call = next(
             (it, call) for it in workers for call in it.calls.values() if call.ticket is ticket
         )
-        waited = self._supervisor.now - call.sent_at
+        # Time spent behind the holder's earlier groups is no delay: users' code takes them one at a time.
+        waited = self._supervisor.now - max(call.sent_at, holder.heard_at)
         if ticket.faults < balancing.SUSPECT_AFTER and (
             other := balancing.stand_in(workers, self._at_once, holder, waited, steps)
         ):

@@ -7,6 +7,7 @@ import os
 import random
 import signal
 import sqlite3
+import time
 import weakref
 from itertools import islice
 
@@ -301,3 +302,17 @@ def test_errors_come_at_their_steps_and_a_changed_dataset_is_followed(workers):
         assert list(loop) == [[16, 17]]
         faults.clear()
         assert rows(loader) == list(range(18))
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_a_batch_that_only_waits_its_turn_is_not_made_twice(tmp_path):
+    def get(index):
+        with open(tmp_path / "indices", "a") as log:
+            print(index, file=log)
+        time.sleep(0.15 + 0.1 * random.random())
+        return np.zeros(9 << 20, np.uint8)  # Too large to share a call with the next.
+
+    with DataLoader(dataset_of(50, get), num_workers=2) as loader:
+        assert sum(map(len, loader)) == 50
+    indices = [index for index in np.loadtxt(tmp_path / "indices") if index >= 20]
+    assert len(indices) - len(set(indices)) < 2
