@@ -16,6 +16,7 @@ import ray
 from raydali.actors.faults import Failure
 from raydali.actors.messages import Order, Shipment, packed
 from raydali.actors.sender import shipment_of
+from raydali.actors.threads import bind_process
 from raydali.batch import Array, HostArray
 from raydali.cuda.device import choose_gpu, gpu_count
 from raydali.engine.device import open_device
@@ -40,6 +41,7 @@ class Setup:
         trainer_node: The id of the trainer's node. There, the actor takes the next two as its own.
         folder: The trainer's working directory.
         import_path: The trainer's `sys.path`.
+        cores: Those that it moves to on the trainer's node, or None to stay on the ones that Ray has.
         finish_here: Whether it normalises and converts images itself, on the trainer's node.
         finish_elsewhere: The same, on other nodes. Otherwise it sends uint8, which is smaller.
     """
@@ -51,6 +53,7 @@ class Setup:
     trainer_node: str
     folder: str
     import_path: list[str]
+    cores: set[int] | None
     finish_here: bool
     finish_elsewhere: bool
 
@@ -73,6 +76,8 @@ class LoaderActor:
         os.environ.update(setup.environment)
         try:
             if is_local:
+                if setup.cores is not None:
+                    bind_process(setup.cores)
                 os.chdir(setup.folder)
                 sys.path[:] = dict.fromkeys([*setup.import_path, *sys.path])
             if setup.on_gpu:

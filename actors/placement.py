@@ -9,14 +9,16 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from raydali.actors import cluster
 from raydali.actors.actor import LoaderActor, Setup
 from raydali.actors.options import WANTED_GROUPS, LoaderOptions
 from raydali.actors.pickling import pickled_program
 from raydali.actors.threads import fair_threads
-from raydali.cuda.device import gpu_uuid
+from raydali.cpu.threads import allowed_cores
+from raydali.cuda.device import EXCLUSIVE_ADVICE, gpu_uuid, is_exclusive
 from raydali.engine.engine import Settings
 from raydali.engine.program import Program
-from raydali.errors import ArgumentError
+from raydali.errors import ArgumentError, DeviceError
 from raydali.order.ordering import Ordering
 
 _ACTOR_CLASS: Any = ray.remote(LoaderActor)
@@ -40,6 +42,13 @@ class Launcher:
         self.node: str = ray.get_runtime_context().get_node_id()
         self._gpu, self._options, self._substitutes = gpu, options, substitutes
         self._colocated = options.placement == "colocated"
+        if self._colocated and gpu is not None and is_exclusive(gpu):
+            raise DeviceError(
+                f"GPU {gpu} is in exclusive-process mode, so an actor cannot share it with the trainer. Pass "
+                f"actors=0, or {EXCLUSIVE_ADVICE}."
+            )
+        # A worker inherits the binding of whoever started Ray, which for an embedded cluster is some rank.
+        self._cores = allowed_cores() if self._colocated or cluster.is_embedded() else None
         if self._colocated:
             # A strategy of its own also takes the actor out of the trainer's placement group.
             wanted = {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(self.node, False)}
@@ -85,6 +94,7 @@ class Launcher:
             trainer_node=self.node,
             folder=os.getcwd(),
             import_path=[os.path.abspath(entry) for entry in sys.path],
+            cores=self._cores,
             # Which back end finishes an image must not depend on where its actor landed.
             finish_here=expects_ring or not to_gpu,
             finish_elsewhere=self._on_gpu and not to_gpu,

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from raydali.actors.cluster import internals
 from raydali.actors.cluster.embedded import Membership
 from raydali.actors.faults import ActorError, ClusterLostError
 
@@ -39,6 +40,11 @@ def session() -> tuple[str, str] | None:
     return context.get_node_id(), context.get_job_id()
 
 
+def is_embedded() -> bool:
+    """Whether this process's Ray is the embedded cluster."""
+    return _embedding.is_in_use()
+
+
 def require_running(connection: tuple[str, str] | None, seconds: float = 0) -> None:
     """Raises if that session was with an embedded cluster which has ended by itself, or soon does."""
     if _embedding.has_lost(connection, seconds):
@@ -63,6 +69,9 @@ class _Embedding:
     def enter(self) -> None:
         with self._lock:
             self._users += 1
+
+    def is_in_use(self) -> bool:
+        return self._session is not None and self._session == session()
 
     def has_lost(self, connection: tuple[str, str] | None, seconds: float = 0) -> bool:
         if self._session is not None and self._membership is not None and self._membership.is_lost(seconds):
@@ -103,19 +112,12 @@ class _Embedding:
             self._membership.leave()
         self._membership = Membership()
         self._membership.knock()
-        # These imports take about as long as the keeper does to start.
-        from unittest.mock import patch
-
+        # This import takes about as long as the keeper does to start.
         import ray
-        from ray._private import ray_constants
 
-        address, auth_mode = self._membership.wait()
-        if auth_mode != os.environ.get("RAY_AUTH_MODE"):
-            # Not every version of Ray uses tokens by default, and it read this variable when imported.
-            os.environ["RAY_AUTH_MODE"] = auth_mode
-            sys.modules["ray._raylet"].Config.initialize("")
-        with _signals_kept(), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
-            ray.init(address, logging_level=logging.ERROR)
+        greeting = self._membership.wait()
+        with _signals_kept(), internals.joining(greeting["auth_mode"], greeting["token_path"]):
+            ray.init(greeting["address"], logging_level=logging.ERROR)
         self._session = session()
 
     def _disconnect(self) -> None:
@@ -123,6 +125,7 @@ class _Embedding:
         if ours is not None and ours == session():
             with _signals_kept():
                 sys.modules["ray"].shutdown()
+            internals.reload_authentication()
 
 
 def _join(address: str) -> None:

@@ -17,7 +17,10 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
 from raydali.actors.faults import ActorError
+from raydali.cpu import cgroups
 
 LOOPBACK_ONLY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Makes the node's address 127.0.0.1, on Linux too.
@@ -46,8 +49,8 @@ class Membership:
         with _locked(self._path.parent):
             self._connection = _dial(self._path) or _start_keeper(self._path)
 
-    def wait(self) -> tuple[str, str]:
-        """Returns the cluster's address once it runs, and its RAY_AUTH_MODE."""
+    def wait(self) -> dict[str, str]:
+        """Returns the cluster's "address", "auth_mode" and "token_path", once it runs."""
         for _ in range(3):
             assert self._connection is not None, "Knock first."
             self._connection.settimeout(_START_SECONDS)
@@ -62,7 +65,7 @@ class Membership:
                 greeting: dict[str, str] = json.loads(line)
                 if "error" in greeting:
                     raise ActorError(_cannot_start(f"\n{greeting['error']}"))
-                return greeting["address"], greeting["auth_mode"]
+                return greeting
             self.leave()  # That keeper was on its way out.
             self.knock()
         raise ActorError(
@@ -116,7 +119,8 @@ def _job_name() -> str:
     launcher = multiprocessing.parent_process() or multiprocessing.current_process()
     # Containers can share a temporary folder, and yet not reach each other's loopback.
     network = os.readlink("/proc/self/ns/net") if os.path.exists("/proc/self/ns/net") else ""
-    name = repr((socket.gethostname(), network, sys.prefix, str(Path.home()), job or launcher.pid))
+    # An actor cannot leave its keeper's cgroup, and Slurm gives each task one that may hide the others' GPUs.
+    name = repr((socket.gethostname(), network, cgroups.membership(), sys.prefix, job or launcher.pid))
     return hashlib.sha256(name.encode()).hexdigest()[:16]
 
 
@@ -140,13 +144,14 @@ def _start_keeper(path: Path) -> socket.socket | None:
     search_path = os.pathsep.join(os.path.abspath(entry) for entry in paths if entry)
     # By run_path, since a script's own folder would come first in sys.path and hide other modules.
     command = [sys.executable, "-c", f"import runpy; runpy.run_path({script!r}, run_name='__main__')"]
+    memory = int(min(psutil.virtual_memory().total, cgroups.memory_limit()))
     with socket.socket(socket.AF_UNIX) as listener, open(folder / "keeper.log", "wb") as log:
         listener.bind(str(path))
         listener.listen(socket.SOMAXCONN)
         fcntl.flock(log, fcntl.LOCK_EX)  # Held through the keeper's output, which marks the folder as in use.
         connection = _dial(path)
         keeper = subprocess.Popen(
-            [*command, str(folder), str(listener.fileno())],
+            [*command, str(folder), str(listener.fileno()), str(memory)],
             cwd=folder,
             env={**_DEFAULTS, **os.environ, **LOOPBACK_ONLY, "PYTHONPATH": search_path},
             stdin=subprocess.DEVNULL,

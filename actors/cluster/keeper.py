@@ -1,12 +1,14 @@
 """The process that owns an embedded cluster, so that no rank does. It ends after its last client.
 
-It runs as a script, without raydali, and is given its folder and a listening Unix socket. A client holds a
-connection for as long as it uses Ray, and is sent one line of JSON: how to join, or an error.
+It runs as a script, without raydali, and is given its folder, a listening Unix socket and the bytes of
+memory. A client holds a connection for as long as it uses Ray, and is sent one line of JSON: how to join, or
+an error.
 """
 
 import contextlib
 import json
 import os
+import secrets
 import select
 import shutil
 import socket
@@ -23,16 +25,26 @@ _LINGER_SECONDS = 2.0
 _MOST_OBJECT_STORE_BYTES = 16 << 30
 
 
-def _start_cluster(folder: str) -> tuple[str, Callable[[], bool]]:
+def _make_token(folder: str) -> str:
+    """Returns its path. Ray's own would be in the home folder, which may be read-only or shared by nodes."""
+    path = os.path.join(folder, "token")
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        file.write(secrets.token_hex(32))
+    os.environ.pop("RAY_AUTH_TOKEN", None)  # It would come first, and is some other cluster's.
+    os.environ["RAY_AUTH_TOKEN_PATH"] = path
+    return path
+
+
+def _start_cluster(folder: str, memory: int) -> tuple[str, Callable[[], bool]]:
     """Returns the address of a new cluster, and a function that tells whether it still runs."""
     from unittest.mock import patch
 
     import psutil
     import ray
-    from ray._common.utils import get_system_memory
-    from ray._private import node, worker
+    from ray._private import node
 
-    # The API server asks cloud metadata addresses where it runs, even with the dashboard off.
+    # The API server asks cloud metadata addresses where it runs, even with the dashboard off, and
+    # `ray.init` has no way to leave it out.
     with patch.object(node.Node, "start_api_server"), patch.object(node.Node, "start_monitor"):
         ray.init(
             "local",
@@ -45,11 +57,11 @@ def _start_cluster(folder: str) -> tuple[str, Callable[[], bool]]:
                 # After this long without its cluster, Ray ends a trainer's process with no exception.
                 "gcs_rpc_server_reconnect_timeout_s": 1 << 30,
             },
-            **_object_store(folder, get_system_memory()),
+            **_object_store(folder, memory),
         )
-    head: Any = worker.global_worker.node
-    vital = [psutil.Process(head.all_processes[name][0].process.pid) for name in ("gcs_server", "raylet")]
-    return head.gcs_address, lambda: all(map(_runs, vital))
+    children = {child.name(): child for child in psutil.Process().children()}
+    vital = children["gcs_server"], children["raylet"]
+    return ray.get_runtime_context().gcs_address, lambda: all(map(_runs, vital))
 
 
 def _object_store(folder: str, memory: int) -> dict[str, Any]:
@@ -111,17 +123,22 @@ def _runs(process: Any) -> bool:
         return False
 
 
-def _main(folder: str, listener: socket.socket) -> None:
+def _main(folder: str, listener: socket.socket, memory: int) -> None:
     path, farewell = listener.getsockname(), None
     # If this process is killed, Ray's agents linger for a minute. The closing of this pipe ends its group.
     undertaker = subprocess.Popen(["/bin/sh", "-c", f"read _; kill -9 -{os.getpid()}"], stdin=subprocess.PIPE)
     try:
         try:
-            address, healthy = _start_cluster(folder)
+            token_path = _make_token(folder)
+            address, healthy = _start_cluster(folder, memory)
         except Exception:
             greeting, healthy = {"error": traceback.format_exc()}, lambda: True
         else:
-            greeting = {"address": address, "auth_mode": os.environ["RAY_AUTH_MODE"]}
+            greeting = {
+                "address": address,
+                "auth_mode": os.environ["RAY_AUTH_MODE"],
+                "token_path": token_path,
+            }
         farewell = _serve(listener, json.dumps(greeting).encode() + b"\n", healthy)
     finally:
         # A successor binds this path only once connections are refused, so it is still ours to remove.
@@ -137,4 +154,4 @@ def _main(folder: str, listener: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    _main(sys.argv[1], socket.socket(fileno=int(sys.argv[2])))
+    _main(sys.argv[1], socket.socket(fileno=int(sys.argv[2])), int(sys.argv[3]))

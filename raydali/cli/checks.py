@@ -22,7 +22,7 @@ from raydali.batch import HostArray
 from raydali.cli import cluster
 from raydali.cli.text import byte_size, counted
 from raydali.cpu.threads import usable_cores
-from raydali.cuda.device import cuda_extra, gpu_count
+from raydali.cuda.device import EXCLUSIVE_ADVICE, cuda_extra, gpu_count, is_exclusive
 
 Status = Literal["ok", "skipped", "warning", "failed"]
 
@@ -157,6 +157,12 @@ def _nvjpeg() -> str:
     return nvjpeg.version()
 
 
+def _compute_mode() -> str:
+    if exclusive := [str(gpu) for gpu in range(gpu_count()) if is_exclusive(gpu)]:
+        raise RuntimeError(f"exclusive-process on GPU {', '.join(exclusive)}, so no actor can join a trainer")
+    return "an actor can share a GPU with its trainer"
+
+
 def _ipc() -> str:
     from raydali.cuda.slots import SharedSlots
 
@@ -200,7 +206,10 @@ MACHINE_CHECKS = (
     ),
     Check("CuPy", _cupy, _INSTALL_EXTRA, "Driver"),
     Check("nvJPEG", _nvjpeg, f'only decoder="nvjpeg" needs it; {_INSTALL_EXTRA}', "CuPy", "warning"),
-    Check("CUDA IPC", _ipc, "in a container, use: docker run --ipc=host --pid=host", "CuPy", "warning"),
+    Check("Compute mode", _compute_mode, f"load with actors=0, {EXCLUSIVE_ADVICE}", "CuPy", "warning"),
+    Check(
+        "CUDA IPC", _ipc, "in a container, use: docker run --ipc=host --pid=host", "Compute mode", "warning"
+    ),
     Check(
         "Shared memory",
         _shared_memory,
@@ -208,4 +217,4 @@ MACHINE_CHECKS = (
         severity="warning",
     ),
 )
-RAY_CHECK = Check("Ray", _ray, "check RAY_ADDRESS, or run: pip install --upgrade 'ray[default]'", "CPU")
+RAY_CHECK = Check("Ray", _ray, "check RAY_ADDRESS, or in raydali's checkout, run: pip install .", "CPU")

@@ -1,19 +1,29 @@
 """Spreads the samples of a batch over threads."""
 
 import itertools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from raydali.cpu import cgroups
 from raydali.errors import BadRowsError
 
 _local = threading.local()
 
 
+def allowed_cores(process: int = 0) -> set[int]:
+    """The cores that a process is bound to, by default this one."""
+    return (
+        os.sched_getaffinity(process) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    )
+
+
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process can keep busy. A container's quota may be far below the cores it sees."""
+    return math.ceil(min(len(allowed_cores()), cgroups.cpu_quota()))
 
 
 class Workers:

@@ -14,6 +14,8 @@ from raydali.errors import DeviceError
 from raydali.printable import log
 
 _SUCCESS, _STUB_LIBRARY, _NO_DEVICE = 0, 34, 100
+_COMPUTE_MODE, _MPS_ENABLED, _EXCLUSIVE_PROCESS = 20, 133, 3
+EXCLUSIVE_ADVICE = "start NVIDIA's MPS, or have an administrator run: nvidia-smi --compute-mode=DEFAULT"
 _thread = threading.local()
 
 
@@ -49,7 +51,21 @@ def gpu_uuid(device: int) -> str:
         or driver.cuDeviceGetUuid_v2(name, handle)
     ):
         raise DeviceError(f"There is no GPU {device}: this process sees {gpu_count()}.")
-    return f"GPU-{uuid.UUID(bytes=name.raw)}"
+    driver.cuDeviceGetName(model := ctypes.create_string_buffer(256), len(model), handle)
+    # A MIG instance, such as "NVIDIA A100-SXM4-40GB MIG 1g.5gb", has a UUID of its own, and another prefix.
+    return f"{'MIG' if b' MIG ' in model.value else 'GPU'}-{uuid.UUID(bytes=name.raw)}"
+
+
+def is_exclusive(device: int) -> bool:
+    """Whether only one process at a time can use this GPU. Under MPS, its server is that one for all."""
+    driver, handle, mode, has_mps = _driver(), ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    if driver is None or driver.cuDeviceGet(ctypes.byref(handle), device):
+        return False
+    driver.cuDeviceGetAttribute(ctypes.byref(mode), _COMPUTE_MODE, handle)
+    if mode.value != _EXCLUSIVE_PROCESS:
+        return False
+    driver.cuDeviceGetAttribute(ctypes.byref(has_mps), _MPS_ENABLED, handle)
+    return not has_mps.value
 
 
 def gpu_memory(device: int) -> int:

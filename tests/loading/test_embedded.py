@@ -58,8 +58,8 @@ class Job:
         self._name = uuid.uuid4().hex
         self.environment = {**inherited, "TMPDIR": folder, "TORCHELASTIC_RUN_ID": self._name}
 
-    def start(self, *prefix, width=1):
-        command = [*prefix, sys.executable, "-c", TRAINER, str(width)]
+    def start(self, *prefix, width=1, preamble=""):
+        command = [*prefix, sys.executable, "-c", preamble + TRAINER, str(width)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self._trainers.append(subprocess.Popen(command, env=self.environment, **pipes))
         return self._trainers[-1]
@@ -123,6 +123,53 @@ def test_ranks_share_a_cluster_that_outlives_any_of_them_and_ends_with_ctrl_c(jo
     assert len(processes) > 3
     assert not still_running(processes, after=2)
     assert not job.files()
+
+
+def test_actors_take_their_own_ranks_cores_and_another_cgroup_gets_another_cluster(job):
+    if len(cores := sorted(os.sched_getaffinity(0))[:2]) < 2:
+        pytest.skip("needs two cores")
+    (job.folder / "cgroup").write_text("0::/job_1/step_0/user/task_2\n")
+    apart = f"from raydali.cpu import cgroups; cgroups._MEMBERSHIP = cgroups.Path('{job.folder}/cgroup')"
+    ranks = [job.start("taskset", "-c", str(core)) for core in cores] + [job.start(preamble=apart)]
+    for rank in ranks:  # All at once, as under srun.
+        print("step", file=rank.stdin, flush=True)
+    _, addresses, actors = zip(*(rank.stdout.readline().split() for rank in ranks), strict=True)
+    assert addresses[0] == addresses[1] != addresses[2]
+    for core, actor in zip(cores, actors, strict=False):
+        bindings = set()
+        for thread in psutil.Process(int(actor)).threads():
+            with contextlib.suppress(ProcessLookupError):
+                bindings |= os.sched_getaffinity(thread.id)
+        assert bindings == {core}
+
+
+def test_the_token_is_the_clusters_own_and_needs_no_home_folder(job):
+    (job.folder / "home").write_text("Nothing can be written below a file.")
+    job.environment.update(HOME=str(job.folder / "home"), RAY_AUTH_TOKEN="of another cluster")
+    _, address, actor = ask(job.start())
+    [token] = job.folder.glob("raydali-*/*/token")
+    assert token.stat().st_mode & 0o777 == 0o600
+    assert token.read_text() not in str(psutil.Process(int(actor)).environ())
+
+    script = f"import ray; ray._raylet.GcsClient({address!r}).internal_kv_get(b'key', None, 20)"
+    environment = {**job.environment, "RAY_AUTH_MODE": "token"}
+    stranger = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert "AuthenticationError" in stranger.stderr
+
+
+def test_rays_settings_are_as_before_once_the_cluster_is_left(job):
+    script = (
+        "import os, ray; from raydali.actors import cluster\n"
+        "def settings():\n"
+        "    token = ray._raylet.AuthenticationTokenLoader.instance().get_raw_token(ignore_auth_mode=True)\n"
+        "    return ray._raylet.get_authentication_mode(), token, os.getenv('RAY_AUTH_TOKEN_PATH')\n"
+        "before = settings()\n"
+        "with cluster.connect(): assert settings()[1] != before[1]\n"
+        "assert settings() == before"
+    )
+    subprocess.run(
+        [sys.executable, "-c", script], env={**job.environment, "RAY_AUTH_TOKEN": "own"}, check=True
+    )
 
 
 def test_close_ends_the_cluster_and_signal_handlers_are_given_back(job):
@@ -202,7 +249,7 @@ def test_only_loopback_is_used_from_a_fresh_home_with_little_shared_memory(job):
     )
     assert ("connect", "127.0.0.1") in calls or ("connect", "::ffff:127.0.0.1") in calls
     assert {address for _, address in calls} <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}, set(calls)
-    assert not (home / "ray_bootstrap_config.yaml").exists()
+    assert not (home / "ray_bootstrap_config.yaml").exists() and not (home / ".ray/auth_token").exists()
 
 
 def test_a_folder_that_others_can_open_is_refused(job):

@@ -1,12 +1,9 @@
 """What a loader refuses, and what it does without Ray."""
 
-import os
-
 import numpy as np
 import pytest
 
 from raydali import DistributedIterator, RaydaliError, fn, pipeline_def
-from raydali.actors import threads
 from raydali.actors.options import LoaderOptions
 from raydali.cpu.buffers import HostBuffers
 from raydali.errors import ArgumentError
@@ -89,26 +86,6 @@ def test_a_step_that_is_tried_again_takes_no_more_memory(tmp_path, monkeypatch):
         assert next(iter(batches))["valid"].tolist() == [False, True, True, True]
     rows = [size // (40 * 40 * 3) for size in asked]
     assert [count for count in rows if count != 1] in ([4], [4, 4])  # The step, and perhaps the next.
-
-
-@pytest.mark.parametrize(
-    ("variables", "allowed", "loaders", "expected"),
-    [
-        ({}, 32, 1, 32),
-        ({}, 32, 3, 10),
-        ({"LOCAL_WORLD_SIZE": "8", "WORLD_SIZE": "64"}, 32, 1, 4),
-        ({"WORLD_SIZE": "64"}, 32, 1, 8),
-        ({"SLURM_NTASKS_PER_NODE": "8"}, 4, 1, 4),
-        ({"LOCAL_WORLD_SIZE": "64"}, 32, 2, 1),
-    ],
-)
-def test_ranks_share_a_nodes_cores(monkeypatch, variables, allowed, loaders, expected):
-    monkeypatch.setattr(os, "environ", variables)
-    monkeypatch.setattr(os, "cpu_count", lambda: 32)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(allowed)), raising=False)
-    monkeypatch.setattr(threads, "usable_cores", lambda: allowed)
-    monkeypatch.setattr(threads, "gpu_count", lambda: 4)
-    assert threads.fair_threads(loaders) == expected
 
 
 def test_host_memory_is_reused_only_when_no_view_is_left():

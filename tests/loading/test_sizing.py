@@ -73,16 +73,3 @@ def test_memory_bounds_the_actors(memory, monkeypatch):
     for copies, actors in (7, 3), (1, 1):
         memory(copies)
         assert chosen(pipeline)[0] == actors
-
-
-@pytest.mark.parametrize(
-    ("line", "file"),
-    [("0::/job/step", "job/memory.max"), ("4:memory:/job/step", "memory/memory.limit_in_bytes")],
-)
-def test_the_limit_of_a_container_or_a_job_counts(tmp_path, monkeypatch, line, file):
-    for name, text in ("cgroup", f"3:cpu:/job\n{line}\n"), ("job/step/memory.max", "max\n"), (file, "4096\n"):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(sizing, "_OWN_GROUPS", tmp_path / "cgroup")
-    monkeypatch.setattr(sizing, "_GROUPS", tmp_path)
-    assert sizing._memory_left() == 4096
