@@ -3,8 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install --quiet
-# The CUDA extra that suits the NVIDIA driver, if there is one.
-CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\).*/,cuda\1/p')
+# The CUDA extra that suits the NVIDIA driver, if there is one. CUDA 13 needs driver 580.
+DRIVER := nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null
+CUDA := $(shell $(DRIVER) | awk 'NR == 1 && $$1 + 0 { print ",cuda" ($$1 + 0 < 580 ? 12 : 13) }')
 
 .PHONY: demo test lint
 

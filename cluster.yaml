@@ -1,11 +1,12 @@
 # A Ray cluster on AWS for raydali: a head, GPU trainers that autoscale, and optional loader nodes.
 #
 #   1. Build raydali's wheel, which every node installs:   python -m pip wheel --no-deps -w dist .
-#   2. Set the region, and each ImageId to an Ubuntu image with Python 3.10 or later.
-#      The trainers' image also needs the NVIDIA driver.
-#   3. ray up cluster.yaml
+#   2. Set the region, and each ImageId to an Ubuntu image. The trainers' image also needs the NVIDIA driver.
+#   3. Set the two instance profiles. Both roles must read your buckets, and the workers' must write to that of
+#      the checkpoints. The head's also needs EC2, and iam:PassRole on the workers' role.
+#   4. ray up cluster.yaml
 #
-# docs/jobs.md says how to submit jobs. All nodes must see the dataset at one path.
+# docs/jobs.md says how to submit jobs. All nodes must see the dataset at one path or URL.
 cluster_name: raydali
 max_workers: 12
 idle_timeout_minutes: 5
@@ -24,6 +25,7 @@ available_node_types:
     resources: {CPU: 0} # Keeps trainers and loaders off the head.
     node_config:
       InstanceType: m6i.xlarge
+      IamInstanceProfile: {Name: YOUR-HEAD-PROFILE}
       ImageId: ami-YOUR-IMAGE
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}]
 
@@ -34,6 +36,7 @@ available_node_types:
     resources: {CPU: 48, GPU: 4}
     node_config:
       InstanceType: g6.12xlarge
+      IamInstanceProfile: &workers {Name: YOUR-WORKER-PROFILE} # Ray gives workers none, so S3 would refuse them.
       ImageId: ami-YOUR-IMAGE
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}]
 
@@ -45,6 +48,7 @@ available_node_types:
     resources: {CPU: 32, loader: 2}
     node_config:
       InstanceType: c6i.8xlarge
+      IamInstanceProfile: *workers
       ImageId: ami-YOUR-IMAGE
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}]
@@ -54,18 +58,23 @@ file_mounts:
 cluster_synced_files: []
 
 setup_commands:
-  - test -d ~/venv || (sudo apt-get update && sudo apt-get install -y python3-venv && python3 -m venv ~/venv)
-  - grep -q venv/bin/activate ~/.bashrc || echo '. ~/venv/bin/activate' >> ~/.bashrc
-  # Nodes with a GPU get the CUDA extra that suits their driver. Ray is pinned, as nodes that start on
-  # different days must agree on it.
   - >-
-    cuda=$(nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\).*/,cuda\1/p');
-    ~/venv/bin/pip install "$(ls -t ~/wheels/raydali-*.whl | head -n 1)[torch,train$cuda]" "ray==2.61.0"
-  # A rebuilt wheel keeps its version number, so pip must be told to take it.
-  - ~/venv/bin/pip install --force-reinstall --no-deps "$(ls -t ~/wheels/raydali-*.whl | head -n 1)"
+    test -x ~/uv/bin/uv || (sudo apt-get update && sudo apt-get install -y python3-venv &&
+    python3 -m venv ~/uv && ~/uv/bin/pip install uv==0.14.0)
+  # Ray refuses a node with another Ray or Python, down to the patch, whatever its image or the day it starts.
+  - test -d ~/venv || ~/uv/bin/uv venv --python 3.12.11 ~/venv
+  - grep -q venv/bin/activate ~/.bashrc || echo '. ~/venv/bin/activate' >> ~/.bashrc
+  # The driver chooses both PyTorch's build and CuPy's. A rebuilt wheel keeps its version, so it is reinstalled.
+  - >-
+    driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | awk 'NR == 1 {print int($1)}');
+    if [ "${driver:-0}" -ge 580 ]; then build=cu130 extra=,cuda13;
+    elif [ "${driver:-0}" -gt 0 ]; then build=cu126 extra=,cuda12;
+    else build=cpu extra=; fi;
+    ~/uv/bin/uv pip install --python ~/venv --torch-backend $build --reinstall-package raydali
+    "$(ls -t ~/wheels/raydali-*.whl | head -n 1)[torch,train$extra]" ray==2.61.0 torch==2.13.0
 
 head_setup_commands:
-  - ~/venv/bin/pip install boto3
+  - ~/uv/bin/uv pip install --python ~/venv boto3
 
 head_start_ray_commands:
   - ray stop

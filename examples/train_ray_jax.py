@@ -12,16 +12,17 @@ from pathlib import Path
 import jax
 import ray.train.collective
 import train_jax
-from ray.train.v2.jax import JaxTrainer
+from ray.train.v2.jax import JaxConfig, JaxTrainer
 from train_data import ray_train_options
 
 
 def train(config):
     context = ray.train.get_context()
     rank, world_size = context.get_world_rank(), context.get_world_size()
-    if not jax.distributed.is_initialized():  # JaxTrainer joins its workers only on GPUs and TPUs.
-        address = train_jax.free_address(ray.util.get_node_ip_address())
-        train_jax.join(ray.train.collective.broadcast_from_rank_zero(address), world_size, rank)
+    if config["args"].gpu and not jax.config.jax_platforms:
+        jax.config.update("jax_platforms", "cuda")  # A JAX without CUDA must fail, and not train on the CPU.
+    address = train_jax.free_address(ray.util.get_node_ip_address())
+    train_jax.join(ray.train.collective.broadcast_from_rank_zero(address), world_size, rank)
     saved = None
     if checkpoint := ray.train.get_checkpoint():
         with checkpoint.as_directory() as folder:
@@ -35,4 +36,6 @@ def train(config):
 
 
 if __name__ == "__main__":
-    print(JaxTrainer(train, **ray_train_options(__doc__)).fit().metrics)
+    # Told of GPUs, JaxTrainer sets CUDA_VISIBLE_DEVICES=0 in every worker, over the GPU that Ray gave it.
+    # With this config it does nothing, and the workers join each other above.
+    print(JaxTrainer(train, jax_config=JaxConfig(use_gpu=False), **ray_train_options(__doc__)).fit().metrics)
