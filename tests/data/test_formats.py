@@ -124,6 +124,12 @@ def test_a_cell_is_a_number_only_where_that_loses_nothing(tmp_path, cells, value
     assert repr([sample["value"] for sample in data.files(tmp_path / "list.csv")]) == repr(values)
 
 
+def test_columns_with_one_heading_are_numbered(tmp_path):
+    (tree(tmp_path, "a.jpg") / "list.csv").write_text("file,label,score,score,score\na.jpg,cat,1,2,3\n")
+    sample = data.files(tmp_path / "list.csv")[0]
+    assert [sample[name] for name in ("score", "score.1", "score.2")] == [1, 2, 3]
+
+
 def test_a_csvs_files_may_come_in_any_column_and_be_absent(tmp_path):
     for name in "a.jpg", "b.jpg", "c.jpg", "m/a.png", "m/b.png", "m/c.png", "c.txt":
         c.write(tmp_path / name, name.encode())

@@ -200,7 +200,11 @@ class _Reader:
     def _finish(self) -> Listing:
         names = Names(np.frombuffer(self._text, np.uint8), np.frombuffer(self._starts, np.int64))
         choice, values = self._dialect.labels, np.frombuffer(self._values, np.float64)
-        columns = {(self._dialect.header or ())[place]: chunks for place, chunks in self._others.items()}
+        columns: dict[str, list[Any]] = {}
+        for place, chunks in self._others.items():
+            given = (self._dialect.header or ())[place]
+            numbered = (f"{given}.{repeat}" if repeat else given for repeat in itertools.count())
+            columns[next(name for name in numbered if name not in columns)] = chunks
         heading = self._dialect.header[self._dialect.path_column] if columns and self._dialect.header else ""
         found = functools.partial(
             Listing,
