@@ -23,9 +23,14 @@ from raydali.engine.device import open_device
 from raydali.engine.engine import Engine, Settings
 from raydali.engine.group import Group
 from raydali.errors import DeviceError
+from raydali.signatures import WHOLE_URLS
+from raydali.sources.storage.patience import longest_wait
 
 if TYPE_CHECKING:
     from raydali.cuda.slots import Mappings
+
+WATCH_GROUP = "watch"
+"""The concurrency group whose thread answers while all the others wait for batches."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Setup:
         working_memory: The most GPU memory for that.
         environment: Variables to set before anything reads them. A colocated actor gets the trainer's, since
             any of them may matter to a user's function. They can hold secrets, so they are never printed.
+        whole_urls: The secret parts of the program's URLs, which its pickle lacks.
         trainer_node: The id of the trainer's node. There, the actor takes the next two as its own.
         folder: The trainer's working directory.
         import_path: The trainer's `sys.path`.
@@ -50,6 +56,7 @@ class Setup:
     settings: Settings
     working_memory: int | None
     environment: dict[str, str] = field(repr=False)
+    whole_urls: dict[str, str] = field(repr=False)
     trainer_node: str
     folder: str
     import_path: list[str]
@@ -74,6 +81,7 @@ class LoaderActor:
         node, pid = self.whereabouts()
         is_local = node == setup.trainer_node
         os.environ.update(setup.environment)
+        WHOLE_URLS.update(setup.whole_urls)
         try:
             if is_local:
                 if setup.cores is not None:
@@ -110,6 +118,10 @@ class LoaderActor:
             result.pieces.clear()
             self._engine.device.trim()
         return packed(shipment)
+
+    def longest_wait(self) -> tuple[float, str] | None:
+        """How long this actor has been waiting for a store, and for what."""
+        return longest_wait()
 
     def unmap(self, handles: list[bytes]) -> None:
         """Lets go of slots that the trainer means to free."""

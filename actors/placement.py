@@ -10,7 +10,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raydali.actors import cluster
-from raydali.actors.actor import LoaderActor, Setup
+from raydali.actors.actor import WATCH_GROUP, LoaderActor, Setup
 from raydali.actors.options import WANTED_GROUPS, LoaderOptions
 from raydali.actors.pickling import pickled_program
 from raydali.actors.threads import fair_threads
@@ -20,8 +20,10 @@ from raydali.engine.engine import Settings
 from raydali.engine.program import Program
 from raydali.errors import ArgumentError, DeviceError
 from raydali.order.ordering import Ordering
+from raydali.signatures import WHOLE_URLS
 
-_ACTOR_CLASS: Any = ray.remote(LoaderActor)
+_GROUPS: dict[str, Any] = {"concurrency_groups": {WATCH_GROUP: 1}}
+_ACTOR_CLASS: Any = ray.remote(**_GROUPS)(LoaderActor)
 # A JAX function in a pipeline would otherwise take three quarters of the GPU from the trainer.
 _ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _STATUS_SECONDS = 5
@@ -88,9 +90,10 @@ class Launcher:
         to_gpu, expects_ring = self._gpu is not None, self._colocated and options.transport != "object_store"
         setup = Setup(
             on_gpu=self._on_gpu,
-            settings=Settings(options.threads or threads, self._substitutes),
+            settings=Settings(options.threads or threads, self._substitutes, timeout=options.timeout),
             working_memory=options.working_memory,
             environment=environment,
+            whole_urls=dict(WHOLE_URLS),
             trainer_node=self.node,
             folder=os.getcwd(),
             import_path=[os.path.abspath(entry) for entry in sys.path],

@@ -1,6 +1,7 @@
 """Keeps a number of actors alive: starts them, and replaces those that die, hang or never start."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +10,7 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError
 
 from raydali.actors import cluster
+from raydali.actors.actor import WATCH_GROUP
 from raydali.actors.balancing import SUSPECT_AFTER
 from raydali.actors.faults import ActorError, Failure, SuspectGroupError
 from raydali.actors.placement import Launcher, cluster_is_growing
@@ -19,6 +21,7 @@ _MOST_FAULTS = 3
 _POLL_SECONDS, _WATCH_SECONDS, _EXIT_SECONDS = 0.05, 0.5, 10
 _FINISH_SECONDS, _NOTICE_SECONDS = 0.25, 10
 _QUEUED_SECONDS, _LEAST_START_SECONDS, _COMPILE_SECONDS = 20, 60, 30
+_INQUIRE_SECONDS, _TELL_SECONDS = 2, 30
 
 
 class Supervisor:
@@ -39,6 +42,7 @@ class Supervisor:
         self._dying: list[Worker] = []
         self._failed_starts, self._warned_of_queue = 0, False
         self._watched_at, self._ticked_at = 0.0, time.monotonic()
+        self._told_at = -math.inf
         self._fatal: str | None = None
 
     def require_usable(self) -> None:
@@ -140,6 +144,8 @@ class Supervisor:
         """Enforces the deadlines, since Ray reports neither a stopped process nor a hopeless request."""
         self._dying = [worker for worker in self._dying if not worker.has_exited()]
         for worker in list(self.workers):
+            if worker.calls and self.now - worker.heard_at > min(self._timeout / 4, _INQUIRE_SECONDS):
+                self._inquire(worker)
             patience = self._timeout + (0 if worker.seconds else _COMPILE_SECONDS)
             if worker.calls and self.now - worker.heard_at > patience:
                 cause = f"It was silent for {patience:g} s. If a batch takes that long, raise `timeout`."
@@ -154,6 +160,21 @@ class Supervisor:
         for worker in starting:
             if self.now - worker.heard_at > max(self._timeout, _LEAST_START_SECONDS):
                 self._replace(worker, "It did not start in time. If it needs longer, raise `timeout`.")
+
+    def _inquire(self, worker: Worker) -> None:
+        """An actor that waits for a store is not hung. It gives up by itself, with an error that says why."""
+        if worker.inquiry is not None:
+            if not ray.wait([worker.inquiry], timeout=0)[0]:
+                return
+            inquiry, worker.inquiry = worker.inquiry, None
+            with contextlib.suppress(RayError):  # Its calls report its death.
+                if (wait := ray.get(inquiry)) is not None:
+                    worker.heard_at = self.now
+                    if wait[0] > _INQUIRE_SECONDS and self.now - self._told_at > _TELL_SECONDS:
+                        self._told_at = self.now
+                        log.warning("%s An actor tries again for up to %g s.", wait[1], self._timeout)
+                    return
+        worker.inquiry = worker.handle.longest_wait.options(concurrency_group=WATCH_GROUP).remote()
 
     def _watch_queue(self, starting: list[Worker], queued: int, waited: float) -> None:
         if min(len(starting), queued) < len(self.workers):

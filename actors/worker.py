@@ -65,6 +65,7 @@ class Worker:
         calls: What it has not answered, by Ray's future.
         seconds: How long a step takes it. None until it has delivered one.
         process: Its process, if it is on the trainer's node.
+        inquiry: The future of the question whether it is waiting for a store.
     """
 
     handle: Any
@@ -73,6 +74,7 @@ class Worker:
     calls: dict[Any, Call] = field(default_factory=dict)
     seconds: float | None = None
     process: psutil.Process | None = None
+    inquiry: Any = None
 
     def found_at(self, pid: int) -> None:
         with contextlib.suppress(psutil.Error):

@@ -3,10 +3,16 @@
 import logging
 import re
 
+_URL = re.compile(r"""(https?://)(?:[^/?#\s]*@)?([^?\s'"]*)(\?[^\s'"]+)?""")
+
 
 def plain(text: object) -> str:
-    """One line, in which control, format and undecodable characters are written as Python escapes."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+    """One line, in which control, format and undecodable characters are written as Python escapes.
+
+    A web URL loses its password and its query, which may be a signature.
+    """
+    public = _URL.sub(lambda url: url[1] + url[2] + ("?..." if url[3] else ""), str(text))
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in public)
 
 
 def plain_lines(text: object) -> str:

@@ -9,7 +9,7 @@ from support.programs import run_python
 
 # From the bottom up. Each may import only from those before it.
 LAYERS = [
-    *("printable", "errors", "counters", "jit", "batch"),
+    *("printable", "errors", "signatures", "counters", "jit", "batch"),
     *("graph", "order", "tensors", "fusion"),
     *("cpu", "cuda", "sources", "data"),
     "operators",

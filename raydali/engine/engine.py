@@ -28,6 +28,7 @@ from raydali.operators.generators import Generators
 from raydali.operators.values import Value, realise
 from raydali.order.ordering import Ordering
 from raydali.order.schedule import Request, merged
+from raydali.sources.storage.patience import Patience
 
 QUEUE_BYTES = 512 << 20
 _READ_THREADS = 8  # They mostly wait for storage.
@@ -44,6 +45,7 @@ class Settings:
         beside_trainer: Whether the trainer runs in this process.
         finishes: Whether images are normalised and converted here, or left as uint8 for the receiver.
         queue_bytes: The most that READ and PREPARE each hold for the next stage.
+        timeout: The seconds for which a store's outage is waited out.
     """
 
     threads: int = 1
@@ -51,6 +53,7 @@ class Settings:
     beside_trainer: bool = False
     finishes: bool = True
     queue_bytes: int = QUEUE_BYTES
+    timeout: float = Patience.seconds
 
 
 class Engine:
@@ -65,6 +68,7 @@ class Engine:
         self._course, self._ordinals = Course(program.graph, bool(device.lanes)), program.graph.ordinals()
         self._parameters, self._workers = Parameters(self._course), Workers(settings.threads)
         self._buffers, self.generators = HostBuffers(), Generators(settings.beside_trainer)
+        self._patience = Patience(settings.timeout)
         is_serial = program.reads_in_order or any(reader.needs_one_thread for reader in program.readers)
         readers, budget = 1 if is_serial else _READ_THREADS, settings.queue_bytes
         work = partial(partial, self._work)
@@ -100,6 +104,7 @@ class Engine:
         self._scheduler.update()
 
     def close(self) -> None:
+        self._patience.end()
         unfinished = self._scheduler.close(self.generators.close)
         self._workers.close()
         self._buffers.close()
@@ -172,7 +177,7 @@ class Engine:
         result, start, held = job.group.result, time.perf_counter(), 0
         with counters.collecting() as job.totals[stage], counters.timed("total"):
             try:
-                with self._workers.in_use(), self.device.current():
+                with self._workers.in_use(), self._patience.in_use(), self.device.current():
                     work(job)
                 if job.work is not None and job.lane is None:  # Later on, lanes bound it and not bytes.
                     held = job.work.held_bytes()

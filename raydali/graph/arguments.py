@@ -12,6 +12,7 @@ import numpy as np
 from raydali.errors import ArgumentError
 from raydali.graph.constants import ScalarConstant, as_node
 from raydali.graph.node import DataNode
+from raydali.signatures import public_name
 
 INT64_MAX = 2**63 - 1
 _INT64_MIN = -INT64_MAX - 1
@@ -78,9 +79,10 @@ def _convert(value: Any, annotation: Any) -> Any:
     if kind in (Union, types.UnionType):
         for part in parts:
             try:
-                return _convert(value, part)
+                converted = _convert(value, part)
             except _MismatchError:
                 continue
+            return public_name(converted) if part is str and os.PathLike[str] in parts else converted
         is_array = isinstance(value, np.ndarray) and value.ndim > 0
         if DataNode in parts and is_array and (node := as_node(value)) is not None:
             return node

@@ -26,6 +26,7 @@ from raydali.loading.setup import Loadable, setup_of
 from raydali.order.schedule import LastBatch, Step, StridedSchedule, rank_schedule
 from raydali.order.state import load_state, save_state
 from raydali.printable import log
+from raydali.sources.storage.patience import Patience
 
 _SAME_TERMS = (
     "Give every rank the same seed, data, batch size and last_batch. The iterator does the sharding."
@@ -66,7 +67,8 @@ class DistributedIterator:
         transport: How batches leave an actor: "ipc", "object_store", or "auto" for the best that works.
         prefetch: The batches in flight.
         gpu_memory_limit: The most GPU memory for an actor and its finished batches, in bytes.
-        timeout: The seconds without progress after which an actor is given up.
+        timeout: The seconds without progress after which an actor is given up, and for which a store's
+            outage is waited out.
         size: The samples in an epoch, for a pipeline whose source has no length.
     """
 
@@ -111,7 +113,8 @@ class DistributedIterator:
             timeout,
         )
 
-        setup = setup_of(pipeline)
+        with Patience(options.timeout).in_use():
+            setup = setup_of(pipeline)
         self._program = setup.program
         if setup.checkpoint is not None:
             raise ArgumentError(
@@ -294,7 +297,8 @@ class DistributedIterator:
 
     @property
     def _fingerprint(self) -> dict[str, Any]:
-        return self._program.fingerprint(self._ordering)
+        with Patience(self._options.timeout).in_use():
+            return self._program.fingerprint(self._ordering)
 
     def _resolved_ranks(self) -> Ranks:
         ranks = self._given_ranks or self._detect_ranks()

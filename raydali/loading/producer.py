@@ -53,7 +53,9 @@ class LocalProducer:
     def __init__(
         self, program: Program, gpu: int | None, options: LoaderOptions, substitutes: Ordering | None
     ) -> None:
-        settings = Settings(options.threads or fair_threads(), substitutes, beside_trainer=True)
+        settings = Settings(
+            options.threads or fair_threads(), substitutes, beside_trainer=True, timeout=options.timeout
+        )
         self._engine = Engine(program, open_device(gpu, options.working_memory), settings)
         self._groups: list[Group] = []
         self.handles: list[Any] = []

@@ -1,5 +1,7 @@
 import pytest
 
+from support.store_server import StoreServer
+
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
@@ -13,3 +15,11 @@ def cache(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr("raydali.sources.storage.retries.DELAYS", (0, 0, 0))
+
+
+@pytest.fixture
+def store(cache, monkeypatch):
+    """An empty object store, and the only one that clients can reach."""
+    with StoreServer() as store:
+        yield store
+        monkeypatch.undo()  # What a test has set on top of the server's variables goes before they do.

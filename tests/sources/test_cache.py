@@ -1,9 +1,13 @@
 """The disk cache, the indexes in it, and the order for data that does not fit."""
 
+import errno
+import fcntl
 import multiprocessing
 import os
 import signal
+import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,7 +24,10 @@ from raydali.order.schedule import Step
 from raydali.order.shards import Shards
 from raydali.order.windows import Windows
 from raydali.pipeline import program_of
+from raydali.sources.storage import cache as caching
+from raydali.sources.storage import overflow
 from raydali.sources.storage.cache import Cache
+from raydali.sources.storage.remote import overlapped
 from raydali.sources.storage.sharing import is_shared, share_arrays
 from raydali.sources.tables.files import Rows
 from support import containers as c
@@ -70,6 +77,69 @@ def test_a_writer_that_is_killed_leaves_neither_a_lock_nor_half_an_entry():
     writer.join()
     with Cache("blocks").open("key", lambda out, limit: out.write(b"whole")) as file:
         assert (writer.exitcode, file.read()) == (-signal.SIGKILL, b"whole")
+
+
+def test_a_killed_writers_draft_is_cleared_away_but_not_one_that_another_node_is_writing(cache):
+    drafts, lock = Path(Cache("blocks").folder(), "drafts"), Cache.name("key")[:3]
+    dead, busy, old = (drafts / f"{lock}.{node}.0" for node in (caching._node(), "busy", "gone"))
+    for draft in (dead, busy, old):
+        draft.touch()
+    os.utime(old, (0, 0))
+    Cache("blocks").open("key", lambda out, limit: out.write(b"whole")).close()
+    assert list(drafts.iterdir()) == [busy]
+
+
+@pytest.mark.parametrize("error", [None, errno.ENOLCK, errno.ENOSYS])
+def test_writers_whose_locks_do_not_meet_each_get_a_whole_entry(error, monkeypatch):
+    def flock(descriptor, operation):
+        if error:
+            raise OSError(error, os.strerror(error))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    meeting = threading.Barrier(3)
+
+    def entry(letter):
+        def write(out, limit):
+            for _ in range(3):
+                out.write(letter * 5)
+                out.flush()
+                meeting.wait(30)
+
+        with Cache("blocks").open("key", write) as file:
+            return file.read()
+
+    found = overlapped(entry, [b"a", b"b", b"c"])
+    assert found == [letter * 15 for letter in (b"a", b"b", b"c")]
+    with Cache("blocks").open("key", None) as file:
+        assert file.read() in found
+
+
+@pytest.mark.parametrize("name", ["tar.gz", "parquet"])
+@pytest.mark.parametrize("lacking", ["room for data", "room for folders"])
+def test_a_full_disk_gives_the_same_bytes(name, lacking, store, tmp_path, cache, monkeypatch, caplog):
+    def full(*arguments, **options):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    url = store.put_folder(written(name, tmp_path, DATA), name)
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=0))
+        if lacking == "room for data":
+            patch.setattr(caching, "_new_draft", lambda *place: (os.open("/dev/full", os.O_RDWR), ""))
+        else:
+            patch.setattr(os, "makedirs", full)
+        program = open_program(lambda: CONTAINERS[name].read(url))
+        assert pairs(read_program(program)) == DATA
+        store.reset_counts()
+        assert pairs(read_program(program)) == DATA and not store.requests
+    assert caplog.text.count("is full") == 1
+    assert not [path for section in cache.iterdir() for path in entries(section)]
+
+
+def test_what_overflows_into_memory_is_bounded(monkeypatch):
+    monkeypatch.setattr(overflow, "limit", lambda: 250)
+    files = [overflow.add(f"entry {n}", lambda out, n=n: out.write(bytes([n]) * 100)) for n in range(3)]
+    assert [overflow.find(f"entry {n}") is not None for n in range(3)] == [False, True, True]
+    assert [file.read() for file in files] == [bytes([n]) * 100 for n in range(3)]
 
 
 def test_an_index_is_built_once_and_again_when_its_file_changes_or_it_is_damaged(tmp_path, cache):

@@ -107,6 +107,7 @@ class StoreServer:
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "STORAGE_EMULATOR_HOST": self.endpoint,
             "NO_GCE_CHECK": "true",
+            **dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP"), self.endpoint.partition("://")[2]),
             "AZURE_STORAGE_ENDPOINT": self.endpoint,
             "AZURE_STORAGE_ACCOUNT_NAME": "account",
             "AZURE_STORAGE_ACCOUNT_KEY": "dGVzdA==",
@@ -179,8 +180,9 @@ class StoreServer:
         return status, reply, body, sent
 
     def _route(self, method, path, query, headers, content):
-        if found := re.fullmatch(rf"/api/{_REPOSITORY}/(revision|tree)/([^/]+)/?(.*)", path):
+        if found := re.fullmatch(rf"/api/{_REPOSITORY}/(revision|tree|paths-info)/([^/]+)/?(.*)", path):
             call, revision, folder = map(urllib.parse.unquote, found.groups())
+            query = query | dict(urllib.parse.parse_qsl(content.decode()))
             return None, lambda: self._hub(call, revision, folder, path, query)
         if found := re.fullmatch(rf"/{_REPOSITORY}/resolve/([^/]+)/(.+)", path):
             revision, key = map(urllib.parse.unquote, found.groups())
@@ -246,6 +248,8 @@ class StoreServer:
         commit, objects = self._commit(revision)
         if call == "revision" and commit:
             return 200, {}, json.dumps({"id": f"owner/{BUCKET}", "sha": commit}).encode()
+        if call == "paths-info" and commit:
+            folder = os.path.dirname(query["paths"])
         entries, prefix = {}, folder + "/" * bool(folder)
         for key in sorted(key for key in objects if key.startswith(prefix)):
             parts = key[len(prefix) :].split("/")
@@ -254,6 +258,12 @@ class StoreServer:
                 size, oid = len(objects[key].data), objects[key].etag.strip('"')
                 kind = {"type": "file", "size": size} if name == key else {"type": "directory", "size": 0}
                 entries[name] = {**kind, "oid": oid, "path": name}
+        if call == "paths-info" and commit:
+            return (
+                200,
+                {},
+                json.dumps([it for name, it in entries.items() if name == query["paths"]]).encode(),
+            )
         if not entries:
             return _error(404)
         first, reply = int(query.get("cursor", 0)), {}
@@ -317,7 +327,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             if self.command != "HEAD":
                 self.wfile.write(body[:sent])
 
-    do_HEAD = do_PUT = do_GET
+    do_HEAD = do_POST = do_PUT = do_GET
 
     def log_message(self, *arguments):
         pass

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
@@ -11,13 +12,14 @@ from raydali.errors import ArgumentError, DatasetError
 from raydali.operators.base import Path
 from raydali.operators.readers.reader import Reader
 from raydali.printable import log
+from raydali.signatures import public_name
 from raydali.sources.files.class_folders import list_classes
 from raydali.sources.files.file_list import read_file_list
 from raydali.sources.files.labels import Labels
 from raydali.sources.files.whole import FileSource, Listing
 from raydali.sources.storage.locations import look_up
 from raydali.sources.storage.names import Names
-from raydali.sources.storage.remote import absolute
+from raydali.sources.storage.remote import absolute, is_web
 
 
 class FilesReader(Reader):
@@ -58,6 +60,8 @@ class FilesReader(Reader):
         self.listed = None
         if self.files is not None:
             self.listed = Names.of(map(os.fsencode, self.files))
+            if re.search(b"://", self.listed.text.data):
+                self.listed = Names.of(os.fsencode(public_name(os.fspath(file))) for file in self.files)
             if len(self.listed) != len(self.files):
                 raise ArgumentError("a path in `files` holds a NUL character.")
             self.files = ()  # The graph goes to every actor, and millions of strings should not.
@@ -79,7 +83,7 @@ class FilesReader(Reader):
 
     def root(self) -> str:
         root = absolute(os.fspath(self.file_root or "."))
-        if look_up(root) is False:
+        if not is_web(root) and look_up(root) is False:
             raise DatasetError(f"There is no folder {root}. Check `file_root`.")
         return root
 

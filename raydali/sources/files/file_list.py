@@ -17,6 +17,7 @@ import numpy as np
 
 from raydali.batch import HostArray
 from raydali.errors import DatasetError
+from raydali.signatures import public_name
 from raydali.sources.files.labels import narrowed
 from raydali.sources.files.list_dialect import (
     INNER_BREAK,
@@ -241,7 +242,9 @@ class _Reader:
         if self._list.guess:
             accented = itertools.filterfalse(str.isascii, names)
             self._accented_paths += itertools.islice(accented, _PROBED_PATHS - len(self._accented_paths))
-        text = os.fsencode("\0".join([*names, ""]))
+        if "://" in (whole := "\0".join([*names, ""])):
+            whole = "\0".join([*map(public_name, names), ""])
+        text = os.fsencode(whole)
         self._starts.frombytes(
             (np.flatnonzero(np.frombuffer(text, np.uint8) == 0) + len(self._text) + 1).tobytes()
         )

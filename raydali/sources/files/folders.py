@@ -53,7 +53,8 @@ class Tree:
     def __init__(
         self, root: str, filters: Sequence[str], case_sensitive: bool, named: Collection[str] = ()
     ) -> None:
-        found = look_up(root)
+        self._objects = _list_objects(root) if is_remote(root) else None
+        found = bool(self._objects) or look_up(root.rstrip("/") if is_remote(root) else root)
         if found is not True:
             advice = "That is a file: a list of files goes in `file_list`." if found else "Check `file_root`."
             raise DatasetError(f"There is no folder {root}. {advice}")
@@ -61,7 +62,6 @@ class Tree:
         self._filters, self.is_default = filters, filters is DEFAULT_FILTERS
         self._wanted = matcher(filters, case_sensitive)
         self._wanted_by_dali = matcher(DALI_FILTERS, case_sensitive)
-        self._objects = _list_objects(root) if is_remote(root) else None
         self._passed_over: bytes | None = None
         self._undecodable: bytes | None = None
         self.found_beyond_dali = False
@@ -179,7 +179,7 @@ def folders_in(root: str) -> list[bytes]:
     """The folders directly in `root`, in byte order."""
     if not is_remote(root):
         return sorted(_scan(os.fsencode(root))[1])
-    listed = (info.path.rstrip("/") for info in Remote().listing(root, recursive=False) if not info.is_file)
+    listed = (entry.url for entry in Remote().listing(root, recursive=False) if not entry.is_file)
     return sorted(os.fsencode(os.path.basename(path)) for path in listed)
 
 
@@ -205,9 +205,9 @@ def _is_image(path: str) -> bool:
 def _list_objects(root: str) -> dict[bytes, set[bytes]]:
     """Each prefix's entries, from one listing. A folder's name ends in "/"."""
     entries: dict[bytes, set[bytes]] = defaultdict(set)
-    for info in Remote().listing(root, recursive=True):
-        path, folder = os.fsencode(info.path[len(root.partition("://")[2]) + 1 :]).rstrip(b"/"), b""
-        *folders, name = (path if info.is_file else path + b"/").split(b"/")
+    for entry in Remote().listing(root.rstrip("/"), recursive=True):
+        path, folder = os.fsencode(entry.url[len(root.rstrip("/")) + 1 :]), b""
+        *folders, name = (path if entry.is_file else path + b"/").split(b"/")
         for part in filter(None, folders):
             entries[folder].add(part + b"/")
             folder += part + b"/"

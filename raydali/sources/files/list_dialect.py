@@ -17,8 +17,9 @@ from dataclasses import dataclass
 
 from raydali.errors import DatasetError
 from raydali.sources.files.list_columns import ROW_NUMBERS, Choice, Column, choose_labels
+from raydali.sources.storage.clients.base import RefusedError
 from raydali.sources.storage.locations import Location, look_up
-from raydali.sources.storage.remote import is_remote
+from raydali.sources.storage.remote import is_remote, is_web, joined
 
 SUFFIX = r"\.[^\W_]{1,8}"
 SPACES = " "
@@ -45,7 +46,12 @@ class Paths:
         self.exists = functools.lru_cache(maxsize=4096)(self._exists)
 
     def _exists(self, name: str) -> bool:
-        path = name if is_remote(name) else os.path.join(self.root, name)
+        path = joined(self.root, name)
+        if is_web(name):
+            try:
+                return isinstance(look_up(name), Location)
+            except RefusedError:  # A guess that takes in the label spoils the URL's signature.
+                return False
         return bool(name) and (
             isinstance(look_up(path), Location) if is_remote(path) else os.path.isfile(path)
         )

@@ -16,10 +16,11 @@ from raydali.errors import BadRowsError, DatasetError
 from raydali.order.digests import digest_of
 from raydali.sources.files.labels import Labels
 from raydali.sources.source import Allocate, Source, Unread
-from raydali.sources.storage import posix, transfers
+from raydali.sources.storage import posix
+from raydali.sources.storage.clients.base import TooLargeError
 from raydali.sources.storage.names import Names
 from raydali.sources.storage.ragged import host_bytes
-from raydali.sources.storage.remote import Remote, is_remote, overlapped
+from raydali.sources.storage.remote import Remote, is_remote, joined, overlapped
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class WholeFiles:
         self.root, self._remote = root, Remote()
 
     def path(self, name: str) -> str:
-        return name if is_remote(name) else os.path.join(self.root, name)
+        return joined(self.root, name)
 
     def any_remote(self, names: Names) -> bool:
         return is_remote(self.root) or re.search(b"://", names.text.data) is not None
@@ -80,27 +81,16 @@ class WholeFiles:
 
     def _fetch(self, path: str) -> Any:
         """The file's bytes, or as a string, why it has none."""
-
-        def request(filesystem: Any, key: str) -> Any:
-            with filesystem.open_input_file(key) as file:
-                # A GCS file would fetch its size while it holds the GIL.
-                size = file.size() if path.startswith("s3") else filesystem.get_file_info(key).size
-                if size is None:
-                    raise FileNotFoundError(path)
-                if size > transfers.MAX_RECORD_BYTES:
-                    return "file too large"
-                if len(data := file.read(size)) < size:
-                    raise OSError(posix.reason_for(transfers.SHRANK))
-                return data
-
         try:
             if is_remote(path):
-                return self._remote.call(path, request)
+                return self._remote.read_whole(path)
             return posix.read_files(
                 "/", Names.of([os.fsencode(path)]), np.zeros(1, np.int64), host_bytes
             ).data
         except FileNotFoundError:
             return "no such file or directory"
+        except TooLargeError:
+            return "file too large"
         except BadRowsError as error:
             return error.reasons[0]
 
@@ -161,8 +151,8 @@ class FileSource(Source):
 
     def fingerprint(self) -> str:
         """Absolute names count from the folder that they share, as that is what moves."""
-        first = os.fsencode(self._names[0]) if len(self) else b""
-        if not first.startswith((b"/", b"s3://", b"gs://")):
+        first = self._names[0] if len(self) else ""
+        if not (first.startswith("/") or is_remote(first)):
             return self._names.digest()
         return self._names.digest(self._names.common_folder())
 

@@ -5,19 +5,28 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
+import functools
 import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 from raydali.errors import DatasetError
 from raydali.order.digests import digest_of
+from raydali.printable import log
+from raydali.sources.storage import overflow
+from raydali.sources.storage.patience import Patience
 
 _DEFAULT_LIMIT = 64 << 30
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+_LOCK_POLL_SECONDS = 0.005
+_ABANDONED_SECONDS = 24 * 3600
 
 
 class CacheError(DatasetError):
@@ -26,6 +35,9 @@ class CacheError(DatasetError):
 
 class Cache:
     """One section of the cache. An entry is written once, appears whole, and leaves when least recently used.
+
+    Locks only save work, as they may not reach across the nodes that share a folder: each writer has a draft
+    of its own. While the disk is full, new entries stay in this process's memory.
 
     The environment is read where this is made, so that actors follow their trainer's settings.
 
@@ -51,9 +63,11 @@ class Cache:
         folder = os.path.join(root, self._section)
         try:
             os.makedirs(root, 0o700, exist_ok=True)
-            os.makedirs(os.path.join(folder, "locks"), exist_ok=True)
+            for name in ("locks", "drafts"):
+                os.makedirs(os.path.join(folder, name), exist_ok=True)
         except OSError as error:
-            raise _unwritable(folder, error) from None
+            if error.errno not in _NO_ROOM:
+                raise _unwritable(folder, error) from None
         return folder
 
     def limit(self) -> int:
@@ -61,6 +75,8 @@ class Cache:
         if self._chosen_limit is not None:
             return self._chosen_limit
         folder = self.folder()
+        if not os.path.isdir(folder):  # There was no room for it.
+            return 0
         with _ledger(folder) as ledger:
             used = _used(ledger)
         return min(_DEFAULT_LIMIT, (shutil.disk_usage(folder).free + used) // 2)
@@ -74,23 +90,35 @@ class Cache:
         """The entry, made by `write(file, limit)` if no one has. It stays readable even if it is evicted."""
         folder, name = self.folder(), self.name(key)
         path = os.path.join(folder, name)
-        with contextlib.suppress(OSError):
-            return _open_and_touch(path)
+        if file := _existing(path):
+            return file
         with _locked(os.path.join(folder, "locks", name[:3])):
-            with contextlib.suppress(OSError):
-                return _open_and_touch(path)
-            return self._add(folder, path, write)
+            if file := _existing(path):
+                return file
+            limit = self.limit()
+            # A limit that a filling disk has brought down must not refuse what memory would take.
+            most = max(limit, overflow.limit()) if self._chosen_limit is None else limit
+            if os.path.isdir(os.path.join(folder, "drafts")):
+                try:
+                    return self._add(path, limit, lambda file: write(file, most))
+                except OSError as error:
+                    if error.errno not in _NO_ROOM:
+                        raise
+                with _ledger(folder) as ledger:  # So that the next entry may fit.
+                    _record(ledger, _evict(folder, _used(ledger) * 7 // 8))
+            _warn_of_full_disk(os.path.dirname(folder))
+            return overflow.add(path, lambda file: write(file, min(most, overflow.limit())))
 
     def discard(self, key: str) -> None:
-        _remove(os.path.join(self.folder(), self.name(key)))
+        overflow.discard(path := os.path.join(self.folder(), self.name(key)))
+        _remove(path)
 
-    def _add(self, folder: str, path: str, write: Callable[[BinaryIO, int], None]) -> BinaryIO:
-        limit = self.limit()
-        # The lock's holder alone uses this name, so what a killed writer left is overwritten, not leaked.
-        draft = os.path.join(folder, "locks", os.path.basename(path)[:3] + ".draft")
+    def _add(self, path: str, limit: int, write: Callable[[BinaryIO], None]) -> BinaryIO:
+        folder, name = os.path.split(path)
+        descriptor, draft = _new_draft(os.path.join(folder, "drafts"), name[:3])
         try:
-            with open(draft, "w+b") as file:
-                write(file, limit)
+            with open(os.dup(descriptor), "w+b") as file:
+                write(file)
                 size = file.seek(0, os.SEEK_END)
                 if not self._is_checksummed:  # After a power cut, nothing else would show the damage.
                     os.fsync(file.fileno())
@@ -98,14 +126,13 @@ class Cache:
                 used = _used(ledger) + size
                 if used > limit:
                     used = _evict(folder, limit * 7 // 8 - size) + size
-                os.pwrite(ledger, b"%20d" % used, 0)
-                os.replace(draft, path)
-                return open(path, "rb")
-        except OSError as error:
-            if error.errno in _NO_ROOM or error.filename == draft:
-                raise _unwritable(folder, error) from None
-            raise
+                _record(ledger, used)
+                with contextlib.suppress(FileNotFoundError):  # Somebody has cleared up. It is still open.
+                    os.replace(draft, path)
+            os.lseek(descriptor, 0, os.SEEK_SET)
+            return open(os.dup(descriptor), "rb")
         finally:
+            os.close(descriptor)
             _remove(draft)
 
 
@@ -113,7 +140,7 @@ def require_room(what: str, size: int, limit: int) -> None:
     if size > limit:
         raise CacheError(
             f"{what} unpacks to more than the cache's limit of {limit:,} bytes. Raise RAYDALI_CACHE_LIMIT, "
-            "or store the data uncompressed or in smaller pieces."
+            "make room on the cache's disk, or store the data uncompressed or in smaller pieces."
         )
 
 
@@ -149,10 +176,45 @@ def _unwritable(folder: str, error: OSError) -> CacheError:
     )
 
 
-def _open_and_touch(path: str) -> BinaryIO:
+@functools.cache
+def _warn_of_full_disk(root: str) -> None:
+    message = (
+        "The disk of the cache %s is full, so less is kept, in memory. Make room, or move RAYDALI_CACHE."
+    )
+    log.warning(message, root)
+
+
+def _existing(path: str) -> BinaryIO | None:
     with contextlib.suppress(OSError):
         os.utime(path)
-    return open(path, "rb")
+    with contextlib.suppress(OSError):
+        return open(path, "rb")
+    return overflow.find(path)
+
+
+def _new_draft(drafts: str, lock: str) -> tuple[int, str]:
+    """A file that nobody else will write to. Those that killed writers have left go first.
+
+    A lock holds within one kernel, so this node's other drafts under it are dead, or no longer needed.
+    """
+    prefix = f"{lock}.{_node()}."
+    try:
+        for entry in os.scandir(drafts):
+            with contextlib.suppress(FileNotFoundError):
+                if entry.name.startswith(prefix) or entry.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                    _remove(entry.path)
+        path = os.path.join(drafts, prefix + os.urandom(8).hex())
+        return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666), path
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            raise
+        raise _unwritable(drafts, error) from None
+
+
+@functools.cache
+def _node() -> str:
+    """Containers on different machines can have one host name."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def _remove(path: str) -> None:
@@ -161,27 +223,61 @@ def _remove(path: str) -> None:
 
 
 @contextlib.contextmanager
-def _locked(path: str) -> Iterator[int]:
-    """The kernel releases the lock if its holder dies."""
-    with contextlib.ExitStack() as stack:
-        try:
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-            stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        except OSError as error:
+def _locked(path: str) -> Iterator[int | None]:
+    """The lock's file, unless there is no room for it. The kernel releases the lock if its holder dies."""
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError as error:
+        if error.errno not in (*_NO_ROOM, errno.ENOENT):
             raise _unwritable(os.path.dirname(path), error) from None
-        stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A forked child would otherwise keep it.
+        descriptor = None
+    with contextlib.ExitStack() as stack:
+        if descriptor is not None:
+            stack.callback(os.close, descriptor)
+            if _acquire(descriptor):
+                stack.callback(
+                    fcntl.flock, descriptor, fcntl.LOCK_UN
+                )  # A forked child would otherwise keep it.
         yield descriptor
 
 
-def _ledger(folder: str) -> contextlib.AbstractContextManager[int]:
-    """The file that counts the bytes in use, so that adding an entry need not list all the others."""
+def _acquire(descriptor: int) -> bool:
+    """Gives up before this process could be taken for hung: the holder may be waiting out an outage."""
+    patience = Patience.current()
+    deadline = time.monotonic() + patience.seconds / 2
+    while time.monotonic() < deadline:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        except BlockingIOError:
+            patience.pause(_LOCK_POLL_SECONDS)
+        except OSError as error:
+            if error.errno in _NO_LOCKS:
+                break
+            raise
+    return False
+
+
+def _ledger(folder: str) -> contextlib.AbstractContextManager[int | None]:
+    """The file that counts the bytes in use, so that adding an entry need not list all the others.
+
+    A count that is lost only delays eviction, which counts again.
+    """
     return _locked(os.path.join(folder, "locks", "ledger"))
 
 
-def _used(ledger: int) -> int:
-    text = os.pread(ledger, 20, 0).strip()
+def _used(ledger: int | None) -> int:
+    text = b"" if ledger is None else os.pread(ledger, 20, 0).strip()
     return int(text) if text.isdigit() else 0
+
+
+def _record(ledger: int | None, used: int) -> None:
+    try:
+        if ledger is not None:
+            os.pwrite(ledger, b"%20d" % used, 0)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
 
 
 def _evict(folder: str, target: int) -> int:

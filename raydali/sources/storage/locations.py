@@ -10,14 +10,16 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, BinaryIO
+from dataclasses import dataclass
+from typing import BinaryIO
 
 import numpy as np
 
 from raydali.errors import DatasetError
+from raydali.signatures import whole_url
+from raydali.sources.storage.clients.base import Entry
 from raydali.sources.storage.names import Names
-from raydali.sources.storage.remote import Remote, absolute, forget_sizes, is_remote, overlapped
+from raydali.sources.storage.remote import Remote, absolute, is_remote, is_web, overlapped
 from raydali.sources.storage.splits import require_one_split
 from raydali.sources.storage.stamps import Stamp, Stamps
 
@@ -36,7 +38,7 @@ class Location:
         identity: Changes when its content may have.
         remote: How to reach it, unless it is local.
         stamp: What a local file was like when it was found.
-        version: What an object was like, if `locate` or `locate_one` found it.
+        version: What an object was like when it was found. Each read is on the condition that it still is.
     """
 
     path: str
@@ -49,23 +51,23 @@ class Location:
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
         """Fails if what was read meanwhile may be another file's. That also explains any other failure."""
+        if self.remote is not None:  # Each request sees to that.
+            yield
+            return
         try:
             yield
         except Exception:
-            if self.remote is not None or os.path.exists(self.path):
+            if os.path.exists(self.path):
                 self._require_unchanged()
             raise
         self._require_unchanged()
 
     def _require_unchanged(self) -> None:
-        if self.remote is not None:
-            self.remote.require_version(self.path, self.version)
-        else:
-            Stamps(Names.of([os.fsencode(self.path)]), [self.stamp]).require_unchanged(np.zeros(1, np.int64))
+        Stamps(Names.of([os.fsencode(self.path)]), [self.stamp]).require_unchanged(np.zeros(1, np.int64))
 
     def open(self) -> BinaryIO:
         if self.remote is not None:
-            return self.remote.stream(self.path, self.size)
+            return self.remote.stream(self.path, self.size, self.version)
         try:
             return open(self.path, "rb")
         except OSError as error:
@@ -74,7 +76,7 @@ class Location:
 
     def head(self, size: int = 512) -> bytes:
         if self.remote is not None:
-            return self.remote.read_range(self.path, 0, min(size, self.size))
+            return self.remote.read_range(self.path, 0, min(size, self.size), self.version).tobytes()
         with self.open() as file:
             return file.read(size)
 
@@ -86,53 +88,44 @@ class Location:
 def locate(
     paths: Sequence[str], wanted: Callable[[str], object], what: str, argument: str = "path"
 ) -> list[Location]:
-    """What `find` finds, with the version of each object, so that its replacement is noticed."""
-    locations = find(paths, wanted, what, argument)
-    return overlapped(_versioned, locations) if any(found.remote for found in locations) else locations
-
-
-def find(
-    paths: Sequence[str], wanted: Callable[[str], object], what: str, argument: str = "path"
-) -> list[Location]:
     """The files that paths, folders, globs and brace ranges name. A folder gives those that are `wanted`."""
-    forget_sizes()
-    names = [name for path in paths for name in _expand(absolute(path))]
+    names = [absolute(name) for path in paths for name in _expand(whole_url(absolute(path)))]
     if not names:
         raise DatasetError(f"The list of {what} is empty.")
-    if any(map(is_remote, names)):
-        found = overlapped(lambda name: _locate(name, wanted, what, argument), names)
-    else:
-        found = [_locate(name, wanted, what, argument) for name in names]
-    return [location for locations in found for location in locations]
+    if not any(map(is_remote, names)):
+        return [location for name in names for location in _locate(name, wanted, what, argument)]
+    remote = Remote()
+    listed = remote.listed_among(name for name in names if is_remote(name) and not _WILDCARD.search(name))
+    found = {
+        url: [file] for url, it in listed.items() if isinstance(file := _from_entry(it, remote), Location)
+    }
+    rest = [name for name in dict.fromkeys(names) if name not in found]
+    found.update(zip(rest, overlapped(lambda name: _locate(name, wanted, what, argument), rest), strict=True))
+    return [location for name in names for location in found[name]]
+
+
+find = locate
 
 
 def locate_one(path: str, what: str) -> Location:
-    forget_sizes()
     found = look_up(absolute(path))
     if not isinstance(found, Location):
         raise DatasetError(f"There is no {what} {absolute(path)}{': that is a folder' * bool(found)}.")
-    return _versioned(found)
+    return found
 
 
 def locate_folder(path: str, argument: str) -> str:
-    """The absolute path of a folder that exists."""
-    if look_up(root := absolute(path)) is not True:
+    """The absolute path of a folder that exists. A web server cannot say, and is taken on trust."""
+    if not is_web(root := absolute(path)) and look_up(root) is not True:
         raise DatasetError(f"There is no folder {root}. Check `{argument}`.")
     return root
-
-
-def _versioned(location: Location) -> Location:
-    if location.remote is None:
-        return location
-    version = location.remote.version(location.path)
-    return replace(location, identity=f"{location.identity}:{version}", version=version)
 
 
 def look_up(path: str) -> Location | bool:
     """The file at `path`, or else whether a folder is there."""
     if is_remote(path):
-        remote = Remote()
-        return _from_info(path[:5], remote.info(path), remote)
+        entry = (remote := Remote()).look_up(path)
+        return entry is not None and _from_entry(entry, remote)
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -151,10 +144,8 @@ def look_up(path: str) -> Location | bool:
 def children(folder: str) -> dict[str, Location | bool]:
     """What `look_up` gives for each entry that is not hidden, in the byte order of their paths."""
     if is_remote(folder):
-        remote, scheme = Remote(), folder[:5]
-        found = {
-            scheme + info.path: _from_info(scheme, info, remote) for info in remote.listing(folder, False)
-        }
+        remote = Remote()
+        found = {entry.url: _from_entry(entry, remote) for entry in remote.listing(folder, False)}
     else:
         try:
             paths = [os.path.join(folder, name) for name in os.listdir(folder)]
@@ -174,13 +165,11 @@ def _is_hidden(path: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "_SUCCESS", "_metadata", "_common_metadata")
 
 
-def _from_info(scheme: str, info: Any, remote: Remote) -> Location | bool:
-    if not info.is_file:
-        return bool(info.type.name == "Directory")
-    url = scheme + info.path
-    endpoint = remote.s3_endpoint if scheme == "s3://" else remote.gs_endpoint
-    # A listing gives finer times than a single look-up does.
-    return Location(url, info.size, f"{endpoint}:{url}:{info.size}:{(info.mtime_ns or 0) // 10**9}", remote)
+def _from_entry(entry: Entry, remote: Remote) -> Location | bool:
+    if entry.version is None:
+        return True
+    identity = f"{remote.server_of(entry.url)}:{entry.url}:{entry.size}:{entry.digest or entry.version}"
+    return Location(entry.url, entry.size, identity, remote, version=entry.version)
 
 
 def _expand(path: str) -> Iterator[str]:
@@ -201,8 +190,10 @@ def _expand(path: str) -> Iterator[str]:
 
 
 def _locate(path: str, wanted: Callable[[str], object], what: str, argument: str) -> list[Location]:
-    matches = {path: look_up(path)}
-    if matches[path] is False and _WILDCARD.search(path):
+    is_pattern = _WILDCARD.search(path) and not (is_web(path) and "*" not in path)
+    # A listing also shows an object that has a star in its name.
+    matches = {path: False if is_remote(path) and "*" in path and not is_web(path) else look_up(path)}
+    if matches[path] is False and is_pattern:
         matches = _glob(path)
         if not matches:
             raise DatasetError(f"No {what} match {path}.")
@@ -230,13 +221,14 @@ def _glob(pattern: str) -> dict[str, Location | bool]:
         paths = sorted(glob.glob(pattern, recursive=True), key=os.fsencode)
         return {path: look_up(path) for path in paths if not _is_hidden(path)}
     folder = _WILDCARD.split(pattern)[0].rpartition("/")[0]
-    parts, remote, scheme = pattern[len(folder) + 1 :].split("/"), Remote(), pattern[:5]
-    matches = {}
-    for info in sorted(remote.listing(folder, len(parts) > 1), key=lambda info: os.fsencode(info.path)):
-        url = scheme + info.path
-        if _matches(url[len(folder) + 1 :].split("/"), parts) and not _is_hidden(url):
-            matches[url] = _from_info(scheme, info, remote)
-    return matches
+    parts, remote = pattern[len(folder) + 1 :].split("/"), Remote()
+    entries = sorted(remote.listing(folder, len(parts) > 1), key=lambda entry: os.fsencode(entry.url))
+    chosen = [entry for entry in entries if entry.url == pattern] or [
+        entry
+        for entry in entries
+        if _matches(entry.url[len(folder) + 1 :].split("/"), parts) and not _is_hidden(entry.url)
+    ]
+    return {entry.url: _from_entry(entry, remote) for entry in chosen}
 
 
 def _matches(names: list[str], parts: list[str]) -> bool:

@@ -1,49 +1,88 @@
-"""Reaches `s3://` and `gs://` objects through pyarrow, with many requests in flight and bounded retries."""
+"""Reaches objects by their URLs, with many requests in flight, and through outages."""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-import datetime
-import functools
 import io
+import itertools
 import os
 import re
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import numpy as np
 
-from raydali.batch import Ints
+from raydali.batch import HostArray, Ints
 from raydali.errors import DatasetError
-from raydali.sources.storage.faults import changed_while_read
-from raydali.sources.storage.retries import attempts, given_up
+from raydali.signatures import WHOLE_URLS, public_name
+from raydali.sources.storage.clients.base import SILENCE_SECONDS, Client, Entry, OddNameError, RefusedError
+from raydali.sources.storage.clients.buckets import Bucket
+from raydali.sources.storage.clients.hub import Hub, repository_of
+from raydali.sources.storage.clients.web import Web
+from raydali.sources.storage.patience import Patience, StoppedError, patiently
+from raydali.sources.storage.remote_file import RemoteFile
 from raydali.sources.storage.store import Store
 
 T = TypeVar("T")
 
+_WEB = ("https://", "http://")
+_SCHEMES = ("s3://", "gs://", "az://", "abfs://", "abfss://", "hf://", *_WEB)
 _REQUESTS_IN_FLIGHT = 64
-_STREAM_BUFFER_BYTES = 8 << 20
-_CONNECT_SECONDS, _SILENCE_SECONDS = 10, 30
-_REFUSED = re.compile(r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE|PERMISSION_DENIED|UNAUTHENTICATED")
+_PIECE_BYTES = 8 << 20
+"""One connection to a store carries far less than a node can, so a larger range comes by several."""
+_LISTED_FOR_A_LOOK_UP = 1000 // _REQUESTS_IN_FLIGHT
+"""A listing's pages come one after another, and look-ups side by side. So many entries cost one look-up."""
+_CLIENT_VARIABLES = ("AWS_", "GOOGLE_", "AZURE_", "HF_", "SSL_CERT_")
+_clients: dict[tuple[Any, ...], Client] = {}
+_clients_lock = threading.Lock()
 
 
 def is_remote(path: str) -> bool:
-    return path.startswith(("s3://", "gs://"))
+    return path.startswith(_SCHEMES)
+
+
+def is_web(path: str) -> bool:
+    """Whether it is on a plain web server, which has no folders."""
+    return path.startswith(_WEB)
 
 
 def absolute(path: str) -> str:
-    """A URL as it is, or a local path that no longer depends on the working folder."""
+    """A URL without its secrets, or a local path that no longer depends on the working folder."""
     if is_remote(path):
-        return path.rstrip("/")
+        return public_name(path if is_web(path) and "?" in path else path.rstrip("/"))
     if scheme := re.match(r"[a-z][a-z0-9+]+://", path):
-        raise DatasetError(f"Cannot read {path}: {scheme[0]} is not supported. Use a path, s3:// or gs://.")
+        raise DatasetError(
+            f"Cannot read {path}: {scheme[0]} is not supported. Use a path, {', '.join(_SCHEMES)}."
+        )
     return os.path.abspath(os.path.expanduser(path))
+
+
+def joined(root: str, name: str) -> str:
+    """The path of a file whose name is a URL, is absolute, or counts from `root`."""
+    if is_remote(name):
+        return name
+    if is_web(root) and not os.path.isabs(name):
+        if root in WHOLE_URLS:
+            raise DatasetError(f"The query or password of {root} is not sent for {name}. List whole URLs.")
+        return f"{root}/{quote(os.fsencode(name))}"
+    return os.path.join(root, name)
 
 
 def _setting(*names: str) -> Any:
     return field(default_factory=lambda: next(filter(None, map(os.environ.get, names)), None), repr=False)
+
+
+def _own_variables() -> int:
+    """Tells clients apart that were made under different credentials, without holding any."""
+    return hash(
+        frozenset((name, os.environ[name]) for name in os.environ if name.startswith(_CLIENT_VARIABLES))
+    )
 
 
 @dataclass(frozen=True)
@@ -53,89 +92,122 @@ class Remote:
     s3_endpoint: str | None = _setting("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
     region: str | None = _setting("AWS_REGION", "AWS_DEFAULT_REGION")
     gs_endpoint: str | None = _setting("STORAGE_EMULATOR_HOST")
+    azure_endpoint: str | None = _setting("AZURE_STORAGE_ENDPOINT")
+    azure_account: str | None = _setting("AZURE_STORAGE_ACCOUNT_NAME")
+    hub_endpoint: str | None = _setting("HF_ENDPOINT")
     anonymous: str | None = _setting("RAYDALI_ANONYMOUS")
-    access_key: str | None = _setting("AWS_ACCESS_KEY_ID")
-    secret_key: str | None = _setting("AWS_SECRET_ACCESS_KEY")
-    session_token: str | None = _setting("AWS_SESSION_TOKEN")
+    variables: int = field(default_factory=_own_variables, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles reach other nodes and checkpoints, so a copy finds credentials where it is unpickled."""
-        return Remote, (self.s3_endpoint, self.region, self.gs_endpoint, self.anonymous)
+        return Remote, tuple(value for name, value in vars(self).items() if name != "variables")
 
-    def call(self, url: str, request: Callable[[Any, str], T]) -> T:
-        """Runs `request(filesystem, path)`, retrying what may pass. FileNotFoundError is the caller's."""
-        scheme, _, path = url.partition("://")
-        for _ in attempts():
-            try:
-                return request(_filesystem(self, scheme, path.partition("/")[0]), path)
-            except FileNotFoundError:
-                raise
-            except OSError as error:
-                if _REFUSED.search(str(error)):
-                    raise DatasetError(
-                        f"Cannot read {url}: {error}. Check the credentials, or for a public bucket set "
-                        "RAYDALI_ANONYMOUS=1."
-                    ) from None
-                failure = error
-        raise given_up(url, failure)
+    def server_of(self, url: str) -> str:
+        """What tells this URL from the same one under other settings."""
+        by_scheme = {"s3": self.s3_endpoint, "gs": self.gs_endpoint, "hf": self.hub_endpoint, "ht": None}
+        return str(by_scheme.get(url[:2], f"{self.azure_endpoint}/{self.azure_account}"))
 
-    def info(self, url: str) -> Any:
-        """pyarrow's `FileInfo`."""
-        return self.call(url, lambda filesystem, path: filesystem.get_file_info(path))
-
-    def version(self, url: str) -> str:
-        """Changes whenever the object does, and is empty once it is gone."""
-
-        def request(filesystem: Any, path: str) -> str:
-            if url.startswith("gs"):
-                info = filesystem.get_file_info(path)
-                return f"{info.size}:{info.mtime_ns}" if info.is_file else ""
-            with filesystem.open_input_file(path) as file:  # S3's times count only seconds.
-                return f"{file.size()}:{file.metadata().get('ETag', b'').decode()}"
-
+    def look_up(self, url: str) -> Entry | None:
+        """The object or the folder at `url`."""
         try:
-            return self.call(url, request)
+            return self._call(url, lambda client: client.describe(url))
         except FileNotFoundError:
-            return ""
-
-    def require_version(self, url: str, version: str) -> None:
-        """pyarrow cannot make a read conditional, so this follows the reads that it vouches for."""
-        if self.version(url) != version:
-            raise changed_while_read(url)
-
-    def listing(self, url: str, recursive: bool) -> list[Any]:
-        """A `FileInfo` for everything under a prefix."""
-        from pyarrow.fs import FileSelector
-
-        def request(filesystem: Any, path: str) -> list[Any]:
-            return list(
-                filesystem.get_file_info(FileSelector(path, allow_not_found=True, recursive=recursive))
-            )
-
-        return self.call(url, request)
-
-    def read_range(self, url: str, start: int, size: int) -> bytes:
-        def request(filesystem: Any, path: str) -> bytes:
-            # An S3 handle is only a name and a size, and keeping it saves a request. A GCS one is a stream.
-            file = _s3_handle(self, path) if url.startswith("s3") else filesystem.open_input_file(path)
-            data: bytes = file.read_at(size, start)
-            if len(data) < size:
-                _s3_handle.cache_clear()
-                raise OSError("it is shorter than when it was opened")
-            return data
-
+            pass
         try:
-            return self.call(url, request) if size else b""
+            return Entry(url) if self._call(url, lambda client: client.holds_anything(url)) else None
+        except FileNotFoundError:
+            return None
+
+    def listing(self, url: str, recursive: bool) -> list[Entry]:
+        """Everything under a prefix, with the size and the version of each object."""
+        try:
+            return self._call(url, lambda client: client.entries(url, recursive))
+        except FileNotFoundError:
+            return []
+
+    def listed_among(self, urls: Iterable[str]) -> dict[str, Entry]:
+        """Those of these objects that listings find sooner than a request for each would."""
+        by_folder: dict[str, set[str]] = defaultdict(set)
+        for url in urls:
+            by_folder[os.path.dirname(url)].add(url)
+
+        def find(wanted: set[str]) -> dict[str, Entry]:
+            first, found = min(wanted), {}
+
+            def request(client: Client) -> None:
+                for entry in itertools.islice(client.neighbours(first), _LISTED_FOR_A_LOOK_UP * len(wanted)):
+                    if entry.url in wanted:
+                        found[entry.url] = entry
+                        if len(found) == len(wanted):
+                            return
+
+            # Leave to read need not include leave to list. Each look-up then speaks for itself.
+            with contextlib.suppress(FileNotFoundError, RefusedError, OddNameError):
+                self._call(first, request)
+            return found
+
+        crowds = [wanted for wanted in by_folder.values() if len(wanted) > 2]
+        return {url: entry for found in overlapped(find, crowds) for url, entry in found.items()}
+
+    def read_whole(self, url: str) -> HostArray:
+        """An object of unknown size, by one request. FileNotFoundError and TooLargeError are the caller's."""
+        return _array(self._call(url, lambda client: client.read(url, None, "")))
+
+    def read_range(self, url: str, start: int, size: int, version: str) -> HostArray:
+        """These bytes of that version, by one request."""
+        span = start, start + size
+        try:
+            return _array(self._call(url, lambda client: client.read(url, span, version)) if size else b"")
         except FileNotFoundError:
             raise DatasetError(f"Cannot read {url}: it no longer exists.") from None
 
-    def stream(self, url: str, size: int) -> io.BufferedReader:
-        """A seekable file that fetches large pieces."""
-        return io.BufferedReader(_Stream(self, url, size), _STREAM_BUFFER_BYTES)
+    def stream(self, url: str, size: int, version: str) -> io.BufferedReader:
+        """A seekable file. It keeps this thread's patience, as pyarrow may read it on threads of its own."""
+        patience = Patience.current()
+
+        def fetch(start: int, count: int) -> HostArray:
+            with patience.in_use():
+                if count <= _PIECE_BYTES:
+                    return self.read_range(url, start, count, version)
+                ranges = np.array([[0], [start], [count]], np.int64)
+                return _array(RemoteStore(self, [url], [version]).read(*ranges).data)
+
+        return io.BufferedReader(RemoteFile(fetch, size), buffer_size=1)
+
+    def write(self, url: str, data: bytes) -> None:
+        """Stores a small object, whole or not at all."""
+        try:
+            self._call(url, lambda client: client.write(url, data), "write")
+        except FileNotFoundError:
+            raise DatasetError(f"Cannot write {url}: there is no such bucket.") from None
+
+    def _call(self, url: str, request: Callable[[Client], T], verb: str = "read") -> T:
+        return patiently(url, lambda: request(self._client(url)), verb)
+
+    def _client(self, url: str) -> Client:
+        root = repository_of(url) if url.startswith("hf") else "/".join(url.split("/", 3)[:3])
+        key = self, root, min(SILENCE_SECONDS, Patience.current().seconds)
+        if key not in _clients:
+            with _clients_lock:  # Or each of a batch's threads would ask the node for credentials.
+                if key not in _clients:
+                    _clients[key] = self._connect(root, key[2])
+        return _clients[key]
+
+    def _connect(self, root: str, silence: float) -> Client:
+        is_anonymous = self.anonymous not in (None, "0")
+        if is_web(root):
+            return Web(silence)
+        if root.startswith("hf"):
+            return Hub(root, self.hub_endpoint, is_anonymous, silence)
+        if root.startswith("s3"):
+            return Bucket(root, self.s3_endpoint, self.region, is_anonymous, silence)
+        if root.startswith("gs"):
+            return Bucket(root, self.gs_endpoint, None, is_anonymous or bool(self.gs_endpoint), silence)
+        return Bucket(root, self.azure_endpoint, self.azure_account, is_anonymous, silence)
 
 
 class RemoteStore(Store):
-    """Objects that are read by ranged requests."""
+    """Objects that are read by ranged requests, each on the condition that it is still that version."""
 
     is_remote = True
 
@@ -143,80 +215,42 @@ class RemoteStore(Store):
         self._remote, self._urls, self._versions = remote, urls, versions
 
     def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
-        def fetch(row: int) -> None:
-            data = self._remote.read_range(self._urls[files[row]], int(starts[row]), int(sizes[row]))
-            ctypes.memmove(int(addresses[row]), data, int(sizes[row]))
+        def fetch(piece: tuple[int, ...]) -> None:
+            file, start, size, address = piece
+            data = self._remote.read_range(self._urls[file], start, size, self._versions[file])
+            ctypes.memmove(address, data.ctypes.data, size)
 
-        def check(file: int) -> None:
-            self._remote.require_version(self._urls[file], self._versions[file])
-
-        overlapped(fetch, np.flatnonzero(sizes > 0).tolist())
-        overlapped(check, np.unique(files[sizes > 0]).tolist())
+        pieces = (
+            (file, start + done, min(size - done, _PIECE_BYTES), address + done)
+            for file, start, size, address in np.column_stack([files, starts, sizes, addresses]).tolist()
+            for done in range(0, size, _PIECE_BYTES)
+        )
+        overlapped(fetch, pieces)
 
 
 def overlapped(work: Callable[[Any], T], items: Iterable[Any], threads: int = _REQUESTS_IN_FLIGHT) -> list[T]:
     """`work` of each item, in order. None of it is still running when this returns or raises."""
+    outer = Patience.current()
+    patience = Patience(outer.seconds, outer)
+
+    def run(item: Any) -> T:
+        with patience.in_use():
+            return work(item)
+
     pool = ThreadPoolExecutor(threads, thread_name_prefix="raydali-io")
+    is_whole = False
     try:
-        return list(pool.map(work, items))
+        futures = [pool.submit(run, item) for item in items]
+        is_whole = not wait(futures, return_when=FIRST_EXCEPTION).not_done
     finally:
+        if not is_whole:  # After an error or Ctrl-C, nobody sits out an outage.
+            patience.end()
         pool.shutdown(cancel_futures=True)
+    errors = [error for future in futures if not future.cancelled() and (error := future.exception())]
+    if errors:  # The earliest item's, so that the same data always gives the same error.
+        raise next((error for error in errors if not isinstance(error, StoppedError)), errors[0])
+    return [future.result() for future in futures]
 
 
-class _Stream(io.RawIOBase):
-    def __init__(self, remote: Remote, url: str, size: int) -> None:
-        self._remote, self._url, self._size, self._place = remote, url, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._place = offset + (0, self._place, self._size)[whence]
-        return self._place
-
-    def readinto(self, buffer: Any) -> int:
-        size = max(min(len(buffer), self._size - self._place), 0)
-        buffer[:size] = self._remote.read_range(self._url, self._place, size)
-        self._place += size
-        return size
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def _s3_handle(remote: Remote, path: str) -> Any:
-    return _filesystem(remote, "s3", path.partition("/")[0]).open_input_file(path)
-
-
-def forget_sizes() -> None:
-    """Makes the next read of each object ask for its size again, as it may have been replaced."""
-    _s3_handle.cache_clear()
-
-
-@functools.cache
-def _filesystem(remote: Remote, scheme: str, bucket: str) -> Any:
-    from pyarrow import fs
-
-    anonymous = remote.anonymous not in (None, "0")
-    endpoint = remote.s3_endpoint if scheme == "s3" else remote.gs_endpoint
-    options: dict[str, Any] = {}
-    if endpoint:
-        protocol, _, options["endpoint_override"] = endpoint.rstrip("/").rpartition("://")
-        options["scheme"] = protocol or ("https" if scheme == "s3" else "http")
-    if scheme == "gs":
-        limit = datetime.timedelta(seconds=_CONNECT_SECONDS)
-        return fs.GcsFileSystem(anonymous=anonymous or bool(endpoint), retry_time_limit=limit, **options)
-    if anonymous:
-        options["anonymous"] = True
-    elif remote.access_key and remote.secret_key:
-        options.update(
-            access_key=remote.access_key, secret_key=remote.secret_key, session_token=remote.session_token
-        )
-    return fs.S3FileSystem(
-        region=(remote.region or "us-east-1") if endpoint else fs.resolve_s3_region(bucket),
-        connect_timeout=_CONNECT_SECONDS,
-        request_timeout=_SILENCE_SECONDS,
-        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=1),
-        **options,
-    )
+def _array(data: Any) -> HostArray:
+    return np.frombuffer(data, np.uint8)

@@ -1,0 +1,120 @@
+"""Waits out a store's outage, and tells whoever watches this process that it is waiting and not hung."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from raydali.errors import DatasetError
+from raydali.printable import log
+
+T = TypeVar("T")
+
+_POLL_SECONDS, _LEAST_PAUSE, _LONGEST_PAUSE = 0.05, 0.2, 10.0
+_NOTICE_AFTER, _NOTICE_EVERY = 2.0, 30.0
+
+
+class PassingError(Exception):
+    """A request failed in a way that waiting may mend. Its text holds no credentials."""
+
+
+class StoppedError(DatasetError):
+    """A wait was cut short, as its answer is no longer wanted."""
+
+
+@dataclass(eq=False)
+class Patience:
+    """How long each request may go on failing.
+
+    Attributes:
+        seconds: The iterator's `timeout`.
+        outer: The patience of the work that this is a part of.
+    """
+
+    seconds: float = 300
+    outer: Patience | None = None
+    _has_ended: bool = field(default=False, init=False)
+
+    @staticmethod
+    def current() -> Patience:
+        return _current.get(_DEFAULT)
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Applies to this thread's requests."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def end(self) -> None:
+        """Makes all that wait give up, as nobody wants their answers any more."""
+        self._has_ended = True
+
+    @property
+    def has_ended(self) -> bool:
+        return self._has_ended or (self.outer is not None and self.outer.has_ended)
+
+    def pause(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while not self.has_ended and (left := until - time.monotonic()) > 0:
+            time.sleep(min(left, _POLL_SECONDS))
+        if self.has_ended:
+            raise StoppedError("Reading was stopped while it waited.")
+
+
+@dataclass(eq=False)
+class _Wait:
+    url: str
+    since: float
+    reason: str = "no answer yet"
+
+
+_DEFAULT = Patience()
+_current: ContextVar[Patience] = ContextVar("patience")
+_waits: dict[int, _Wait] = {}
+_noticed_at = -_NOTICE_EVERY
+
+
+def patiently(url: str, request: Callable[[], T], verb: str = "read") -> T:
+    """Repeats a request for as long as its errors may pass."""
+    global _noticed_at
+    patience = Patience.current()
+    _waits[threading.get_ident()] = wait = _Wait(url, time.monotonic())
+    try:
+        while True:
+            try:
+                return request()
+            except PassingError as error:
+                wait.reason = str(error)
+            waited = (now := time.monotonic()) - wait.since
+            if waited >= patience.seconds:
+                raise DatasetError(
+                    f"Cannot {verb} {url}: {wait.reason}, for {waited:.0f} s. Check the store and the "
+                    "network, or to wait out a longer outage, raise the iterator's `timeout`."
+                )
+            if waited >= _NOTICE_AFTER and now - _noticed_at >= _NOTICE_EVERY:
+                _noticed_at = now
+                log.warning("%s It is tried again for up to %g s.", _describe(wait), patience.seconds)
+            # Pauses grow with the outage, and are random so that the ranks do not all come back at once.
+            longest = min(max(waited / 4, _LEAST_PAUSE), _LONGEST_PAUSE)
+            patience.pause(min(random.SystemRandom().uniform(0, longest), patience.seconds - waited))
+    finally:
+        del _waits[threading.get_ident()]
+
+
+def longest_wait() -> tuple[float, str] | None:
+    """The age of this process's oldest unanswered request, and a sentence about it."""
+    wait = min(_waits.copy().values(), key=lambda wait: wait.since, default=None)
+    return None if wait is None else (time.monotonic() - wait.since, _describe(wait))
+
+
+def _describe(wait: _Wait) -> str:
+    return f"Waiting for {wait.url}: {wait.reason}."

@@ -1,0 +1,99 @@
+"""What a store's outages and errors do to a run. None may change a byte."""
+
+import socket
+import threading
+import time
+
+import pytest
+
+from raydali import DistributedIterator
+from raydali.errors import DatasetError
+from raydali.sources.storage import patience
+from raydali.sources.storage.locations import locate_one
+from raydali.sources.storage.remote import overlapped
+from support.formats import ON_DISK, open_program, pairs, pipeline_of, read_program, samples, written
+from support.store_server import SCHEMES
+
+DATA = samples(24, classes=3)
+
+
+def loader(url, **options):
+    pipeline = pipeline_of(lambda: ON_DISK["folder"].read(url))
+    return DistributedIterator(pipeline, ["data", "label"], ragged="data", **{"actors": 0, **options})
+
+
+@pytest.fixture
+def folder(store, tmp_path):
+    return store.put_folder(written("folder", tmp_path, DATA), "folder")
+
+
+@pytest.mark.parametrize(
+    ("scheme", "name"), [*((scheme, "tar") for scheme in SCHEMES), ("s3", "folder"), ("s3", "parquet")]
+)
+def test_errors_and_cut_connections_give_the_same_bytes(scheme, name, store, tmp_path):
+    store.put_folder(written(name, tmp_path, DATA), name)
+    store.error_rate = store.cut_rate = 0.15
+    store.outage(0.1)
+    url = f"{store.root(scheme)}/{name}" + "/part-{000..002}.tar" * (scheme == "http")
+    program = open_program(lambda: ON_DISK[name].read(url))
+    assert pairs(read_program(program)) == DATA
+    assert store.refused
+
+
+@pytest.mark.parametrize(("scheme", "status"), [("s3", 503), ("az", None), ("hf", 429), ("http", None)])
+def test_an_outage_is_waited_out_with_a_notice(scheme, status, store, monkeypatch, caplog):
+    monkeypatch.setattr(patience, "_NOTICE_AFTER", 0)
+    monkeypatch.setattr(patience, "_noticed_at", float("-inf"))
+    store.put("a", b"content")
+    file = locate_one(f"{store.root(scheme)}/a", "file")
+    store.outage(600, status=status)
+    threading.Thread(target=end_once_noticed, args=[store, caplog], daemon=True).start()
+    assert file.head() == b"content"
+    assert f"Waiting for {file.path}: the " in caplog.text and "for up to 300 s" in caplog.text
+
+
+def end_once_noticed(store, caplog):
+    while "Waiting" not in caplog.text:
+        time.sleep(0.02)
+    store.outage(0)
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (503, "503 SlowDown, for .* s.*raise the iterator's `timeout`"),
+        (403, "403.*credentials"),
+        (400, "400"),
+    ],
+)
+def test_lasting_errors_are_raised_and_never_replaced(status, message, store, folder):
+    with loader(folder, on_error="replace", timeout=0.5 if status == 503 else 300) as batches:
+        store.reset_counts()
+        store.before = lambda *request: status
+        with pytest.raises(DatasetError, match=f"s3://data/folder/00/000.*{message}"):
+            next(iter(batches))
+    assert (sum(request.key.endswith("0000.jpg") for request in store.log) > 1) == (status == 503)
+
+
+@pytest.mark.parametrize("scheme", ["s3", "http"])
+@pytest.mark.parametrize("fault", ["is silent", "is refused"])
+def test_a_server_that_does_not_answer(scheme, fault, store, monkeypatch):
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if fault == "is silent":
+            port.listen()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint := f"http://127.0.0.1:{port.getsockname()[1]}")
+        with patience.Patience(0.2).in_use(), pytest.raises(DatasetError, match=fault):
+            locate_one("s3://data/a" if scheme == "s3" else f"{endpoint}/a", "file")
+
+
+def test_closing_and_other_errors_do_not_sit_out_an_outage(store, folder):
+    file, asked = locate_one(f"{folder}/00/0000.jpg", "file"), threading.Event()
+    with loader(folder, timeout=3600, prefetch=4) as batches:
+        store.before = lambda method, key, query, headers: key >= "folder/00/0001" and (asked.set() or 503)
+        next(iter(batches))
+        assert asked.wait(30)
+    store.outage(3600)
+    with patience.Patience(3600).in_use(), pytest.raises(ZeroDivisionError):
+        overlapped(lambda work: work(), [file.head, lambda: 1 / 0])
+    assert patience.longest_wait() is None
