@@ -15,12 +15,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import raydali
-from raydali.cli import bench, doctor, preview, scan
+from raydali.cli import bench, doctor, index, preview, scan
 from raydali.cli.text import PlainLog, paragraph
 from raydali.errors import RaydaliError, SampleError
 from raydali.printable import log, plain
 
-_COMMANDS = {"doctor": doctor, "scan": scan, "preview": preview, "bench": bench}
+_COMMANDS = {"doctor": doctor, "scan": scan, "index": index, "preview": preview, "bench": bench}
 _FAILED, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
 
 

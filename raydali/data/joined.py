@@ -38,6 +38,10 @@ class Joined(Samples):
     def __len__(self) -> int:
         return int(self._firsts[-1])
 
+    def for_reader(self, streaming: bool) -> Samples:
+        opened = {part: part.for_reader(streaming) for part in set(self._parts)}
+        return self._with(_parts=[opened[part] for part in self._parts])
+
     def open(self, names: Sequence[str]) -> Storage:
         found = [part.open(names) for part in self._parts]
         sizes = [np.diff(storage.blocks) for storage in found if storage.blocks is not None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -67,6 +68,17 @@ class Samples(ABC):
 
     @abstractmethod
     def __len__(self) -> int: ...
+
+    def for_reader(self, streaming: bool) -> Samples:
+        """As in `Source`."""
+        return self
+
+    def _with(self, **attributes: Any) -> Samples:
+        """A copy with these attributes, unless they are its own."""
+        if all(vars(self)[name] == value for name, value in attributes.items()):
+            return self
+        vars(other := copy.copy(self)).update(attributes)
+        return other
 
     def open(self, names: Sequence[str]) -> Storage:
         """Indexes what a query for these fields needs, so that the actors need not."""

@@ -29,6 +29,9 @@ class _View(Samples):
     def __len__(self) -> int:
         return len(self._inner)
 
+    def for_reader(self, streaming: bool) -> Samples:
+        return self._with(_inner=self._inner.for_reader(streaming))
+
     def open(self, names: Sequence[str]) -> Storage:
         return self._inner.open(self._inner_names(names))
 
@@ -112,6 +115,10 @@ class Extended(_View):
         self._stored = [part for part in parts if not isinstance(part, Arrays)]
         self._owners = {name: number for number, part in enumerate(parts) for name in part.fields}
         self.fields = {name: parts[number].fields[name] for name, number in self._owners.items()}
+
+    def for_reader(self, streaming: bool) -> Samples:
+        parts = tuple(part.for_reader(streaming) for part in self._parts)
+        return self if parts == self._parts else Extended(*parts)
 
     def _shares(self, names: Sequence[str]) -> Iterator[tuple[Samples, list[str]]]:
         for number, part in enumerate(self._parts):

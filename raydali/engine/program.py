@@ -14,6 +14,7 @@ from raydali.operators.external import ExternalSource
 from raydali.operators.readers.reader import Reader
 from raydali.order.ordering import Ordering
 from raydali.order.unpaired import UnpairedOrder
+from raydali.order.windows import Windows
 from raydali.printable import log
 from raydali.sources.dataset import DatasetSource
 from raydali.sources.files.pairing import paired
@@ -120,12 +121,12 @@ class Program:
 
     def _warn_of_thrashing(self) -> None:
         needed = sum(source.unpacked_bytes for source in self.sources.values())
-        if not needed or not (ordering := self.ordering()).shuffle:
+        if not needed or self.readers[0].streaming or not (ordering := self.ordering()).shuffle:
             return
         if ordering.mixture is not None and (window := self.readers[0].shuffle_window):
             needed = needed * window // ordering.mixture.stream.size
-        if ordering.windows is not None:
-            needed = needed * ordering.windows.blocks_each // (len(ordering.windows.blocks) - 1)
+        if isinstance(ordering.windows, Windows):
+            needed = needed * ordering.windows.blocks_each // len(ordering.windows.blocks)
         if needed > (limit := Cache("blocks").limit()):
             message = "The disk cache will thrash: this shuffle needs %s bytes at once, and it holds %s. %s"
             log.warning(message, f"{needed:,}", f"{limit:,}", THRASHING_ADVICE)

@@ -185,7 +185,7 @@ class Loader:
         if self._feed is not None:
             self._feed()
             self._submit(step, 1)
-        self._fill(step)
+        self._fill(step, step.epoch)
         if (result := self._collect(group := self._in_flight[0])) is None:
             return
         if not result.errors:
@@ -201,7 +201,7 @@ class Loader:
         del result, group  # Their slot can then be lent again.
         if self._feed is None:
             self._skip_to(step)
-            self._fill(after)
+            self._fill(after, step.epoch)
         if self._pool is not None:
             self._tally.totals["actors_replaced"] += self._pool.take_replacements()
             self._metrics.publish()
@@ -222,16 +222,17 @@ class Loader:
             self._producer.discard(self._in_flight.popleft().ticket)  # Another try asks for it afresh.
             raise
 
-    def _fill(self, first: Step) -> None:
+    def _fill(self, first: Step, epoch: int) -> None:
+        """Streaming waits for the next epoch to be asked for, whose start fetches much, perhaps in vain."""
         window, engines = self._window, self._producer.engines
         while self._feed is None and (
             (not self._in_flight and not self._ready)
             or window.has_room(len(self._in_flight), self._ahead - bool(self._ready), engines)
         ):
-            self._submit(
-                self._schedule.after(self._in_flight[-1].steps[-1]) if self._in_flight else first,
-                window.steps,
-            )
+            step = self._schedule.after(self._in_flight[-1].steps[-1]) if self._in_flight else first
+            if step.epoch != epoch and any(reader.streaming for reader in self._program.readers):
+                break
+            self._submit(step, window.steps)
         self._producer.dispatch(window.wanted(engines), window.most_steps)
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 import sys
+from dataclasses import replace
 from typing import Any
 
 from raydali.actors.options import LoaderOptions
@@ -40,8 +41,9 @@ def shards_of(program: Program) -> Shards | None:
                 raise ArgumentError(
                     f"{reader} and {other} are sharded together, so they need the same `{name}`."
                 )
+    ordering = program.ordering()
     return Shards(
-        program.ordering(),
+        replace(ordering, shards=reader.num_shards or 1) if ordering.tracks > 1 else ordering,
         reader.shard_id or 0,
         reader.num_shards or 1,
         rotate=not (reader.stick_to_shard or reader.shuffle_after_epoch),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -36,11 +37,18 @@ class Buckets:
         values: One number a sample.
         size: The positions of a run.
         window: Where the order keeps to so many samples at a time, no pool holds more.
+        tracks: Those of the order, where it is streamed.
     """
 
     values: HostArray
     size: int
     window: int | None = None
+    tracks: int = 1
+
+    @property
+    def lanes(self) -> int:
+        """Samples move only by multiples of this, so each stays with the rank that streams its track."""
+        return math.gcd(self.size, self.tracks)
 
     @property
     def description(self) -> dict[str, Any]:
@@ -82,7 +90,12 @@ def _pool(buckets: Buckets, epoch: Epoch, start: int, stop: int) -> Ints:
     if epoch.shuffle:
         places = permute(places, count, derive_key("buckets", epoch.seed, epoch.number, start))
     # The short run comes last, but may hold any values, so that dropping it does not always drop the same.
-    sizes = (len(samples) - places * buckets.size).clip(max=buckets.size)
-    runs = np.empty(len(samples), np.int64)
-    runs[buckets.values[samples].argsort(kind="stable")] = places.repeat(sizes)
-    return samples[runs.argsort(kind="stable")]
+    size = buckets.size // buckets.lanes
+    for lane in range(buckets.lanes):
+        own = samples[lane :: buckets.lanes]
+        runs = np.empty(len(own), np.int64)
+        runs[buckets.values[own].argsort(kind="stable")] = places.repeat(
+            (len(own) - places * size).clip(0, size)
+        )
+        own[:] = own[runs.argsort(kind="stable")]
+    return samples

@@ -7,6 +7,7 @@ samples before it repeats one, wherever an epoch ends.
 from __future__ import annotations
 
 import heapq
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -16,14 +17,17 @@ import numpy as np
 
 from raydali.batch import HostArray, Ints
 from raydali.errors import ArgumentError
-from raydali.jit import brief, compiled
+from raydali.jit import brief
 from raydali.order.digests import digest_of, digest_of_numbers
 from raydali.order.draws import derive_key
-from raydali.order.permutation import scrambled
+from raydali.order.permutation import shuffled, subkey
+from raydali.order.tracks import Tracks
 from raydali.order.windows import Windows
 
+Arrange: TypeAlias = Callable[[int | None, int, Ints | None], Windows | Tracks]
+"""Makes an order of blocks, from the samples to mix at a time, the length, and the blocks' starts."""
+
 _LARGEST_DENOMINATOR = 1 << 31  # Its square fits int64.
-_SWAPS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +35,11 @@ class Passes:
     """Goes through `size` samples again and again, and under a shuffle, each time in a fresh order."""
 
     size: int
-    windows: Windows | None = None
+    windows: Windows | Tracks | None = None
+
+    @property
+    def tracks(self) -> int:
+        return self.windows.count if isinstance(self.windows, Tracks) else 1
 
     @property
     def description(self) -> str:
@@ -57,13 +65,16 @@ class Passes:
         """The same stream over only the samples that this boolean array keeps."""
         return Passes(int(kept.sum()))
 
-    def windowed(self, samples: int, blocks: Ints | None) -> Passes:
-        return Passes(self.size, Windows.over(samples, self.size, blocks))
+    def windowed(self, arrange: Arrange, samples: int | None, blocks: Ints | None) -> Passes:
+        return Passes(self.size, arrange(samples, self.size, blocks))
 
 
 @dataclass(frozen=True, eq=False)
 class Blend:
-    """Takes from streams in proportion to their weights. Their samples are numbered part after part."""
+    """Takes from streams in proportion to their weights. Their samples are numbered part after part.
+
+    Where the parts have tracks, each track is a blend of its own, and so keeps to that track of every part.
+    """
 
     parts: tuple[Stream, ...]
     weights: tuple[float, ...]
@@ -72,13 +83,17 @@ class Blend:
     def size(self) -> int:
         return int(self._firsts[-1])
 
+    @cached_property
+    def tracks(self) -> int:
+        return max(part.tracks for part in self.parts)
+
     @property
     def description(self) -> str:
         parts = ", ".join(part.description for part in self.parts)
         return f"blend({parts}; {self._forks.tolist()})"
 
     def samples(self, key: int, shuffle: bool, times: Ints, draws: HostArray | None = None) -> Ints:
-        owners, times = _dealt(self._forks, times, np.uint64(key))
+        owners, times = _dealt(self._forks, times, self.tracks, np.uint64(key))
         for number in set(owners.tolist()):
             rows, own_key = owners == number, derive_key("part", key, number)
             own = self.parts[number].samples(
@@ -94,12 +109,13 @@ class Blend:
                 raise ArgumentError(f"No sample of the mix's part {number} is left. Mix the others alone.")
         return replace(self, parts=tuple(p.narrowed(own) for p, own in zip(self.parts, shares, strict=True)))
 
-    def windowed(self, samples: int, blocks: Ints | None) -> Blend:
+    def windowed(self, arrange: Arrange, samples: int | None, blocks: Ints | None) -> Blend:
         """Gives each part its share of the window."""
         parts, total = [], sum(self.weights)
         for part, weight, first in zip(self.parts, self.weights, self._firsts, strict=False):
             own = None if blocks is None else np.unique((blocks - first).clip(0, part.size))
-            parts.append(part.windowed(max(int(samples * weight / total), 1), own))
+            share = None if samples is None else max(int(samples * weight / total), 1)
+            parts.append(part.windowed(arrange, share, own))
         return replace(self, parts=tuple(parts))
 
     @cached_property
@@ -134,6 +150,7 @@ class Rounds:
 
     members: Ints
     starts: Ints
+    tracks = 1
 
     @classmethod
     def of(cls, classes: HostArray) -> Rounds:
@@ -159,10 +176,10 @@ class Rounds:
         classes[self.members] = np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
         return Rounds.of(classes[kept])
 
-    def windowed(self, samples: int, blocks: Ints | None) -> Rounds:
+    def windowed(self, arrange: Arrange, samples: int | None, blocks: Ints | None) -> Rounds:
         raise ArgumentError(
             "A balanced dataset draws each class from all over the data, so it cannot keep to a "
-            "`shuffle_window`. Use random_shuffle=True."
+            "`shuffle_window` or be streamed. Use random_shuffle=True."
         )
 
 
@@ -187,26 +204,10 @@ class Mixture:
         return self.stream.samples(key, shuffle, epoch * self.length + positions, draws)
 
 
-@compiled
-def _subkey(key: Any, number: int) -> Any:
-    return scrambled(key + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15))
-
-
-@compiled
-def _shuffled(place: int, size: int, key: Any) -> int:
-    """The swap-or-not shuffle. Unlike a Feistel network, it is as even and as quick for two as for many."""
-    for turn in range(_SWAPS):
-        own = _subkey(key, turn)
-        partner = int(np.int64(own % np.uint64(size))) - place
-        partner += size * (partner < 0)
-        place += (partner - place) * int(np.int64(_subkey(own, max(place, partner)) >> np.uint64(63)))
-    return place
-
-
 @brief
 def _shuffled_passes(passes: Ints, places: Ints, size: int, key: Any) -> Ints:
     for row, number in enumerate(passes):
-        places[row] = _shuffled(places[row], size, _subkey(key, number))
+        places[row] = shuffled(places[row], size, subkey(key, number))
     return places
 
 
@@ -216,16 +217,16 @@ def _in_rounds(starts: Ints, times: Ints, shuffle: bool, key: Any) -> tuple[Ints
     classes, places, count = np.empty_like(times), np.empty_like(times), len(starts) - 1
     for row, time in enumerate(times):
         number = time // count
-        classes[row] = owner = _shuffled(time % count, count, _subkey(_subkey(key, count), number))
+        classes[row] = owner = shuffled(time % count, count, subkey(subkey(key, count), number))
         size = starts[owner + 1] - starts[owner]
         places[row] = number % size
         if shuffle:
-            places[row] = _shuffled(places[row], size, _subkey(_subkey(key, owner), number // size))
+            places[row] = shuffled(places[row], size, subkey(subkey(key, owner), number // size))
     return classes, places
 
 
 @brief
-def _dealt(forks: Ints, times: Ints, key: Any) -> tuple[Ints, Ints]:
+def _dealt(forks: Ints, times: Ints, tracks: int, key: Any) -> tuple[Ints, Ints]:
     """The part at each time, and how many samples it has given before.
 
     A fork cuts time into spans, in each of which its lighter branch is due once. That comes at a random
@@ -233,17 +234,18 @@ def _dealt(forks: Ints, times: Ints, key: Any) -> tuple[Ints, Ints]:
     """
     owners, earlier = np.empty_like(times), np.empty_like(times)
     for row, time in enumerate(times):
-        fork = len(forks) - 1
+        fork, track, time = len(forks) - 1, time % tracks, time // tracks
+        own = key if tracks == 1 else subkey(key, track)
         while fork >= 0:
             count, period = forks[fork, 0], forks[fork, 1]
             place = time % period
             span = place * count // period
             start, stop = -(-span * period // count), -(-(span + 1) * period // count)
             span += time // period * count
-            due = start + int(np.int64(_subkey(_subkey(key, fork), span) % np.uint64(stop - start)))
+            due = start + int(np.int64(subkey(subkey(own, fork), span) % np.uint64(stop - start)))
             if place == due:
                 fork, time = forks[fork, 2], span
             else:
                 fork, time = forks[fork, 3], time - span - (place > due)
-        owners[row], earlier[row] = ~fork, time
+        owners[row], earlier[row] = ~fork, time * tracks + track
     return owners, earlier

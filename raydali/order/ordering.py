@@ -13,6 +13,7 @@ from raydali.order.digests import digest_of_numbers
 from raydali.order.draws import Draws, derive_key
 from raydali.order.mixtures import Mixture
 from raydali.order.permutation import permute
+from raydali.order.tracks import Tracks
 from raydali.order.windows import Windows
 
 _TRIES_AT_LIKE_SAMPLES = 8
@@ -27,17 +28,26 @@ class Ordering:
         length: The number of positions in an epoch, which but for a mixture is the number of samples.
         shuffle: Whether each epoch is a fresh permutation, rather than the stored order.
         weights: Where given, each position is drawn with replacement, in proportion to these.
-        windows: Where given, a shuffle keeps to a few blocks of the dataset at a time.
+        windows: Where given, a shuffle keeps to a few blocks of the dataset, or of each track, at a time.
         mixture: Where given, it says which sample each position takes.
         buckets: Where given, they rearrange the order that the rest gives.
+        shards: Into how many of DALI's shards the positions of a streamed order are cut.
     """
 
     length: int
     shuffle: bool = False
     weights: NDArray[np.float64] | None = None
-    windows: Windows | None = None
+    windows: Windows | Tracks | None = None
     mixture: Mixture | None = None
     buckets: Buckets | None = None
+    shards: int = 1
+
+    @property
+    def tracks(self) -> int:
+        """Their number, where the order is streamed, and otherwise 1."""
+        if self.mixture is not None:
+            return self.mixture.stream.tracks
+        return self.windows.count if isinstance(self.windows, Tracks) else 1
 
     @property
     def is_arranged(self) -> bool:
@@ -65,7 +75,16 @@ class Ordering:
         values = self.buckets.values[self.indices(seed, epoch, np.array(span[start : start + size]), span)]
         return np.full(rows, np.sort(values)[(len(values) - 1) // 2])
 
+    def _strided(self, positions: Ints) -> Ints:
+        """Turns each shard's run of positions into every n-th, as a rank has them, which keeps to tracks."""
+        shard, smallest = ((positions + 1) * self.shards - 1) // self.length, self.length // self.shards
+        start = shard * self.length // self.shards
+        offsets = positions - start
+        return offsets * self.shards + np.where(offsets < smallest, shard, start - shard * smallest)
+
     def _unbucketed(self, seed: int, epoch: int, positions: Ints) -> Ints:
+        if self.shards > 1:
+            positions = self._strided(positions)
         if self.mixture is not None:
             return self.mixture.indices(seed, epoch, positions, self.shuffle)
         if self.weights is not None:
@@ -83,11 +102,12 @@ class Ordering:
             return int(self._draw(key, np.array([position]))[0])
         draws, is_like = Draws(key, np.array([position])).uniform(1)[0], attempt <= _TRIES_AT_LIKE_SAMPLES
         if self.buckets is not None and is_like:
-            other = position - position % self.buckets.size + int(draws[0] * self.buckets.size)
+            size, lanes = self.buckets.size, self.buckets.lanes
+            other = position - position % size + int(draws[0] * (size // lanes)) * lanes + position % lanes
         elif self.mixture is not None and is_like:
             place = np.array([position % self.length])
             return int(self.mixture.indices(seed, epoch, place, self.shuffle, draws)[0])
-        elif self.windows is not None:
+        elif self.windows is not None and (is_like or self.tracks == 1):
             other = self.windows.neighbour(seed, epoch, position % self.length, draws[0])
         else:
             other = int(draws[0] * self.length)

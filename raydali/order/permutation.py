@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from raydali.batch import Ints
 from raydali.jit import brief, compiled
 
-_ROUNDS = 12
+_ROUNDS, _SWAPS = 12, 32
 _MIN_BITS = 8  # A Feistel network over fewer bits is visibly uneven.
 
 
@@ -26,6 +26,22 @@ def scrambled(value: Any) -> Any:
     value = (value ^ value >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     value = (value ^ value >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return value ^ value >> np.uint64(31)
+
+
+@compiled
+def subkey(key: Any, number: int) -> Any:
+    return scrambled(key + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15))
+
+
+@compiled
+def shuffled(place: int, size: int, key: Any) -> int:
+    """The swap-or-not shuffle. Unlike a Feistel network, it is as even and as quick for two as for many."""
+    for turn in range(_SWAPS):
+        own = subkey(key, turn)
+        partner = int(np.int64(own % np.uint64(size))) - place
+        partner += size * (partner < 0)
+        place += (partner - place) * int(np.int64(subkey(own, max(place, partner)) >> np.uint64(63)))
+    return place
 
 
 @brief

@@ -1,5 +1,6 @@
 """Which positions a rank loads at each step."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from raydali.batch import HostArray, Ints
 from raydali.errors import ArgumentError
 from raydali.order.ordering import Ordering
+from raydali.order.tracks import USUAL_TRACKS
+from raydali.printable import log
 
 LastBatch = Literal["pad", "drop", "partial"]
 
@@ -140,6 +143,18 @@ class StridedSchedule:
                 f'last_batch="drop" leaves no step: the dataset has {self.ordering.length} samples and a '
                 f'step takes {self.global_batch}. Use last_batch="pad", or a smaller batch.'
             )
+        if (tracks := self.ordering.tracks) >= USUAL_TRACKS and 0 in self.rows:  # Less data is soon fetched.
+            period = math.gcd(tracks, self.global_batch)
+            if (
+                times := len(np.unique(self.rows % period)) * self.global_batch / period / len(self.rows)
+            ) > 1:
+                log.warning(
+                    "These ranks share the %d tracks of streaming=True, so each byte is fetched up to %.2g "
+                    "times. Give the reader `tracks`, a multiple of the ranks (under a JAX sharding, of the "
+                    "global batch).",
+                    tracks,
+                    times,
+                )
 
     def steps_left(self, delivered: int) -> int:
         left = self.ordering.length - self.start_of(delivered)

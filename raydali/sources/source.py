@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints, offsets_of
 from raydali.order.mixtures import Mixture
 
+S = TypeVar("S", bound="Source")
 Allocate: TypeAlias = Callable[[int], HostArray]
 """Returns that many uninitialised bytes, in pinned memory where the batch is bound for a GPU."""
 
@@ -41,8 +42,9 @@ class Source(ABC):
 
     Attributes:
         class_names: The name of each label, where the data has them.
-        blocks: Where samples are unpacked a block at a time, each block's first index and then the length.
+        blocks: Where samples come a block at a time, each block's first index and then the length.
         unpacked_bytes: What all those blocks take in the disk cache.
+        is_streamed: Whether it is opened for reading from front to back, so that other reads are costly.
         version_1_listing: Where a state of format version 1 was saved over other samples or labels than
             this data now gives by default, the reader's arguments that list it that way.
         mixture: Where an epoch is not each sample once, what it is.
@@ -51,12 +53,17 @@ class Source(ABC):
     class_names: Sequence[str] | None = None
     blocks: Ints | None = None
     unpacked_bytes: int = 0
+    is_streamed = False
     version_1_listing: str | None = None
     mixture: Mixture | None = None
 
     @property
     def epoch_length(self) -> int:
         return len(self) if self.mixture is None else self.mixture.length
+
+    def for_reader(self: S, streaming: bool) -> S:
+        """The same samples, opened for a reader that streams or for one that does not."""
+        return self
 
     def require_output(self, number: int) -> None:  # noqa: B027
         """Raises DatasetError if no sample holds this output, which the pipeline uses."""

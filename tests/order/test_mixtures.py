@@ -10,6 +10,7 @@ from raydali.order.mixtures import Blend, Mixture, Passes, Rounds
 from raydali.order.ordering import Ordering
 from raydali.order.schedule import Step, rank_schedule
 from raydali.order.shards import EpochSchedule, Shards
+from raydali.order.windows import Windows
 
 
 def mixed(stream, length, shuffle=True, **more):
@@ -48,7 +49,11 @@ def test_every_stretch_is_in_proportion_and_a_part_repeats_only_when_it_has_run_
     parts, length, shuffle, window
 ):
     sizes, weights = zip((5, 1), *parts, strict=True)
-    stream = blend(sizes, weights) if window is None else blend(sizes, weights).windowed(window, None)
+    stream = (
+        blend(sizes, weights)
+        if window is None
+        else blend(sizes, weights).windowed(Windows.over, window, None)
+    )
     owners = np.arange(len(sizes)).repeat(sizes)
     assert_mixes(epochs(mixed(stream, length, shuffle), 5), owners, weights, 2 if len(parts) < 2 else 5)
 
@@ -88,7 +93,7 @@ def test_a_bad_sample_is_replaced_from_its_own_part_or_bucket_until_those_seem_t
     values = np.arange(200.0) // 20
     for ordering in (
         mixed(blend([20] * 10, range(1, 11)), 200),
-        mixed(blend([20] * 10, range(1, 11)).windowed(1000, None), 200),
+        mixed(blend([20] * 10, range(1, 11)).windowed(Windows.over, 1000, None), 200),
         mixed(Rounds.of(values), 200),
         Ordering(200, True, buckets=Buckets(values, 10)),
     ):

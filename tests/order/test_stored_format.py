@@ -15,6 +15,7 @@ from raydali.order.buckets import Buckets
 from raydali.order.draws import Draws, derive_key
 from raydali.order.mixtures import Blend, Mixture, Passes, Rounds
 from raydali.order.ordering import Ordering
+from raydali.order.windows import Windows
 
 
 def test_keys():
@@ -100,7 +101,7 @@ def test_saved_state(tmp_path, version, added):
 
 
 NESTED = Blend((Passes(3), Passes(5), Rounds.of(np.array([0, 0, 0, 1]))), (0.2, 0.5, 0.3))
-WINDOWED = Blend((Passes(9), Passes(11)), (1, 2)).windowed(6, None)
+WINDOWED = Blend((Passes(9), Passes(11)), (1, 2)).windowed(Windows.over, 6, None)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 
 from raydali import DistributedIterator, fn
 from raydali.errors import DatasetError
+from raydali.order.blocks import Blocks
 from raydali.order.ordering import Ordering
 from raydali.order.schedule import Step
 from raydali.order.shards import Shards
@@ -244,7 +245,7 @@ def test_a_cache_that_thrashes_says_so_and_keeps_to_its_limit(too_large, cache, 
 def test_a_window_that_fits_unpacks_each_block_once(too_large, caplog, monkeypatch):
     unpacked, unpack = [], Rows.unpack
     monkeypatch.setattr(
-        Rows, "unpack", lambda rows, *rest: unpacked.append(rows.group) or unpack(rows, *rest)
+        Rows, "unpack", lambda rows, *rest: unpacked.append(rows.groups[0]) or unpack(rows, *rest)
     )
     program = program_of(too_large(shuffle_window=1000))
     order = program.ordering().indices(0, 0, np.arange(10_000))
@@ -257,7 +258,7 @@ def test_a_window_that_fits_unpacks_each_block_once(too_large, caplog, monkeypat
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=20), st.integers(1, 200), st.integers(0, 3))
 def test_windows_are_a_permutation_that_keeps_to_a_few_blocks(sizes, window, epoch):
     blocks, length = np.cumsum([0, *sizes]), sum(sizes)
-    ordering = Ordering(length, True, windows=(windows := Windows(window, blocks)))
+    ordering = Ordering(length, True, windows=(windows := Windows(window, Blocks(blocks))))
     order = ordering.indices(1, epoch, np.arange(length))
     assert sorted(order) == list(range(length))
     for position in (0, length // 2, length - 1):
@@ -268,7 +269,7 @@ def test_windows_are_a_permutation_that_keeps_to_a_few_blocks(sizes, window, epo
 
 
 def test_dalis_shards_keep_to_the_window():
-    ordering = Ordering(1000, True, windows=Windows(100, np.arange(0, 1001, 50)))
+    ordering = Ordering(1000, True, windows=Windows(100, Blocks(np.arange(0, 1001, 50))))
     indices = Shards(ordering, first=1, count=2).request(Step(3, 0), 100, 0).indices
     assert len(set(indices // 50)) == 2
 

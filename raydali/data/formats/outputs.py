@@ -18,7 +18,7 @@ from raydali.errors import BadRowsError, DatasetError
 from raydali.graph.arguments import conform
 from raydali.order.splits import hashes_of, hashes_of_rows
 from raydali.sources.source import Source, Unread
-from raydali.sources.storage.containers import ContainerSource, spread
+from raydali.sources.storage.containers import ContainerSource, probed
 from raydali.sources.storage.names import Names
 from raydali.sources.storage.ragged import host_bytes
 from raydali.sources.tables.partitions import partitions_of
@@ -44,6 +44,9 @@ class Outputs(Samples, Generic[S]):
 
     def __len__(self) -> int:
         return len(self._source)
+
+    def for_reader(self, streaming: bool) -> Samples:
+        return self._with(_source=self._source.for_reader(streaming))
 
     def open(self, names: Sequence[str]) -> Storage:
         source = self._source_of(names)
@@ -85,11 +88,17 @@ def listed(name: str, given: Any, kind: Any = Path) -> tuple[Any, ...]:
     return found if isinstance(found, tuple) else () if found is None else (found,)
 
 
+def index_folder(given: Any) -> Path | None:
+    """The argument `index`, which names what `raydali index` wrote."""
+    found: Path | None = conform("index", given, Path | None)
+    return found
+
+
 def probe(source: Source) -> tuple[Batch, ...]:
     """The outputs of sound samples from all over a source, or over its first block if it is unpacked."""
     if not len(source):
         raise DatasetError("The dataset has no samples.")
-    indices = spread(len(source) if source.blocks is None else int(source.blocks[1]), _PROBED_SAMPLES)
+    indices = probed(source, _PROBED_SAMPLES)
     while True:
         try:
             return source.read(indices, host_bytes)
@@ -101,9 +110,9 @@ def probe(source: Source) -> tuple[Batch, ...]:
             indices = np.delete(indices, list(error.reasons))
 
 
-def field_like(probed: Batch) -> Field:
+def field_like(found: Batch) -> Field:
     """The type of these samples, where a list of one number is that number."""
-    field = Field(probed.dtype, probed.ndim, layout=probed.layout)
-    if field.is_bytes or probed.ndim != 1 or (probed.shapes != 1).any():
+    field = Field(found.dtype, found.ndim, layout=found.layout)
+    if field.is_bytes or found.ndim != 1 or (found.shapes != 1).any():
         return field
-    return replace(field, rank=0, dtype=np.dtype(np.int64) if probed.dtype.kind == "i" else probed.dtype)
+    return replace(field, rank=0, dtype=np.dtype(np.int64) if found.dtype.kind == "i" else found.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from raydali.batch import Batch
 from raydali.data.dataset import Dataset, stored
 from raydali.data.fields import BYTES, INTEGER, TEXT, Field
-from raydali.data.formats.outputs import Outputs, Paths, field_like, listed, named, probe
+from raydali.data.formats.outputs import Outputs, Path, Paths, field_like, index_folder, listed, named, probe
 from raydali.data.samples import Query
 from raydali.data.views import Extended
 from raydali.errors import ArgumentError, DatasetError
@@ -33,14 +33,24 @@ class _Examples(Outputs[TFRecordSource]):
 
 
 def tfrecord(
-    path: Paths, *, features: Mapping[str, Feature] | None = None, index_path: Paths | None = None
+    path: Paths,
+    *,
+    features: Mapping[str, Feature] | None = None,
+    index_path: Paths | None = None,
+    index: Path | None = None,
 ) -> Dataset:
     """A field for each feature: bytes, text, one number, or a list of them, as the records show.
 
     `features` describes those that they do not show rightly. The arguments are as in `fn.readers.tfrecord`.
     """
     given = {} if features is None else checked_features(features)
-    source = TFRecordSource(listed("path", path), listed("index_path", index_path) or None, given)
+    source = TFRecordSource(
+        listed("path", path),
+        listed("index_path", index_path) or None,
+        given,
+        index_folder(index),
+        streaming=None,
+    )
     if not len(source):
         raise DatasetError(f"There are no samples in {path}.")
     for number in range(len(given)):
@@ -64,9 +74,15 @@ def tfrecord(
     return Dataset(_Examples(source, found | given, fields))
 
 
-def recordio(path: Paths, *, index_path: Paths | None = None) -> Dataset:
+def recordio(path: Paths, *, index_path: Paths | None = None, index: Path | None = None) -> Dataset:
     """MXNet's RecordIO files, with the fields `image` and `label`."""
-    source = RecordIOSource(listed("path", path), listed("index_path", index_path) or None, keep_tables=False)
+    source = RecordIOSource(
+        listed("path", path),
+        listed("index_path", index_path) or None,
+        False,
+        index_folder(index),
+        streaming=None,
+    )
     labels = probe(source)[1]
     label = field_like(labels)
     is_class = not label.rank and (labels.data == labels.data.round()).all()  # It stores them all as floats.

@@ -9,8 +9,8 @@ import numpy as np
 from raydali.batch import Batch, Ints
 from raydali.data.dataset import Dataset, stored
 from raydali.data.fields import BYTES, TEXT, Field, is_null, spread_over, to_arrow
-from raydali.data.formats.outputs import Outputs, Paths, listed
-from raydali.data.samples import Query
+from raydali.data.formats.outputs import Outputs, Path, Paths, index_folder, listed
+from raydali.data.samples import Query, Samples
 from raydali.sources.source import Unread
 from raydali.sources.storage.faults import FormatError
 from raydali.sources.storage.locations import Location
@@ -18,19 +18,22 @@ from raydali.sources.storage.remote import overlapped
 from raydali.sources.tables.columns import column_names, is_file, is_text, kind_of, plain_type, route_to
 from raydali.sources.tables.files import class_names_in, schema_of, values_at
 from raydali.sources.tables.partitions import PartitionColumn, partitions_of
+from raydali.sources.tables.streamed import Counted, StreamedTable, counted, is_counted
 from raydali.sources.tables.table import Form, TableSource, locate_tables
 
 _THREADS = 4
 
 
-def parquet(path: Paths) -> Dataset:
+def parquet(path: Paths, *, index: Path | None = None) -> Dataset:
     """A field for each column, each "outer.inner" of a struct, and each key of `key=value` folders."""
-    return stored(_Table("Parquet", locate_tables("Parquet", listed("path", path))), path)
+    return stored(
+        _Table("Parquet", locate_tables("Parquet", listed("path", path)), index_folder(index)), path
+    )
 
 
-def arrow(path: Paths) -> Dataset:
+def arrow(path: Paths, *, index: Path | None = None) -> Dataset:
     """Arrow IPC files or streams, such as a Hugging Face dataset's, with fields as in `parquet`."""
-    return stored(_Table("Arrow", locate_tables("Arrow", listed("path", path))), path)
+    return stored(_Table("Arrow", locate_tables("Arrow", listed("path", path)), index_folder(index)), path)
 
 
 def fields_in(schema: Any, path: str) -> dict[str, Field]:
@@ -50,18 +53,19 @@ def fields_in(schema: Any, path: str) -> dict[str, Field]:
 class _Table(Outputs[TableSource]):
     """Opens a source for each set of columns that is read, so that no others are ever unpacked."""
 
-    def __init__(self, form: Form, locations: Sequence[Location]) -> None:
-        self._form, self._locations = form, locations
-        self._sources: dict[tuple[str, ...], TableSource] = {}
-        source, schema = TableSource(form, locations, ()), schema_of(locations[0])
+    def __init__(self, form: Form, locations: Sequence[Location], index: Path | None) -> None:
+        self._form, self._locations, self._index = form, locations, index
+        self._sources: dict[tuple[bool, tuple[str, ...]], TableSource] = {}
+        self._counted: Counted | None = None
+        self._streaming = is_counted(form, locations, index)
+        self._source = source = self._opened(())
+        schema = schema_of(locations[0], form == "Parquet")
         fields, paths = fields_in(schema, locations[0].path), [location.path for location in locations]
         types = {name: plain_type(route_to(schema, name)[1]) for name in fields}
         self._file_types = {name: arrow_type for name, arrow_type in types.items() if is_file(arrow_type)}
         for name in fields:
             if class_names_in(schema, [name]):
-                fields[name] = replace(
-                    fields[name], class_names=TableSource(form, locations, [name]).class_names
-                )
+                fields[name] = replace(fields[name], class_names=self._opened((name,)).class_names)
         self._partitions = {
             key: PartitionColumn(key, paths)
             for key in partitions_of(paths[0])
@@ -73,9 +77,19 @@ class _Table(Outputs[TableSource]):
         super().__init__(source, fields)
 
     def _source_of(self, names: Sequence[str]) -> TableSource:
-        if (key := tuple(names)) not in self._sources:
-            self._sources[key] = TableSource(self._form, self._locations, key)
+        if (key := (self._streaming, tuple(names))) not in self._sources:
+            (source := self._opened(tuple(names))).require_counts_of(self._source)
+            self._sources[key] = source
         return self._sources[key]
+
+    def _opened(self, columns: tuple[str, ...]) -> TableSource:
+        if not self._streaming:
+            return TableSource(self._form, self._locations, columns)
+        self._counted = self._counted or counted(self._form, self._locations, self._index)
+        return StreamedTable(self._counted, columns)
+
+    def for_reader(self, streaming: bool) -> Samples:
+        return self._with(_streaming=streaming)
 
     def _outputs(self, query: Query) -> Mapping[str, Batch | Unread]:
         found = self._source_of(query.names).locate(query.indices, query.allocate)

@@ -1,21 +1,22 @@
 """Tar archives, with a field for each kind of member."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from raydali.batch import Batch, Ints
 from raydali.data.dataset import Dataset, stored
 from raydali.data.fields import BYTES, INTEGER, TEXT, Field, spread_over, to_arrow
 from raydali.data.formats.json_members import JsonValue, json_values
-from raydali.data.formats.outputs import Outputs, Paths, listed, named
+from raydali.data.formats.outputs import Outputs, Path, Paths, index_folder, listed
 from raydali.data.samples import Query, runs_of
-from raydali.data.views import Extended
 from raydali.errors import ArgumentError, BadRowsError, DatasetError
 from raydali.graph.arguments import conform
+from raydali.order.splits import hashes_of
 from raydali.sources.records.side_index import locate_indexes
+from raydali.sources.records.tar_layout import NUMBERED_NAME
 from raydali.sources.records.tar_samples import Components, extensions_in
 from raydali.sources.records.webdataset import WebdatasetSource, locate_archives
 from raydali.sources.source import Unread, filled
@@ -26,6 +27,7 @@ from raydali.sources.storage.row_faults import Faults
 
 _KINDS = {"cls": INTEGER, "cls2": INTEGER, **dict.fromkeys(("txt", "text", "caption", "json"), TEXT)}
 _PROBED_DOCUMENTS = 256
+_KEY = "name"
 
 
 def webdataset(
@@ -35,6 +37,7 @@ def webdataset(
     json_types: Mapping[str, type] | None = None,
     index_paths: Paths | None = None,
     dotted_names: bool | None = None,
+    index: Path | None = None,
 ) -> Dataset:
     """A field for each extension, and `name`. `cls` is an integer, `txt` text, and `json.score` a key.
 
@@ -44,28 +47,32 @@ def webdataset(
         json_types: The type of keys that a few hundred samples do not show, as in `{"json.score": float}`.
         index_paths: As in `fn.readers.webdataset`.
         dotted_names: As there.
+        index: As there.
     """
     locations, indexes = locate_archives(listed("path", path)), listed("index_paths", index_paths) or None
-    extensions = extensions_in(listed("ext", ext, str) or _extensions_of(locations, indexes))
+    extensions = extensions_in(
+        listed("ext", ext, str) or _extensions_of(locations, indexes, index_folder(index))
+    )
     components = Components(extensions, dotted_names=conform("dotted_names", dotted_names, bool | None))
-    source = WebdatasetSource(locations, indexes, components, [BYTES.dtype] * len(extensions))
-    everything, outputs = np.arange(len(source)), {}
+    source = WebdatasetSource(locations, indexes, components, [BYTES.dtype] * len(extensions), index, None)
+    outputs = {}
     for number, choices in enumerate(extensions):
-        if source.holds(number, everything).any():
+        if len(source.holders(number, files=1 if ext is None else None)):
             outputs[choices[0]] = number
         elif ext is not None:
-            source.require_output(number)
-    members = _Members(source, outputs, conform("json_types", json_types or {}, Mapping))
-    return stored(members if "name" in outputs else Extended(members, named(source.keys)), path)
+            raise source.absent(number)
+    return stored(_Members(source, outputs, conform("json_types", json_types or {}, Mapping)), path)
 
 
-def _extensions_of(locations: Sequence[Location], index_paths: Sequence[str] | None) -> list[str]:
+def _extensions_of(
+    locations: Sequence[Location], index_paths: Sequence[str] | None, index: Path | None
+) -> list[str]:
     """Those in the first archive that has any. The number in `img.1.jpg` belongs to the sample's name."""
     indexes = None if index_paths is None else locate_indexes(index_paths, locations)
     for number, location in enumerate(locations):
         own = None if indexes is None else [indexes[number].path]
-        if found := WebdatasetSource([location], own, Components(()), ()).found_extensions:
-            return list(dict.fromkeys(re.sub(r"^(.*\.)?\d[^.]*\.", "", extension) for extension in found))
+        if found := WebdatasetSource([location], own, Components(()), (), index, None).found_extensions:
+            return list(dict.fromkeys(NUMBERED_NAME.sub("", extension) for extension in found))
     raise DatasetError(f"There are no samples in {locations[0].path}.")
 
 
@@ -79,10 +86,10 @@ class _Members(Outputs[WebdatasetSource]):
             kind = member.rpartition(".")[2].lower()
             fields[member] = _KINDS.get(kind, BYTES)
             if kind == "json":
-                holders = np.flatnonzero(source.holds(number, np.arange(len(source))))
+                holders = source.holders(number)
                 if source.blocks is not None:  # Only one archive is unpacked for this.
                     holders = holders[holders < source.blocks[source.blocks > holders[0]][0]]
-                probed = source.member(number, holders[spread(len(holders), _PROBED_DOCUMENTS)])
+                probed = source.members([number], holders[spread(len(holders), _PROBED_DOCUMENTS)])[0]
                 values = json_values(member, filled(probed, host_bytes), types, source.describe(holders[0]))
                 self._values.update(values)
                 self._numbers.update(dict.fromkeys(values, number))
@@ -91,16 +98,24 @@ class _Members(Outputs[WebdatasetSource]):
             raise ArgumentError(
                 f"`json_types` has {name!r}, which lies in no JSON member of {list(outputs)}."
             )
-        super().__init__(source, fields, source.keys)
+        super().__init__(source, {**fields, _KEY: fields.get(_KEY, TEXT)})
+
+    def hashes(self, indices: Ints) -> NDArray[np.uint64]:
+        return hashes_of(self._source.keys(indices))
 
     def _outputs(self, query: Query) -> Mapping[str, Batch | Unread]:
-        faults = Faults()
-        for name in query.names:
-            faults.add(~self._source.holds(self._numbers[name], query.indices), f"it has no {name!r}")
+        names, faults = [name for name in query.names if name in self._numbers], Faults()
+        numbers = list(dict.fromkeys(self._numbers[name] for name in names))
+        members = dict(zip(numbers, self._source.members(numbers, query.indices), strict=True))
+        for name in names:
+            if not members[self._numbers[name]].shapes.all():
+                faults.add(~self._source.holds(self._numbers[name], query.indices), f"it has no {name!r}")
         faults.raise_any()
         found: dict[str, Batch | Unread] = {}
-        for name in query.names:
-            found[name] = member = self._source.member(self._numbers[name], query.indices)
+        if len(names) < len(query.names):
+            found[_KEY] = self._source.keys(query.indices)
+        for name in names:
+            found[name] = member = members[self._numbers[name]]
             if name in self._values:
                 found[name] = self._values[name].batch(member)
             elif self.fields[name] == INTEGER:
@@ -110,6 +125,8 @@ class _Members(Outputs[WebdatasetSource]):
     def column(self, name: str, indices: Ints) -> Any:
         import pyarrow as pa
 
+        if name not in self._numbers:
+            return pa.chunked_array([to_arrow(self._source.keys(indices), TEXT)])
         is_present = self._source.holds(number := self._numbers[name], indices)
         indices = indices[is_present]
         if name not in self._values:
@@ -117,7 +134,7 @@ class _Members(Outputs[WebdatasetSource]):
         chunks = []
         for some in runs_of(indices):
             try:
-                chunks.append(self._values[name].column(self._source.member(number, some)))
+                chunks.append(self._values[name].column(self._source.members([number], some)[0]))
             except BadRowsError as error:
                 raise self.blame(error, some) from None
         return spread_over(pa.chunked_array(chunks, self.fields[name].arrow_type), is_present)

@@ -8,7 +8,7 @@ from raydali import data
 from raydali.errors import ArgumentError
 from raydali.graph.enums import DALIDataType
 from raydali.operators.base import Path
-from raydali.operators.readers.reader import Reader
+from raydali.operators.readers.reader import ShardReader
 from raydali.sources.records.example import Feature, checked_features
 from raydali.sources.records.recordio import RecordIOSource
 from raydali.sources.records.tar_samples import Components, extensions_in
@@ -16,7 +16,7 @@ from raydali.sources.records.tfrecord import TFRecordSource
 from raydali.sources.records.webdataset import WebdatasetSource, locate_archives
 
 
-class TFRecord(Reader, name="readers.tfrecord"):
+class TFRecord(ShardReader, name="readers.tfrecord"):
     """Reads `Example` records from TFRecord files, plain or compressed, and returns a dict of their features.
 
     Every record's checksum is verified.
@@ -45,13 +45,19 @@ class TFRecord(Reader, name="readers.tfrecord"):
             raise ArgumentError("`features` is empty. Name at least one.")
 
     def open(self) -> TFRecordSource:
-        return TFRecordSource(self.constant("path") or (), self.constant("index_path") or None, self.features)
+        return TFRecordSource(
+            self.constant("path") or (),
+            self.constant("index_path") or None,
+            self.features,
+            self.index,
+            self.streaming,
+        )
 
     def as_dataset(self) -> data.Dataset:
-        return data.tfrecord(self.path, index_path=self.index_path)
+        return data.tfrecord(self.path, index_path=self.index_path, index=self.index)
 
 
-class Webdataset(Reader, name="readers.webdataset"):
+class Webdataset(ShardReader, name="readers.webdataset"):
     """Reads tar archives, plain or compressed, in which the members that share a name are one sample.
 
     Args:
@@ -99,14 +105,21 @@ class Webdataset(Reader, name="readers.webdataset"):
         dtypes = [dtype.numpy for dtype in self.constant("dtypes") or [DALIDataType.UINT8] * len(extensions)]
         index_paths = self.constant("index_paths") or None
         return WebdatasetSource(
-            locate_archives(self.constant("paths") or ()), index_paths, components, dtypes
+            locate_archives(self.constant("paths") or ()),
+            index_paths,
+            components,
+            dtypes,
+            self.index,
+            self.streaming,
         )
 
     def as_dataset(self) -> data.Dataset:
-        return data.webdataset(self.paths, index_paths=self.index_paths, dotted_names=self.dotted_names)
+        return data.webdataset(
+            self.paths, index_paths=self.index_paths, dotted_names=self.dotted_names, index=self.index
+        )
 
 
-class MXNet(Reader, name="readers.mxnet"):
+class MXNet(ShardReader, name="readers.mxnet"):
     """Reads MXNet RecordIO files, and returns each record's image bytes and its labels as 1-D float32.
 
     Args:
@@ -127,5 +140,9 @@ class MXNet(Reader, name="readers.mxnet"):
 
     def open(self) -> RecordIOSource:
         return RecordIOSource(
-            self.constant("path") or (), self.constant("index_path") or None, self.keep_tables
+            self.constant("path") or (),
+            self.constant("index_path") or None,
+            self.keep_tables,
+            self.index,
+            self.streaming,
         )

@@ -54,6 +54,8 @@ class Fields(Reader):
 
     def open_for(self, used: Collection[int]) -> FieldSource:
         samples, mixture = insides(self.source)
+        samples = samples.for_reader(self.streaming)
+        self.source = data.Dataset(samples, mixture)  # The graph travels too, and must hold no second index.
         return FieldSource(samples, self.names, used, mixture)
 
     def field_values(self, name: str, source: Source) -> HostArray:

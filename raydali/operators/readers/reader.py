@@ -12,13 +12,16 @@ from raydali.data import Dataset
 from raydali.data.columns import numbers
 from raydali.data.dataset import insides
 from raydali.errors import ArgumentError
-from raydali.operators.base import Op
+from raydali.operators.base import Op, Path
 from raydali.operators.context import Context
 from raydali.operators.decoders import Image
 from raydali.order.buckets import Buckets
 from raydali.order.ordering import Ordering
+from raydali.order.tracks import Tracks
 from raydali.order.windows import Windows
 from raydali.sources.source import Source
+
+_MOST_TRACKS = 1 << 20
 
 
 class Reader(Op):
@@ -29,7 +32,11 @@ class Reader(Op):
         random_shuffle: Reads each epoch in a fresh permutation of the whole dataset.
         shuffle_after_epoch: The same as `random_shuffle`.
         shuffle_window: Shuffles the dataset's blocks, and then about this many samples at a time. It is for
-            compressed or Parquet data that is larger than the disk cache.
+            compressed or Parquet data that is larger than the disk cache, or widens `streaming`'s shuffle.
+        streaming: Shuffles in an order made for object stores, in which each rank reads its own shards from
+            front to back, and opens sharded data by the shards' counts alone.
+        tracks: Under `streaming`, how many places of the data are read side by side. By default 384 to 3,072.
+            Each byte is fetched once where the number of ranks divides it.
         weights: One weight a sample. Each epoch then draws its samples with replacement, in proportion.
         bucket_by: One number a sample, such as its duration or aspect ratio, or the field that holds it. Each
             run of `bucket_size` positions then holds samples of like value.
@@ -49,6 +56,8 @@ class Reader(Op):
     random_shuffle: bool = False
     shuffle_after_epoch: bool = False
     shuffle_window: int | None = None
+    streaming: bool = False
+    tracks: int | None = None
     weights: Any = None
     bucket_by: Any = None
     bucket_size: int | None = None
@@ -89,18 +98,27 @@ class Reader(Op):
     def field_values(self, name: str, source: Source) -> HostArray:
         """Each sample's number in this field."""
         dataset = self.as_dataset()
-        if dataset is None or insides(dataset)[0].fingerprint() != source.fingerprint():
+        samples = None if dataset is None else insides(dataset)[0].for_reader(self.streaming)
+        if samples is None or samples.fingerprint() != source.fingerprint():
             raise ArgumentError(
                 f"{self} cannot look up the field {name!r} of its samples. Give `bucket_by` an array, or "
                 "read a dataset of raydali.data with fn.readers.dataset."
             )
-        return numbers(insides(dataset)[0], name)
+        return numbers(samples, name)
 
     def check(self) -> None:
         self.require_within("num_shards", 1)
         self.require_within("shard_id", 0, (self.num_shards or 1) - 1)
         self.require_within("shuffle_window", 1)
         self.require_at_most_one("shuffle_window", "weights")
+        self.require_within("tracks", 1, _MOST_TRACKS)
+        if self.tracks is not None and not self.streaming:
+            raise ArgumentError("`tracks` needs streaming=True.")
+        if self.weights is not None and self.streaming:
+            raise ArgumentError(
+                "`weights` draws samples from all over the data, so they cannot be streamed. Weight whole "
+                "datasets with data.mix, or leave out `streaming`."
+            )
         if self.weights is not None:
             self.weights = _checked_weights(self.weights)
         if len(self.given("bucket_by", "bucket_size")) == 1:
@@ -121,21 +139,29 @@ class Reader(Op):
             )
         for index in np.flatnonzero(np.isnan(self.bucket_by))[:1].tolist():
             raise ArgumentError(f"{self}: `bucket_by` is not a number for {source.describe(index)}.")
-        return replace(ordering, buckets=Buckets(self.bucket_by, self.bucket_size, self.shuffle_window))
+        buckets = Buckets(self.bucket_by, self.bucket_size, self.shuffle_window, ordering.tracks)
+        return replace(ordering, buckets=buckets)
 
     def _unbucketed(self, source: Source, blocks: Ints | None) -> Ordering:
         length, shuffle = source.epoch_length, self.random_shuffle or self.shuffle_after_epoch
+        in_blocks = self.streaming or self.shuffle_window is not None
         if (mixture := source.mixture) is not None:
-            if self.shuffle_window is not None:
-                mixture = replace(mixture, stream=mixture.stream.windowed(self.shuffle_window, blocks))
-            return Ordering(length, shuffle or self.shuffle_window is not None, mixture=mixture)
-        if self.shuffle_window is not None:
-            return Ordering(length, True, windows=Windows.over(self.shuffle_window, length, blocks))
+            if in_blocks:
+                stream = mixture.stream.windowed(self._windows, self.shuffle_window, blocks)
+                mixture = replace(mixture, stream=stream)
+            return Ordering(length, shuffle or in_blocks, mixture=mixture)
+        if in_blocks:
+            return Ordering(length, True, windows=self._windows(self.shuffle_window, length, blocks))
         if self.weights is None:
             return Ordering(length, shuffle)
         if len(self.weights) != length:
             raise ArgumentError(f"{self} has {len(self.weights)} weights for its {length} samples.")
         return Ordering(length, True, self.weights)
+
+    def _windows(self, samples: int | None, length: int, blocks: Ints | None) -> Windows | Tracks:
+        if samples is None or self.streaming:
+            return Tracks.over(self.tracks, samples, length, blocks)
+        return Windows.over(samples, length, blocks)
 
     @property
     def reads_storage(self) -> bool:
@@ -163,6 +189,17 @@ class Reader(Op):
                 if isinstance(operator, Image):
                     choices.append(operator.adjust_orientation)
         return any(choices) if choices else None
+
+
+class ShardReader(Reader):
+    """A reader of files that hold many samples each.
+
+    Args:
+        index: The folder that `raydali index` wrote for this data, unless that lies beside it.
+    """
+
+    _: KW_ONLY
+    index: Path | None = None
 
 
 def _one_number_a_sample(name: str, given: Any) -> HostArray:

@@ -6,11 +6,12 @@ from dataclasses import KW_ONLY
 from raydali import data
 from raydali.errors import ArgumentError
 from raydali.operators.base import Path
-from raydali.operators.readers.reader import Reader
+from raydali.operators.readers.reader import ShardReader
+from raydali.sources.tables.streamed import StreamedTable, counted
 from raydali.sources.tables.table import Form, TableSource, locate_tables
 
 
-class Table(Reader):
+class Table(ShardReader):
     """A reader of rows.
 
     Args:
@@ -32,10 +33,14 @@ class Table(Reader):
         super().check()
         if not self.output_count:
             raise ArgumentError("`columns` is empty. Name at least one.")
+        if self.index is not None and not self.streaming:
+            raise ArgumentError("`index` holds only the counts of tables, which serve streaming=True alone.")
 
     def open_as(self, form: Form) -> TableSource:
-        locations = locate_tables(form, self.constant("path") or ())
-        return TableSource(form, locations, self.constant("columns") or ())
+        locations, columns = locate_tables(form, self.constant("path") or ()), self.constant("columns") or ()
+        if self.streaming:
+            return StreamedTable(counted(form, locations, self.index), columns)
+        return TableSource(form, locations, columns)
 
 
 class Parquet(Table, name="readers.parquet"):
@@ -45,7 +50,7 @@ class Parquet(Table, name="readers.parquet"):
         return self.open_as("Parquet")
 
     def as_dataset(self) -> data.Dataset:
-        return data.parquet(self.path)
+        return data.parquet(self.path, index=self.index)
 
 
 class Arrow(Table, name="readers.arrow"):
@@ -55,4 +60,4 @@ class Arrow(Table, name="readers.arrow"):
         return self.open_as("Arrow")
 
     def as_dataset(self) -> data.Dataset:
-        return data.arrow(self.path)
+        return data.arrow(self.path, index=self.index)

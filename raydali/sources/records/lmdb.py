@@ -8,10 +8,11 @@ from raydali.batch import Batch, Ints
 from raydali.sources.records.lmdb_keys import chosen_rows, sample_rows
 from raydali.sources.records.lmdb_tree import list_entries
 from raydali.sources.source import Allocate, Unread
-from raydali.sources.storage.containers import Containers, ContainerSource
+from raydali.sources.storage.containers import ContainerSource
 from raydali.sources.storage.indexes import Index, column, index_each
 from raydali.sources.storage.locations import locate
 from raydali.sources.storage.names import Names
+from raydali.sources.storage.shards import Containers
 
 _PROBED_BYTES = 1024
 

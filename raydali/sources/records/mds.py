@@ -7,6 +7,7 @@ offsets and sizes are little-endian uint32.
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -21,12 +22,14 @@ from raydali.errors import DatasetError
 from raydali.order.digests import digest_of, digest_of_numbers
 from raydali.sources.source import Allocate, Unread, filled
 from raydali.sources.storage.cache import require_room
-from raydali.sources.storage.containers import Containers, ContainerSource, spread
+from raydali.sources.storage.containers import ContainerSource, spread
+from raydali.sources.storage.counts import Count
 from raydali.sources.storage.faults import FormatError
 from raydali.sources.storage.locations import Location, locate, look_up
 from raydali.sources.storage.ragged import copy_ranges
 from raydali.sources.storage.remote import absolute
 from raydali.sources.storage.row_faults import Faults
+from raydali.sources.storage.shards import Containers
 from raydali.sources.storage.store import Store
 from raydali.sources.storage.unpacked import UnpackedStore
 
@@ -156,10 +159,10 @@ class CompressedShard:
 class _Shards(Store):
     """The shards' uncompressed bytes."""
 
-    def __init__(self, locations: Sequence[Location], shards: Sequence[Shard]) -> None:
+    def __init__(self, locations: Sequence[Location], shards: Sequence[Shard], paged: bool) -> None:
         pairs = list(zip(locations, shards, strict=True))
         self.are_compressed = np.array([location.path == shard.compressed_path for location, shard in pairs])
-        self._plain = Containers(locations)
+        self._plain = Containers(locations, paged)
         self._unpacked = UnpackedStore([CompressedShard(at, it.codec or "", it.size) for at, it in pairs])
         self.is_remote = self._plain.is_remote and not self.are_compressed.all()
 
@@ -188,7 +191,8 @@ class MdsSource(ContainerSource):
             if location.path != shard.compressed_path and location.size != shard.size:
                 reason = f"it has {location.size:,} bytes, and its index says {shard.size:,}"
                 raise FormatError(reason).naming(location.path)
-        self._shards = _Shards(locations, shards)
+        self._locations, self._listed = locations, shards
+        self._shards = _Shards(locations, shards, paged=False)
         self._sizes = np.array([shard.size for shard in shards], np.int64)
         self._arrange(locations, [shard.count for shard in shards])
         if self._shards.are_compressed.any():
@@ -197,6 +201,14 @@ class MdsSource(ContainerSource):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_offsets"}
+
+    def for_reader(self, streaming: bool) -> MdsSource:
+        if not streaming:
+            return self
+        other = copy.copy(self)
+        other._shards = _Shards(self._locations, self._listed, paged=True)
+        other.blocks, other.is_streamed = self._firsts, True
+        return other
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         return tuple(filled(found, allocate) for found in self.locate(indices, allocate))
@@ -215,6 +227,8 @@ class MdsSource(ContainerSource):
 
     def contents(self) -> str:
         """It looks at the first shard alone, so that no other is unpacked. Labels have a fixed size."""
+        if self.is_streamed:
+            return digest_of_numbers(self._sizes)
         fixed = [number for number, column in enumerate(self.columns) if column.size]
         files = np.zeros(len(indices := spread(int(self._firsts[1]), _DIGESTED_SAMPLES)), np.int64)
         starts, sizes = self._ranges(files, indices)
@@ -235,6 +249,8 @@ class MdsSource(ContainerSource):
 
     def _ranges(self, files: Ints, indices: Ints) -> tuple[Ints, Ints]:
         """Each sample's start in its shard, and its size."""
+        if self.is_streamed:
+            return self._ranges_in_tables(files, indices)
         offsets, are_read = self._offsets
         if len(new := np.unique(files[~are_read[files]])):
             words = self._firsts[new + 1] - self._firsts[new] + 2
@@ -248,6 +264,19 @@ class MdsSource(ContainerSource):
             are_read[new] = True
         starts = offsets[indices + files].astype(np.int64)
         return starts, offsets[indices + files + 1] - starts
+
+    def _ranges_in_tables(self, files: Ints, indices: Ints) -> tuple[Ints, Ints]:
+        """The same, read where each shard lists them, so that none are held in memory."""
+        counts, size = np.diff(self._firsts)[files], _WORD.itemsize
+        places = np.column_stack([0 * files, (indices - self._firsts[files] + 1) * size]).ravel()
+        words = self._shards.read(files.repeat(2), places, np.tile([size, 2 * size], len(files))).data
+        stored, starts, stops = words.view(_WORD).astype(np.int64).reshape(-1, 3).T
+        for row in np.flatnonzero(stored != counts)[:1]:
+            Count(int(counts[row]), f"its {INDEX_NAME}").require(self._paths[files[row]], int(stored[row]))
+        is_inside = (starts >= (counts + 2) * size) & (stops <= self._sizes[files])
+        for row in np.flatnonzero(~is_inside | (stops - starts < _head_bytes(self.columns)))[:1]:
+            raise FormatError("its table of offsets is damaged").naming(self._paths[files[row]])
+        return starts.copy(), stops - starts
 
 
 def _stored_path(shard: Shard) -> str:

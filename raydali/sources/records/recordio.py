@@ -1,19 +1,20 @@
 """MXNet's RecordIO files, as `im2rec` writes them."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import DatasetError
-from raydali.order.digests import digest_of_numbers
 from raydali.sources.records.side_index import locate_indexes, number_pairs
 from raydali.sources.source import Allocate
-from raydali.sources.storage.containers import ContainerSource, read_at, spread
+from raydali.sources.storage.catalog import IndexFolder
+from raydali.sources.storage.containers import RecordSource, read_at, spread
 from raydali.sources.storage.faults import FormatError, require_readable_size, stale_index, wrong_format
-from raydali.sources.storage.indexes import Index, column
+from raydali.sources.storage.indexes import Index
+from raydali.sources.storage.layouts import Layout
 from raydali.sources.storage.locations import Location, locate
 from raydali.sources.storage.ragged import copy_ranges, gather, starts_of
 from raydali.sources.storage.row_faults import Faults
@@ -29,33 +30,60 @@ _TABLE = np.dtype([("head", _HEAD), ("range", "<f4", 2)])
 _PROBED_RECORDS, _PROBED_BYTES = 64, 512
 
 
-class RecordIOSource(ContainerSource):
+def locate_recordio(paths: Sequence[str]) -> list[Location]:
+    return locate(paths, lambda name: name.lower().endswith(".rec"), "RecordIO files (*.rec)")
+
+
+class RecordIOLayout(Layout):
+    name = "recordio"
+
+    def walk(self, file: BinaryIO, size: int) -> Index:
+        return _walk(file, size)
+
+    def ends(self, listing: Index) -> Ints | None:
+        return None if (listing["sizes"] == _TABLE.itemsize).any() else super().ends(listing)
+
+    def records(self, file: BinaryIO, size: int, at: int) -> Iterator[tuple[int, int]]:
+        return _records(file, size, at)
+
+
+class RecordIOSource(RecordSource):
     """Each record's payload, and its labels as float32."""
 
-    def __init__(self, paths: Sequence[str], index_paths: Sequence[str] | None, keep_tables: bool) -> None:
-        locations = locate(paths, lambda name: name.lower().endswith(".rec"), "RecordIO files (*.rec)")
+    _counts_by_file = False  # Tables are told by a probe of all files.
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        index_paths: Sequence[str] | None,
+        keep_tables: bool,
+        index: IndexFolder = None,
+        streaming: bool | None = False,
+    ) -> None:
+        locations = locate_recordio(paths)
         self._require_some_bytes(locations)
-        self._side_indexes: list[Location] | None = None
-        if index_paths is None:
-            self._walk_all(locations)
+        self._keeps_tables, self._offsets = keep_tables, list[Ints]()
+        if index_paths is not None:
+            self._side_indexes, self._offsets = _offsets_by_file(index_paths, locations)
+        self._open(locations, RecordIOLayout(), index, streaming)
+
+    def _index_all(self) -> None:
+        if self._side_indexes is None:
+            self._walk_all()
         else:
-            self._side_indexes, offsets = _offsets_by_file(index_paths, locations)
-            self._take_listed(locations, self._side_indexes, offsets)
-        if not keep_tables and (is_table := self._tables()).any():
+            self._take_listed(self._store.locations, self._side_indexes, self._offsets)
+        if not self._keeps_tables and (is_table := self._tables()).any():
             self._keep(np.flatnonzero(~is_table))
             self.version_1_listing = "keep_tables=True"
 
-    def _walk_all(self, locations: Sequence[Location]) -> None:
-        indexes = self._scan(locations, "recordio", lambda _, file, size: _walk(file, size))
-        self._starts, self._sizes = column(indexes, "starts"), column(indexes, "sizes")
-
-    def _take_listed(self, locations: Sequence[Location], given: list[Location], offsets: list[Ints]) -> None:
+    def _take_listed(
+        self, locations: Sequence[Location], given: Sequence[Location], offsets: list[Ints]
+    ) -> None:
         """An index gives no sizes. They follow from the offsets, unless it lists only some of the records."""
-        indexes = self._scan(locations, None, lambda n, file, size: _gaps(given[n], offsets[n], file, size))
-        self._starts, self._sizes = column(indexes, "starts"), column(indexes, "sizes")
+        self._scan(lambda n, file, size: _gaps(given[n], offsets[n], file, size))
         if not len(self) or self._records_fill_gaps():
             return
-        self._walk_all(locations)
+        self._walk_all()
         kept = []
         for file, listed in enumerate(offsets):
             starts = self._starts[self._firsts[file] : self._firsts[file + 1]]
@@ -89,12 +117,8 @@ class RecordIOSource(ContainerSource):
         are_ranges = (ranges == ranges.round()).all() and (ranges[:, 0] <= ranges[:, 1]).all()
         return np.asarray(is_small & (are_ranges and (heads["labels"] == 2).all()))
 
-    def _keep(self, indices: Ints) -> None:
-        super()._keep(indices)
-        self._starts, self._sizes = self._starts[indices], self._sizes[indices]
-
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
-        files, starts, sizes = self._files_of(indices), self._starts[indices], self._sizes[indices]
+        files, (starts, sizes, _) = self._places(indices)
         heads = np.zeros(len(indices), _HEAD)
         head_addresses = heads.ctypes.data + _HEAD.itemsize * np.arange(len(heads))
         if self._store.is_remote:
@@ -132,16 +156,13 @@ class RecordIOSource(ContainerSource):
             labels = gather(head_addresses + _ONE_LABEL_AT, 4 * counts)
         return take(payloads, ends - payloads), Batch(labels.data.view(np.float32), counts[:, None])
 
-    def fingerprint(self) -> str:
-        return digest_of_numbers(self._sizes)  # The records have no keys.
-
     def contents(self) -> str:
-        return self._contents_of(self._starts, self._sizes, _PROBED_BYTES, 0)  # The labels come first.
+        return self._contents_by_ends(_PROBED_BYTES, 0)  # The labels come first.
 
     def _join(self, index: int) -> np.typing.NDArray[np.uint8]:
         """A record of several parts, as if it had one."""
-        file = int(self._files_of(np.array([index]))[0])
-        data = self._store.read_one(file, self._starts[index], self._sizes[index])
+        (file,), (starts, sizes, _) = self._places(np.array([index]))
+        data = self._store.read_one(file, starts[0], sizes[0])
         kinds, parts, at = [], [], 0
         while _LAST not in kinds and (frame := _frame(data[at : at + _FRAME_BYTES])) is not None:
             kinds.append(frame[0])
@@ -173,23 +194,24 @@ def _require_format(file: BinaryIO, size: int) -> None:
 
 def _walk(file: BinaryIO, size: int) -> Index:
     _require_format(file, size)
-    starts, is_open, at = [], False, 0
-    while at + _FRAME_BYTES <= size:
+    starts = np.fromiter((start for _, start in _records(file, size, 0)), np.int64)
+    return {"starts": starts, "sizes": np.diff(starts, append=size)}
+
+
+def _records(file: BinaryIO, size: int, at: int) -> Iterator[tuple[int, int]]:
+    """Each record's end and start, from the byte `at` on."""
+    number, start = 0, at
+    while start < size:
         frame = _frame(read_at(file, at, _FRAME_BYTES))
-        if not is_open:
-            starts.append(at)
-        if frame is None or frame[0] not in ((_MIDDLE, _LAST) if is_open else (_WHOLE, _FIRST)):
-            raise FormatError(f"record {len(starts) - 1} is damaged, at byte {at:,}")
-        is_open = frame[0] in (_FIRST, _MIDDLE)
+        if at + _FRAME_BYTES > size or (frame is not None and at + _extent(frame[1]) > size):
+            raise FormatError(f"it is truncated in record {number}, at {size:,} bytes")
+        if frame is None or frame[0] not in ((_WHOLE, _FIRST) if at == start else (_MIDDLE, _LAST)):
+            raise FormatError(f"record {number} is damaged, at byte {at:,}")
         at += _extent(frame[1])
-    if at != size or is_open:
-        raise FormatError(
-            f"it is truncated in record {len(starts) - (at > size or is_open)}, at {size:,} bytes"
-        )
-    sizes = np.diff(np.array([*starts, size], np.int64))
-    if starts:
-        require_readable_size(f"record {sizes.argmax()}", int(sizes.max()))
-    return {"starts": np.array(starts, np.int64), "sizes": sizes}
+        if frame[0] in (_WHOLE, _LAST):
+            require_readable_size(f"record {number}", at - start)
+            yield at, start
+            number, start = number + 1, at
 
 
 def _offsets_by_file(

@@ -85,6 +85,13 @@ def index_samples(members: Iterable[tar.Member], components: Components) -> Inde
     }
 
 
+def name_parts(path: bytes) -> tuple[bytes, bytes]:
+    """A member's path up to its name's first dot, and its extension. A hidden file has none."""
+    folder, slash, name = path.removeprefix(b"./").rpartition(b"/")
+    stem, _, extension = name.partition(b".")
+    return folder + slash + stem, extension if stem else b""
+
+
 def _is_stray(key: bytes, parts: _Parts, outputs: dict[bytes, list[int]]) -> bool:
     """Whether members that make no whole sample are other files, such as `README.md` or `metadata.json`.
 
@@ -99,13 +106,12 @@ def _by_stem(members: Iterable[tar.Member], case_sensitive: bool) -> list[tuple[
     stems: dict[bytes, list[_Entry]] = {}
     seen, places = set(), itertools.count()
     for member in members:
-        folder, slash, name = member.name.removeprefix(b"./").rpartition(b"/")
-        stem, _, extension = name.partition(b".")
+        stem, extension = name_parts(member.name)
         # A file that was given to tar twice is stored as a link to itself.
-        if stem and extension and member not in seen:
+        if extension and member not in seen:
             seen.add(member)
             entry = next(places), extension if case_sensitive else extension.lower(), member
-            stems.setdefault(folder + slash + stem, []).append(entry)
+            stems.setdefault(stem, []).append(entry)
     groups = [(group, stem) for stem, entries in stems.items() for group in _occurrences(entries)]
     groups.sort(key=lambda pair: pair[0][0][0])
     return [(stem, {extension: member for _, extension, member in group}) for group, stem in groups]

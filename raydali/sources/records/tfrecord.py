@@ -3,7 +3,7 @@
 import copy
 import re
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import BinaryIO
 
 import numpy as np
@@ -12,13 +12,13 @@ from raydali.batch import Batch, HostArray, Ints
 from raydali.cpu.integers import integer_at
 from raydali.errors import DatasetError
 from raydali.jit import compiled
-from raydali.order.digests import digest_of_numbers
 from raydali.printable import log
 from raydali.sources.records import example
 from raydali.sources.records.fields import Records, read_records
 from raydali.sources.records.side_index import locate_indexes, number_pairs
 from raydali.sources.source import Allocate
-from raydali.sources.storage.containers import ContainerSource, read_at
+from raydali.sources.storage.catalog import IndexFolder
+from raydali.sources.storage.containers import RecordSource, probed, read_at
 from raydali.sources.storage.crc32c import masked_checksums
 from raydali.sources.storage.faults import (
     FormatError,
@@ -27,7 +27,8 @@ from raydali.sources.storage.faults import (
     stale_index,
     wrong_format,
 )
-from raydali.sources.storage.indexes import Index, column
+from raydali.sources.storage.indexes import Index
+from raydali.sources.storage.layouts import Layout
 from raydali.sources.storage.locations import Location, locate
 from raydali.sources.storage.ragged import host_bytes, starts_of
 from raydali.sources.storage.row_faults import Faults
@@ -36,7 +37,7 @@ from raydali.sources.storage.transfers import MAX_RECORD_BYTES
 _HEADER = np.dtype([("size", "<u8"), ("checksum", "<u4")])
 _LENGTH_BYTES, _BEFORE, _AFTER = _HEADER["size"].itemsize, _HEADER.itemsize, 4
 _HEADERS_A_CHECK = 1 << 14
-_PROBED_RECORDS = 64
+_PROBED_RECORDS, _SEARCH_RECORDS = 64, 1 << 16
 _SEARCH_BYTES, _QUIET_SEARCH_BYTES = 1 << 26, 1 << 30
 # Shards often have no suffix, so a folder gives all but what is known to lie beside them.
 _NOT_DATA = re.compile(
@@ -45,25 +46,48 @@ _NOT_DATA = re.compile(
 )
 
 
-class TFRecordSource(ContainerSource):
+def locate_tfrecords(paths: Sequence[str]) -> list[Location]:
+    return locate(paths, lambda name: not _NOT_DATA.search(name), "TFRecord files")
+
+
+class TFRecordLayout(Layout):
+    name = "tfrecord"
+
+    def walk(self, file: BinaryIO, size: int) -> Index:
+        return _walk(file, size)
+
+    def records(self, file: BinaryIO, size: int, at: int) -> Iterator[tuple[int, int]]:
+        while at < size:
+            header = read_at(file, at, _BEFORE)
+            start, at = at, at + _BEFORE + int.from_bytes(header[:_LENGTH_BYTES], "little") + _AFTER
+            if not is_tfrecord(header) or at > min(size, start + MAX_RECORD_BYTES):
+                raise FormatError(f"the record at byte {start:,} is damaged")
+            yield at, start
+
+
+class TFRecordSource(RecordSource):
     """The chosen features of each record, whose checksum is verified whenever it is read."""
 
     def __init__(
-        self, paths: Sequence[str], index_paths: Sequence[str] | None, features: Mapping[str, example.Feature]
+        self,
+        paths: Sequence[str],
+        index_paths: Sequence[str] | None,
+        features: Mapping[str, example.Feature],
+        index: IndexFolder = None,
+        streaming: bool | None = False,
     ) -> None:
-        locations = locate(paths, lambda name: not _NOT_DATA.search(name), "TFRecord files")
+        locations = locate_tfrecords(paths)
         self._require_some_bytes(locations)
-        if index_paths is None:
-            self._side_indexes = None
-            indexes = self._scan(locations, "tfrecord", lambda _, file, size: _walk(file, size))
-        else:
-            self._side_indexes = given = locate_indexes(index_paths, locations)
-            indexes = self._scan(
-                locations, None, lambda number, file, size: _trust(given[number], file, size)
-            )
-        self._starts, self._sizes = column(indexes, "starts"), column(indexes, "sizes")
+        self._side_indexes = None if index_paths is None else locate_indexes(index_paths, locations)
+        self._open(locations, TFRecordLayout(), index, streaming)
         self._features = dict(features)
         self.found_features = self._probe()
+
+    def _index_all(self) -> None:
+        if given := self._side_indexes:
+            self._scan(lambda number, file, size: _trust(given[number], file, size))
+        else:
+            self._walk_all()
 
     def with_features(self, features: Mapping[str, example.Feature]) -> "TFRecordSource":
         other = copy.copy(self)
@@ -81,11 +105,8 @@ class TFRecordSource(ContainerSource):
         faults.raise_any()
         return tuple(outputs)
 
-    def fingerprint(self) -> str:
-        return digest_of_numbers(self._sizes)  # The records have no keys.
-
     def contents(self) -> str:
-        return self._contents_of(self._starts, self._sizes, 0, _AFTER)  # Each ends with its checksum.
+        return self._contents_by_ends(0, _AFTER)  # Each ends with its checksum.
 
     def require_output(self, number: int) -> None:
         name, feature = list(self._features.items())[number]
@@ -108,21 +129,23 @@ class TFRecordSource(ContainerSource):
 
     def _search_for(self, name: str) -> None:
         """Boxes and the like may well be rare, but a misspelt name would leave every sample without them."""
-        ends, first = self._sizes.cumsum(), 0
+        first = done = 0
         while first < len(self) and name not in self.found_features:
-            done = int(ends[first - 1]) if first else 0
-            last = max(int(ends.searchsorted(done + _SEARCH_BYTES)), first + 1)
-            if done < _QUIET_SEARCH_BYTES <= ends[last - 1]:
+            most = _SEARCH_RECORDS if self._segments is None else _PROBED_RECORDS
+            ends = self._places(np.arange(first, min(first + most, len(self))))[1].sizes.cumsum()
+            count = max(int(ends.searchsorted(_SEARCH_BYTES)), 1)
+            if done < _QUIET_SEARCH_BYTES <= done + ends[count - 1]:
                 log.warning("Still searching the records for the feature %r. Is it misspelt?", name)
-            self._note_features(np.arange(first, last), self.found_features)
-            first = last
+            self._note_features(np.arange(first, first + count), self.found_features)
+            first, done = first + count, done + int(ends[count - 1])
 
     def _note_features(self, indices: Ints, found: dict[str, example.FeatureType | None]) -> None:
         named = example.list_features(example.features_of(self._records(indices, host_bytes).messages))
         found.update({name: kind for name, kind in named.items() if found.get(name) is None})
 
     def _records(self, indices: Ints, allocate: Allocate) -> Records:
-        ranges = self._files_of(indices), self._starts[indices], self._sizes[indices]
+        files, (starts, sizes, _) = self._places(indices)
+        ranges = files, starts, sizes
         records = read_records(
             self._store, *ranges, example.BULK_PATH, allocate, (_BEFORE, _AFTER), checksummed=True
         )
@@ -142,12 +165,11 @@ class TFRecordSource(ContainerSource):
         """The features of records spread over the dataset, or over its first file if files are unpacked."""
         if not len(self):
             return {}
-        span = len(self) if self.blocks is None else int(self.blocks[1])
-        indices = np.unique(np.linspace(0, span - 1, _PROBED_RECORDS).astype(np.int64))
+        indices = probed(self, _PROBED_RECORDS)
         found: dict[str, example.FeatureType | None] = {}
         # Large records are taken one by one, to bound the memory.
         for some in np.array_split(
-            indices, len(indices) if self._sizes[indices].sum() > _SEARCH_BYTES else 1
+            indices, len(indices) if self._places(indices)[1].sizes.sum() > _SEARCH_BYTES else 1
         ):
             self._note_features(some, found)
         return found

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -14,25 +16,31 @@ from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import DatasetError
 from raydali.sources.records import tar
 from raydali.sources.records.side_index import bad_line, locate_indexes
+from raydali.sources.records.tar_layout import TarLayout
 from raydali.sources.records.tar_samples import LISTED_EXTENSIONS, Components, index_samples, missing_member
 from raydali.sources.source import Allocate, Unread, filled
-from raydali.sources.storage.containers import ContainerSource
+from raydali.sources.storage.catalog import IndexFolder
+from raydali.sources.storage.containers import RecordSource, probed
 from raydali.sources.storage.faults import FormatError, stale_index
-from raydali.sources.storage.indexes import Index, column
+from raydali.sources.storage.indexes import column
 from raydali.sources.storage.locations import Location, locate
 from raydali.sources.storage.names import Names
+from raydali.sources.storage.ragged import copy_ranges, host_bytes, starts_of
+from raydali.sources.storage.remote import overlapped
 from raydali.sources.storage.row_faults import Faults
+from raydali.sources.storage.shards import index_of
 from raydali.sources.storage.transfers import MAX_RECORD_BYTES
 
 ARCHIVE_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.IGNORECASE)
-_PROBED_BYTES = 2048
+_PROBED_BYTES, _PROBED_MEMBERS = 2048, 128
+_MOST_WALKED_KEYS, _THREADS = 1 << 15, 16
 
 
 def locate_archives(paths: Sequence[str]) -> list[Location]:
     return locate(paths, ARCHIVE_NAME.search, "tar archives", "paths")
 
 
-class WebdatasetSource(ContainerSource):
+class WebdatasetSource(RecordSource):
     """One member of each sample for each output."""
 
     def __init__(
@@ -41,74 +49,134 @@ class WebdatasetSource(ContainerSource):
         index_paths: Sequence[str] | None,
         components: Components,
         dtypes: Sequence[np.dtype[Any]],
+        index: IndexFolder = None,
+        streaming: bool | None = False,
     ) -> None:
         self._components, self._dtypes = components, dtypes
-        self._side_indexes = given = None if index_paths is None else locate_indexes(index_paths, locations)
-
-        def scan(number: int, file: BinaryIO, size: int) -> Index:
-            listed = tar.members(file, size) if given is None else _trust(given[number], file, size)
-            return index_samples(listed, components)
-
-        indexes = self._scan(locations, None if given else f"tar-samples:{components}", scan)
-        self._keys = Names.joined([Names(index["text"], index["text_starts"]) for index in indexes])
-        self._starts, self._sizes = column(indexes, "starts"), column(indexes, "sizes")
-        strays = column(indexes, "strays")
-        if components.when_missing is None and strays.any() and not strays.all():
-            self._keep(kept := np.flatnonzero(~strays))
-            self._keys, self._starts, self._sizes = (
-                self._keys.take(kept),
-                self._starts[kept],
-                self._sizes[kept],
-            )
-            self.version_1_listing = 'missing_component_behavior="empty"'
-        self.found_extensions: list[str] = np.unique(column(indexes, "extensions")).tolist()
+        self._side_indexes = None if index_paths is None else locate_indexes(index_paths, locations)
+        self._required: tuple[int, ...] = ()
+        self._extensions: list[str] | None = None
+        self._open(locations, TarLayout(components), index, streaming)
         if components.extensions and not len(self):
             raise DatasetError(f"No sample in {self._paths[0]} has every one of `ext`. {self._choices()}")
 
+    def _index_all(self) -> None:
+        if given := self._side_indexes:
+            indexes = self._scan(
+                lambda n, file, size: index_samples(_trust(given[n], file, size), self._components)
+            )
+        else:
+            indexes = self._walk_all()
+        self._keys = Names.joined([Names(index["text"], index["text_starts"]) for index in indexes])
+        strays = column(indexes, "strays")
+        if self._components.when_missing is None and strays.any() and not strays.all():
+            self._keep(kept := np.flatnonzero(~strays))
+            self._keys = self._keys.take(kept)
+            self.version_1_listing = 'missing_component_behavior="empty"'
+        self._extensions = np.unique(column(indexes, "extensions")).tolist()
+
     @property
-    def keys(self) -> Names:
-        return self._keys
+    def found_extensions(self) -> list[str]:
+        """Those of all archives, or if they are not indexed, of the first one's first members."""
+        if self._extensions is None:
+            with self._store.open_stored(0) as file, contextlib.suppress(FormatError):
+                members = itertools.islice(tar.members(file, self._store.locations[0].size), _PROBED_MEMBERS)
+                self._extensions = index_samples(members, Components(()))["extensions"].tolist()
+        if self._extensions is None:  # It is compressed, or indexing it says what is wrong.
+            self._extensions = index_of(self._layout, self._store, 0, self._entries[0])["extensions"].tolist()
+        return self._extensions
+
+    def keys(self, indices: Ints) -> Batch:
+        """The samples' names. For many, each archive's own index is cheaper than a walk through it."""
+        if self._segments is None:
+            return self._keys.batch(indices)
+        if len(indices) <= _MOST_WALKED_KEYS:
+            return self._places(indices)[1].names.batch(np.arange(len(indices)))
+        segments, order = self._segments, indices.argsort()
+        cuts = (rising := indices[order]).searchsorted(self._firsts)
+
+        def keys_in(file: int) -> Names:
+            return segments.whole(file).names.take(rising[cuts[file] : cuts[file + 1]] - self._firsts[file])
+
+        found = overlapped(keys_in, np.flatnonzero(np.diff(cuts)).tolist(), _THREADS)
+        return Names.joined(found).batch(order.argsort())
 
     def holds(self, output: int, indices: Ints) -> HostArray:
         """Whether each of these samples has this output's member."""
-        return np.asarray(self._starts[indices, output] > 0)
+        return np.asarray(self._places(indices)[1].starts[:, output] > 0)
 
-    def member(self, output: int, indices: Ints) -> Unread:
-        """The bytes of one output. A sample that lacks its member has none."""
-        starts, sizes = self._starts[indices, output], self._sizes[indices, output]
-        unread = self._store.unread(self._files_of(indices), starts, sizes)
-        if self._side_indexes is None:
-            return unread
-        return unread._replace(fill=partial(self._fill_verified, indices, starts, sizes))
+    def holders(self, output: int, files: int | None = None) -> Ints:
+        """Samples that have this output's member: all, or if those are not indexed, the first to be found.
+
+        The search then ends after so many `files`.
+        """
+        if self._segments is None:
+            return np.flatnonzero(self._starts[:, output])
+        first = probed(self, len(self))
+        found = first[self.holds(output, first)]
+        for file in range(len(self._paths))[:files]:
+            if len(found):
+                break
+            found = (
+                self._firsts[file]
+                + np.flatnonzero(self._segments.whole(file).starts[:, output])[: len(first)]
+            )
+        return found
+
+    def members(self, outputs: Sequence[int], indices: Ints) -> list[Unread]:
+        """The bytes of these outputs. A sample that lacks a member has none."""
+        files, (starts, sizes, _) = self._places(indices)
+        for number in self._required:
+            for row in np.flatnonzero(starts[:, number] == 0)[:1]:
+                raise self._missing(int(indices[row]), number)
+        starts, sizes = starts.T[list(outputs)], sizes.T[list(outputs)]
+        fill = self._store.fill if self._side_indexes is None else partial(self._fill_verified, indices)
+        fills = [partial(fill, files, *own) for own in zip(starts, sizes, strict=True)]
+        if self._store.is_remote and len(outputs) > 1:  # A sample's members then come by one request.
+            places, count = starts_of(sizes.ravel()), len(outputs)
+            data = host_bytes(int(places[-1]))
+            fill(np.tile(files, count), starts.ravel(), sizes.ravel(), data.ctypes.data + places[:-1])
+            held = zip(places[:-1].reshape(count, -1), sizes, strict=True)
+            fills = [partial(_copy_from, data, *own) for own in held]
+        return [Unread(own[:, None], np.dtype(np.uint8), it) for own, it in zip(sizes, fills, strict=True)]
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         outputs, faults = [], Faults()
-        for number, dtype in enumerate(self._dtypes):
-            sizes = self._sizes[indices, number]
-            faults.add(
-                sizes % dtype.itemsize > 0, f"the size of its {self._name(number)} does not fit {dtype}"
-            )
+        for number, member in enumerate(self.members(range(len(self._dtypes)), indices)):
+            dtype = self._dtypes[number]
+            is_odd = member.shapes[:, 0] % dtype.itemsize > 0
+            faults.add(is_odd, f"the size of its {self._name(number)} does not fit {dtype}")
             faults.raise_any()
-            data = filled(self.member(number, indices), allocate).data
-            outputs.append(Batch(data.view(dtype), sizes[:, None] // dtype.itemsize))
+            outputs.append(Batch(filled(member, allocate).data.view(dtype), member.shapes // dtype.itemsize))
         return tuple(outputs)
 
     def describe(self, index: int) -> str:
-        return f"{self._place_of(index)[0]}, sample {self._keys[index]!r}"
+        return f"{self._place_of(index)[0]}, sample {self._key(index)!r}"
 
     def fingerprint(self) -> str:
-        return self._keys.digest()
+        return super().fingerprint() if self.is_streamed else self._keys.digest()
 
     def contents(self) -> str:
-        return self._contents_of(self._starts, self._sizes, _PROBED_BYTES, _PROBED_BYTES)
+        return self._contents_by_ends(_PROBED_BYTES, _PROBED_BYTES)
 
     def require_output(self, number: int) -> None:
-        if not self._starts[:, number].any():
-            raise DatasetError(f"No sample in {self._paths[0]} has a {self._name(number)}. {self._choices()}")
-        if self._components.when_missing is None and not self._starts[:, number].all():
-            index = int(self._starts[:, number].argmin())
-            error = missing_member(repr(self._keys[index]), self._components.extensions[number])
-            raise DatasetError(f"{error.naming(self._place_of(index)[0])} {self._choices()}")
+        when_missing = self._components.when_missing
+        if self._segments is not None and when_missing != "empty":  # Each sample is checked as it is read.
+            self._required += (number,)
+        elif not len(self.holders(number)):
+            raise self.absent(number)
+        elif when_missing is None and not self._starts[:, number].all():
+            raise self._missing(int(self._starts[:, number].argmin()), number)
+
+    def absent(self, output: int) -> DatasetError:
+        return DatasetError(f"No sample in {self._paths[0]} has a {self._name(output)}. {self._choices()}")
+
+    def _missing(self, index: int, output: int) -> DatasetError:
+        error = missing_member(repr(self._key(index)), self._components.extensions[output])
+        return DatasetError(f"{error.naming(self._place_of(index)[0])} {self._choices()}")
+
+    def _key(self, index: int) -> str:
+        return os.fsdecode(self.keys(np.array([index])).data.tobytes())
 
     def _name(self, output: int) -> str:
         return f"{';'.join(self._components.extensions[output])!r} member"
@@ -116,10 +184,10 @@ class WebdatasetSource(ContainerSource):
     def _choices(self) -> str:
         return f"The extensions there are: {', '.join(self.found_extensions[:LISTED_EXTENSIONS]) or 'none'}."
 
-    def _fill_verified(self, indices: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
+    def _fill_verified(self, indices: Ints, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
         """Reads each member's header too, to see that the index that the user gave is still true."""
         assert self._side_indexes is not None
-        files, present = self._files_of(indices), starts > 0
+        present = starts > 0
         headers = np.zeros((len(sizes), tar.BLOCK), np.uint8)
         header_addresses = headers.ctypes.data + tar.BLOCK * np.arange(len(sizes))
         self._store.fill(
@@ -132,7 +200,11 @@ class WebdatasetSource(ContainerSource):
         for row in np.flatnonzero(present & (headers[:, 124:135] != octal).any(axis=1)):
             if tar.size_in(headers[row].tobytes()) != sizes[row]:  # The size may be spelled another way.
                 error = stale_index(self._side_indexes[files[row]].path, "this member is not where it says")
-                raise error.naming(self.describe(int(indices[row])))
+                raise error.naming(self.describe(int(indices[row % len(indices)])))
+
+
+def _copy_from(data: HostArray, starts: Ints, sizes: Ints, addresses: Ints) -> None:
+    copy_ranges(data.ctypes.data + starts, sizes, addresses)
 
 
 def _trust(index: Location, file: BinaryIO, size: int) -> list[tar.Member]:

@@ -30,9 +30,11 @@ def compression_of(head: bytes) -> str | None:
 
 def decompressed(location: Location) -> Iterator[bytes]:
     """A compressed file's content, in pieces of bounded size."""
-    compression = compression_of(location.head())
+    compression = None
     try:
         with location.open() as file:
+            compression = compression_of(file.read(512))
+            file.seek(0)
             if compression == "zlib":
                 yield from _inflated(file)
                 return

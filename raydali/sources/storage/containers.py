@@ -1,82 +1,36 @@
-"""Files that hold many records each, whether local, remote or compressed."""
+"""Samples that lie in several files, one file after another."""
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Callable, Sequence
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 
 from raydali.batch import Ints
-from raydali.errors import DatasetError
+from raydali.errors import ArgumentError
 from raydali.order.digests import digest_of, digest_of_numbers
 from raydali.sources.source import Source
-from raydali.sources.storage.compression import CompressedFile, compression_of
+from raydali.sources.storage.catalog import IndexFolder, entries_for
+from raydali.sources.storage.counts import Count, completed, stated_counts
 from raydali.sources.storage.faults import FormatError
-from raydali.sources.storage.indexes import Index, cached, index_each
+from raydali.sources.storage.indexes import Index, column, index_each
+from raydali.sources.storage.layouts import Layout, Places
 from raydali.sources.storage.locations import Location
 from raydali.sources.storage.ragged import starts_of
-from raydali.sources.storage.remote import RemoteStore
-from raydali.sources.storage.store import LocalStore, Store
-from raydali.sources.storage.unpacked import UnpackedStore
+from raydali.sources.storage.segments import Segments
+from raydali.sources.storage.shards import Containers, build_index, index_of
 
-_LOCAL, _REMOTE, _UNPACKED = range(3)
+R = TypeVar("R", bound="RecordSource")
+_PROBED_WHEN_STREAMED = 64
 _PROBED_RANGES = 1024
 """How many samples' bytes enter `contents`. Saved states depend on it."""
 
 
-class Containers(Store):
-    """Reads ranges of each file's content, by whichever way suits that file."""
-
-    def __init__(self, locations: Sequence[Location], compressed: Sequence[bool] | None = None) -> None:
-        paths = [location.path for location in locations]
-        remote = next((location.remote for location in locations if location.remote), None)
-        self._local = LocalStore(paths, [location.stamp for location in locations])
-        self._stores = (
-            self._local,
-            RemoteStore(remote, paths, [location.version for location in locations]) if remote else None,
-            UnpackedStore([CompressedFile(location) for location in locations])
-            if any(compressed or ())
-            else None,
-        )
-        self._ways = np.array([_REMOTE if location.remote else _LOCAL for location in locations], np.int64)
-        if compressed is not None:
-            self._ways[np.array(compressed, np.bool_)] = _UNPACKED
-        self.is_remote = bool((self._ways == _REMOTE).any())
-        self._identities = digest_of(os.fsencode(location.identity) for location in locations)
-        self._is_plain = bool((self._ways == _LOCAL).all())
-
-    def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
-        if self._is_plain:
-            self._local.fill(files, starts, sizes, addresses)
-            return
-        ways = self._ways[files]
-        for way, store in enumerate(self._stores):
-            if store is not None and (rows := ways == way).any():
-                store.fill(files[rows], starts[rows], sizes[rows], addresses[rows])
-
-    def fill_summing(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints, sums: Ints) -> Ints:
-        if not self._is_plain:
-            return super().fill_summing(files, starts, sizes, addresses, sums)
-        return self._local.fill_summing(files, starts, sizes, addresses, sums)
-
-    def digest(self, files: Ints, starts: Ints, sizes: Ints, head: int, tail: int) -> str:
-        """A digest of these ranges' first `head` and last `tail` bytes. It is cached where that is costly."""
-        heads = sizes.clip(max=head)
-        heads[sizes <= head + tail] = sizes[sizes <= head + tail]
-        tails = (sizes - heads).clip(max=tail)
-        ranges = np.tile(files, 2), np.append(starts, starts + sizes - tails), np.append(heads, tails)
-
-        def build() -> Index:
-            return {"digest": np.array(digest_of([self.read(*ranges).data.data]))}
-
-        key = f"contents:{self._identities}:{digest_of_numbers(np.concatenate(ranges))}"
-        return str((build() if self._is_plain else cached(key, build))["digest"])
-
-
 class ContainerSource(Source):
-    """Samples that lie in several files, one file after another."""
+    """What all such sources share."""
 
     _store: Containers
 
@@ -84,54 +38,35 @@ class ContainerSource(Source):
         self._paths = [location.path for location in locations]
         self._firsts = starts_of(np.array(counts, np.int64))
 
-    def _scan(
-        self,
-        locations: Sequence[Location],
-        kind: str | None,
-        scan: Callable[[int, BinaryIO, int], Index],
-    ) -> list[Index]:
-        """Indexes each file with `scan(number, content, size)`, which gives "starts" with a row a sample."""
+    def require_counts_of(self, other: ContainerSource) -> None:
+        """Of two openings of the same files, one may have taken their counts on trust."""
+        counts = np.diff([self._firsts, other._firsts])
+        for file in np.flatnonzero(counts[0] != counts[1])[:1]:
+            found, stated = counts[:, file][:: -1 if self.is_streamed else 1].tolist()
+            Count(stated, "a file beside it").require(self._paths[file], found)
 
-        def build(number: int) -> Index:
-            location = locations[number]
-            is_compressed = compression_of(location.head()) is not None
-            if is_compressed:
-                content, size = UnpackedStore([CompressedFile(location)]).open_verified(0)
-            else:
-                content, size = location.open(), location.size
-            with content:
-                try:
-                    return {**scan(number, content, size), "unpacked": np.array(size * is_compressed)}
-                except OSError as error:
-                    raise DatasetError(f"Cannot read {location.path}: {error.strerror}.") from None
+    def _digest_of_counts(self) -> str:
+        """A fingerprint that needs only the files' names and counts."""
+        files = zip(map(os.path.basename, self._paths), np.diff(self._firsts).tolist(), strict=True)
+        return digest_of([os.fsencode("".join(f"{name}\0{count}\0" for name, count in files))])
 
-        indexes = index_each(locations, kind, build)
-        unpacked = np.array([index["unpacked"] for index in indexes], np.int64)
-        self._store = Containers(locations, (unpacked > 0).tolist())
-        self._arrange(locations, [len(index["starts"]) for index in indexes])
-        if unpacked.any():
-            self.blocks, self.unpacked_bytes = np.unique(self._firsts), int(unpacked.sum())
-        return indexes
+    def _digest_of_sizes(self) -> str:
+        """The `contents` of data that is streamed, for which nothing is fetched."""
+        return digest_of_numbers(np.array([location.size for location in self._store.locations]))
 
     def _require_some_bytes(self, locations: Sequence[Location]) -> None:
         """A shard to which no record fell is empty, but a dataset of only those is a failed download."""
         if not any(location.size for location in locations):
             raise FormatError("it is empty").naming(locations[0].path)
 
-    def _keep(self, indices: Ints) -> None:
-        """Renumbers the samples to these, which rise. The subclass does the same to its own arrays."""
-        self._firsts = indices.searchsorted(self._firsts)
-        if self.blocks is not None:
-            self.blocks = np.unique(self._firsts)
-
     def _contents_of(self, starts: Ints, sizes: Ints, head: int, tail: int) -> str:
         """A digest of all sizes, and of the ends of samples spread evenly. A sample may have several ranges.
 
         Reading more would undo what index files and a store's ranged requests save.
         """
-        probed = spread(len(self))
-        files = self._files_of(probed).repeat(sizes[:1].size)
-        ends = self._store.digest(files, starts[probed].ravel(), sizes[probed].ravel(), head, tail)
+        some = spread(len(self))
+        files = self._files_of(some).repeat(sizes[:1].size)
+        ends = self._store.digest(files, starts[some].ravel(), sizes[some].ravel(), head, tail)
         return digest_of([ends.encode(), digest_of_numbers(sizes).encode()])
 
     def __len__(self) -> int:
@@ -152,6 +87,115 @@ class ContainerSource(Source):
 
     def describe(self, index: int) -> str:
         return "{}, record {}".format(*self._place_of(index))
+
+
+class RecordSource(ContainerSource):
+    """Records that follow one another. All are indexed at the start, or if streamed, as they are reached.
+
+    Args:
+        locations: The files.
+        layout: Their format.
+        index: The folder that `raydali index` wrote, if it does not lie beside them.
+        streaming: Whether they are streamed. None is for a dataset that has no reader yet: it is opened by
+            its counts if all are stated.
+    """
+
+    _side_indexes: Sequence[Location] | None = None
+    _counts_by_file = True
+    """Whether a file alone tells which of its records are samples."""
+
+    def _open(
+        self, locations: Sequence[Location], layout: Layout, index: IndexFolder, streaming: bool | None
+    ) -> None:
+        if index is not None and self._side_indexes is not None:
+            raise ArgumentError(
+                "`index` and the index files of DALI or MXNet exclude each other. Pass only one."
+            )
+        self._layout, self._index = layout, index
+        self._segments: Segments | None = None
+        self._twin: RecordSource | None = None
+        self.blocks, self.unpacked_bytes, self.version_1_listing = None, 0, None
+        self._entries = entries = entries_for(layout.name, locations, index)
+        counts = None
+        if streaming is not False and self._side_indexes is None:
+            counts = stated_counts(locations, entries) if layout.takes_counts else [None] * len(locations)
+        self.is_streamed = counts is not None and all(counts) if streaming is None else streaming
+        self._store = store = Containers(locations, paged=self.is_streamed)
+        if counts is None or not self.is_streamed or not (all(counts) or self._counts_by_file):
+            self._index_all()
+        else:
+
+            def count(file: int) -> int:
+                return len(layout.places(index_of(layout, store, file, entries[file])).starts)
+
+            known = completed(locations, counts, count, warns=not all(entries))
+            self._arrange(locations, [found.samples for found in known])
+            self._segments = Segments(layout, store, locations, entries, known)
+        if self.is_streamed and len(self):
+            self.blocks = np.unique(self._firsts)
+
+    def for_reader(self: R, streaming: bool) -> R:
+        if streaming == self.is_streamed:
+            return self
+        if self._twin is None:
+            twin = copy.copy(self)
+            for name in ("_starts", "_sizes", "_keys"):
+                vars(twin).pop(name, None)
+            twin._open(self._store.locations, self._layout, self._index, streaming)
+            twin.require_counts_of(self)
+            self._twin = twin
+        assert isinstance(self._twin, type(self))
+        return self._twin
+
+    def _index_all(self) -> None:
+        """Sets `_starts` and `_sizes`, by `_walk_all` or `_scan`."""
+        self._walk_all()
+
+    def _walk_all(self) -> list[Index]:
+        return self._take(
+            self._layout.key, lambda n: build_index(self._layout, self._store, n, self._entries[n])
+        )
+
+    def _scan(self, scan: Callable[[int, BinaryIO, int], Index]) -> list[Index]:
+        """Indexes each file with `scan(number, content, size)`, which gives "starts" and "sizes"."""
+        return self._take(None, lambda n: self._store.walked(n, lambda file, size: scan(n, file, size)))
+
+    def _take(self, kind: str | None, build: Callable[[int], Index]) -> list[Index]:
+        indexes = index_each(self._store.locations, kind, build)
+        self._arrange(self._store.locations, [len(index["starts"]) for index in indexes])
+        self._starts, self._sizes = column(indexes, "starts"), column(indexes, "sizes")
+        if (unpacked := np.array([index["unpacked"] for index in indexes], np.int64)).any():
+            self._store.note_compressed(np.flatnonzero(unpacked))
+            self.blocks, self.unpacked_bytes = np.unique(self._firsts), int(unpacked.sum())
+        return indexes
+
+    def _keep(self, indices: Ints) -> None:
+        """Renumbers the samples to these, which rise."""
+        self._firsts = indices.searchsorted(self._firsts)
+        self._starts, self._sizes = self._starts[indices], self._sizes[indices]
+        if self.blocks is not None:
+            self.blocks = np.unique(self._firsts)
+
+    def _places(self, indices: Ints) -> tuple[Ints, Places]:
+        """The samples' files, and where they lie in those."""
+        files = self._files_of(indices)
+        if self._segments is None:
+            return files, Places(self._starts[indices], self._sizes[indices])
+        return files, self._segments.places(files, indices - self._firsts[files])
+
+    def fingerprint(self) -> str:
+        return self._digest_of_counts() if self.is_streamed else digest_of_numbers(self._sizes)
+
+    def _contents_by_ends(self, head: int, tail: int) -> str:
+        if self.is_streamed:
+            return self._digest_of_sizes()
+        return self._contents_of(self._starts, self._sizes, head, tail)
+
+
+def probed(source: Source, most: int) -> Ints:
+    """Samples from all over a source, or over as much of it as is cheap to reach."""
+    span = len(source) if source.blocks is None else int(source.blocks[1])
+    return spread(min(span, _PROBED_WHEN_STREAMED) if source.is_streamed else span, most)
 
 
 def spread(length: int, most: int = _PROBED_RANGES) -> Ints:

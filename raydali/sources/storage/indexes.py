@@ -53,8 +53,13 @@ def _warn(refusal: CacheError) -> None:
     log.warning("%s Until then, the dataset is indexed at every start.", refusal)
 
 
-def cached(key: str, build: Callable[[], Index], on_refusal: Callable[[CacheError], None] = _warn) -> Index:
-    """`build()`, or what it gave before under this key."""
+def cached(
+    key: str,
+    build: Callable[[], Index],
+    on_refusal: Callable[[CacheError], None] = _warn,
+    section: str = "indexes",
+) -> Index:
+    """`build()`, or what it gave before under this key. `section` is locked, so `build` must not use it."""
 
     @functools.cache
     def build_once() -> Index:
@@ -64,7 +69,7 @@ def cached(key: str, build: Callable[[], Index], on_refusal: Callable[[CacheErro
             raise DatasetError(str(error)) from None
 
     try:
-        return _through(Cache("indexes", _LIMIT, is_checksummed=True), f"{_VERSION}:{key}", build_once)
+        return _through(Cache(section, _LIMIT, is_checksummed=True), f"{_VERSION}:{key}", build_once)
     except CacheError as error:
         on_refusal(error)
     return build_once()

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import time
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache, partial
 from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 
-from raydali.batch import HostArray, Ints
+from raydali.batch import Ints
 from raydali.errors import DatasetError
 from raydali.printable import log
 from raydali.sources.storage import posix, seals, transfers
@@ -21,10 +22,12 @@ from raydali.sources.storage.names import Names
 from raydali.sources.storage.remote import overlapped
 from raydali.sources.storage.store import Store
 
-_THREADS = 4
+_KEPT_ENTRIES = 1 << 16
 _TOUCH_SECONDS = 5.0
 _THRASHING_RATIO = 200
-THRASHING_ADVICE = "Give the reader a `shuffle_window` that fits, or raise RAYDALI_CACHE_LIMIT."
+THRASHING_ADVICE = (
+    "Give the reader a `shuffle_window` that fits or fewer `tracks`, or raise RAYDALI_CACHE_LIMIT."
+)
 
 
 class Block(Protocol):
@@ -40,29 +43,47 @@ class Block(Protocol):
         """Writes the block, in bounded memory, and stops with an error past `limit` bytes."""
 
 
+class Numbered(Protocol):
+    """Blocks by number. There may be too many to list, so each is made when it is first wanted."""
+
+    def __getitem__(self, number: int, /) -> Block: ...
+
+
+class _Entry:
+    """A block, its file in the cache, and what this process has done with it."""
+
+    __slots__ = ("path", "seed", "touched", "was_unpacked")
+
+    def __init__(self, blocks: Numbered, folder: str, number: int) -> None:
+        key = blocks[number].key
+        self.path, self.seed = os.fsencode(os.path.join(folder, Cache.name(key))), seals.seed_of(key)
+        self.touched, self.was_unpacked = -math.inf, False
+
+
 class UnpackedStore(Store):
     """Blocks that are unpacked on first touch, once a node, and again wherever their checksums fail."""
 
-    def __init__(self, blocks: Sequence[Block]) -> None:
-        self._blocks, self._cache = blocks, Cache("blocks", is_checksummed=True)
+    def __init__(self, blocks: Numbered, threads: int = 4) -> None:
+        self._blocks, self._threads, self._cache = blocks, threads, Cache("blocks", is_checksummed=True)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_blocks": self._blocks, "_cache": self._cache}
+        return {"_blocks": self._blocks, "_threads": self._threads, "_cache": self._cache}
 
     def open_verified(self, block: int) -> tuple[BinaryIO, int]:
         """The block's file and the size of its content, which the file's checksums follow."""
         tries = self._tries(block)
-        while (size := seals.verified_size(file := next(tries), int(self._seeds[block]))) is None:
+        while (size := seals.verified_size(file := next(tries), self._entry(block).seed)) is None:
             file.close()
         file.seek(0)
         return file, size
 
     def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
-        seeds = self._seeds[files]
-        errors = posix.read_ranges(self._paths, files, starts, sizes, addresses, seeds, transfers.COPY_SEALED)
-        for block in self._usage.note_reading(files, int(sizes.sum())):
-            with contextlib.suppress(OSError):
-                os.utime(self._paths[block])
+        blocks, owners = np.unique(files, return_inverse=True)
+        entries = list(map(self._entry, blocks.tolist()))
+        paths = Names.of([entry.path for entry in entries])
+        seeds = np.array([entry.seed for entry in entries], np.int64)[owners]
+        errors = posix.read_ranges(paths, owners, starts, sizes, addresses, seeds, transfers.COPY_SEALED)
+        self._usage.note_reading(entries, int(sizes.sum()))
         if not errors.any():
             return
 
@@ -75,60 +96,57 @@ class UnpackedStore(Store):
                     if not any(transfers.read_sealed(file.fileno(), *one) for one in ranges):
                         return
 
-        overlapped(fetch, np.unique(files[errors > 0]).tolist(), _THREADS)
+        if len(missing := np.unique(files[errors > 0]).tolist()) == 1:
+            fetch(missing[0])
+        else:
+            overlapped(fetch, missing, self._threads)
 
-    def _tries(self, block: int) -> Iterator[BinaryIO]:
+    def _tries(self, number: int) -> Iterator[BinaryIO]:
         """The block's entry, then a fresh one for a caller that found it damaged, and then an error."""
+        block, entry = self._blocks[number], self._entry(number)
 
         def unpack(out: BinaryIO, limit: int) -> None:
-            with self._blocks[block].location.unchanged():
-                self._blocks[block].unpack(out, limit)
-            self._usage.note_unpacking(block, out.seek(0, os.SEEK_END))
-            seals.seal(out, int(self._seeds[block]))
+            with block.location.unchanged():
+                block.unpack(out, limit)
+            self._usage.note_unpacking(entry, out.seek(0, os.SEEK_END))
+            seals.seal(out, entry.seed)
 
         for _ in range(2):
-            yield self._cache.open(self._blocks[block].key, unpack)
-            self._cache.discard(self._blocks[block].key)
+            yield self._cache.open(block.key, unpack)
+            self._cache.discard(block.key)
         raise DatasetError(
-            f"The cache's {self._paths[block]} is damaged as soon as it is written. Set RAYDALI_CACHE to a "
-            "folder on a sound disk."
+            f"The cache's {os.fsdecode(entry.path)} is damaged as soon as it is written. Set RAYDALI_CACHE "
+            "to a folder on a sound disk."
         )
 
     @cached_property
-    def _seeds(self) -> Ints:
-        return np.array([seals.seed_of(block.key) for block in self._blocks], np.int64)
-
-    @cached_property
-    def _paths(self) -> Names:
-        folder = self._cache.folder()
-        return Names.of(os.fsencode(os.path.join(folder, Cache.name(block.key))) for block in self._blocks)
+    def _entry(self) -> Callable[[int], _Entry]:
+        return lru_cache(_KEPT_ENTRIES)(partial(_Entry, self._blocks, self._cache.folder()))
 
     @cached_property
     def _usage(self) -> _Usage:
-        return _Usage(len(self._blocks))
+        return _Usage()
 
 
 class _Usage:
     """What this process has read and unpacked. Races between threads only blur the figures."""
 
-    def __init__(self, blocks: int) -> None:
-        self._touched: HostArray = np.full(blocks, -np.inf)
-        self._unpacked: set[int] = set()
+    def __init__(self) -> None:
         self._read_bytes = self._repeated_bytes = self._repeats = 0
         self._has_warned = False
 
-    def note_reading(self, blocks: Ints, size: int) -> list[int]:
-        """Returns the blocks whose entries are due to be marked as used."""
-        self._read_bytes += size
-        now = time.monotonic()
-        due = np.unique(blocks[self._touched[blocks] < now - _TOUCH_SECONDS])
-        self._touched[due] = now
-        return list(due.tolist())
+    def note_reading(self, entries: Sequence[_Entry], size: int) -> None:
+        """Marks their files as used, now and then, so that the cache keeps them."""
+        self._read_bytes, now = self._read_bytes + size, time.monotonic()
+        for entry in [entry for entry in entries if entry.touched < now - _TOUCH_SECONDS]:
+            entry.touched = now
+            with contextlib.suppress(OSError):
+                os.utime(entry.path)
 
-    def note_unpacking(self, block: int, size: int) -> None:
-        if block in self._unpacked:
+    def note_unpacking(self, entry: _Entry, size: int) -> None:
+        if entry.was_unpacked:
             self._repeated_bytes, self._repeats = self._repeated_bytes + size, self._repeats + 1
-        self._unpacked.add(block)
+        entry.was_unpacked = True
         is_wasteful = self._repeats > 2 and self._repeated_bytes > _THRASHING_RATIO * self._read_bytes
         if is_wasteful and not self._has_warned:
             self._has_warned = True

@@ -15,20 +15,20 @@ import numpy as np
 from raydali.batch import Ints
 from raydali.errors import DatasetError, RaydaliError
 from raydali.sources.storage.cache import require_room
+from raydali.sources.storage.counts import Count
 from raydali.sources.storage.faults import FormatError, wrong_format
 from raydali.sources.storage.indexes import Index
 from raydali.sources.storage.locations import Location
 from raydali.sources.tables.columns import Kind, cells_of, kind_of, route_to, values_of
+from raydali.sources.tables.parquet import MAGIC, chunks_of, group_rows, leaves_of, parquet_file
 
 _BATCH_BYTES = 16 << 20
-_READ_BUFFER_BYTES = 1 << 20
-_MAX_BLOCK_ROWS = 1 << 32
 PROBED_BYTES = 16 << 10
 """How much of either end of a column's chunk enters `contents`. Saved states depend on it."""
 
 
 @contextlib.contextmanager
-def _explaining(where: str) -> Iterator[None]:
+def explaining(where: str) -> Iterator[None]:
     """pyarrow reports a damaged file as any of several errors, OSError among them."""
     import pyarrow as pa
 
@@ -44,15 +44,10 @@ def _explaining(where: str) -> Iterator[None]:
         raise FormatError(f"it is truncated or damaged ({str(error).strip():.200})").naming(where) from None
 
 
-@contextlib.contextmanager
-def _parquet_file(location: Location) -> Iterator[Any]:
-    import pyarrow.parquet as pq
-
-    with location.open() as file:
-        source = file if location.remote else location.path
-        options = {"buffer_size": _READ_BUFFER_BYTES, "pre_buffer": False, "page_checksum_verification": True}
-        with pq.ParquetFile(source, **options) as parquet:
-            yield parquet
+def footer_of(location: Location) -> Any:
+    """A Parquet file's `FileMetaData`."""
+    with explaining(location.path), parquet_file(location) as parquet:
+        return parquet.metadata
 
 
 @contextlib.contextmanager
@@ -90,10 +85,10 @@ def _checked(batch: Any, columns: Sequence[str]) -> Any:
     return batch
 
 
-def schema_of(location: Location) -> Any:
-    with _explaining(location.path):
-        if location.head().startswith(b"PAR1"):
-            with _parquet_file(location) as parquet:
+def schema_of(location: Location, is_parquet: bool | None = None) -> Any:
+    with explaining(location.path):
+        if location.head().startswith(MAGIC) if is_parquet is None else is_parquet:
+            with parquet_file(location) as parquet:
                 return parquet.schema_arrow
         with _arrow_file(location) as (schema, _, _):
             return schema
@@ -102,7 +97,7 @@ def schema_of(location: Location) -> Any:
 def values_at(location: Location, is_parquet: bool, name: str, arrow_type: Any, rows: Ints) -> list[Any]:
     """One column at these rows, which rise, as Arrow arrays of this type. No other column is read."""
     chunks = []
-    with location.unchanged(), _explaining(location.path):
+    with location.unchanged(), explaining(location.path):
         for first, batch in (_parquet_column if is_parquet else _arrow_column)(location, name, rows):
             start, stop = rows.searchsorted([first, first + batch.num_rows])
             if start < stop:
@@ -125,20 +120,21 @@ def _as_type(values: Any, name: str, arrow_type: Any) -> Any:
 
 def _parquet_column(location: Location, name: str, rows: Ints) -> Iterator[tuple[int, Any]]:
     """The record batches of the row groups that hold any of `rows`, each after its first row's number."""
-    with _parquet_file(location) as parquet:
-        leaves = {parquet.schema.column(number).path for number in range(len(parquet.schema))}
-        read = name if name in leaves else route_to(parquet.schema_arrow, name)[0][0]
-        end = 0
-        for group in range(parquet.num_row_groups):
-            first, end = end, end + parquet.metadata.row_group(group).num_rows
-            if rows.searchsorted(first) < rows.searchsorted(end):
-                for batch in parquet.iter_batches(row_groups=[group], columns=[read], use_threads=False):
-                    yield first, batch
-                    first += batch.num_rows
+    with parquet_file(location) as parquet:
+        footer, top = parquet.metadata, route_to(parquet.schema_arrow, name)[0][0]
+    read = name if name in {footer.schema.column(leaf).path for leaf in range(footer.num_columns)} else top
+    firsts = np.append(0, group_rows(footer).cumsum())
+    groups = np.flatnonzero(np.diff(rows.searchsorted(firsts))).tolist()
+    with parquet_file(location, groups, leaves_of(footer, [read])) as parquet:
+        for group in groups:
+            first = int(firsts[group])
+            for batch in parquet.iter_batches(row_groups=[group], columns=[read], use_threads=False):
+                yield first, batch
+                first += batch.num_rows
 
 
 def _arrow_column(location: Location, name: str, rows: Ints) -> Iterator[tuple[int, Any]]:
-    schema, first = schema_of(location), 0
+    schema, first = schema_of(location, False), 0
     with _arrow_file(location, schema.get_field_index(route_to(schema, name)[0][0])) as (_, batches, _):
         for batch in batches:
             yield first, batch
@@ -147,37 +143,20 @@ def _arrow_column(location: Location, name: str, rows: Ints) -> Iterator[tuple[i
 
 def index_parquet(location: Location, columns: Sequence[str]) -> Index:
     """The columns' kinds, the rows and unpacked bytes of each row group, and where its chunks lie."""
-    with _explaining(location.path):
-        if not (head := location.head()).startswith(b"PAR1"):
-            raise wrong_format(head, "a Parquet file")
-        with _parquet_file(location) as parquet:
-            index = _describe(parquet.schema_arrow, columns)
-            tops = tuple(route_to(parquet.schema_arrow, name)[0][0] + "." for name in columns)
-            groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
-            leaves = [
-                n
-                for n in range(len(parquet.schema))
-                if (parquet.schema.column(n).path + ".").startswith(tops)
-            ]
-            chunks = [_range_of(group.column(leaf), location.size) for group in groups for leaf in leaves]
-            index["chunks"] = np.array(chunks, np.int64).reshape(-1, 2)
-            sizes = [sum(group.column(leaf).total_uncompressed_size for leaf in leaves) for group in groups]
-            rows = [group.num_rows for group in groups]
-            if sum(rows) != parquet.metadata.num_rows or not all(0 <= n < _MAX_BLOCK_ROWS for n in rows):
-                raise FormatError("its footer is damaged: its row groups do not add up")
-    return {**index, "rows": np.array(rows, np.int64), "bytes": np.array(sizes, np.float64).clip(0)}
-
-
-def _range_of(chunk: Any, size: int) -> tuple[int, int]:
-    """A column chunk's start and size, within the file."""
-    start = min(max(chunk.dictionary_page_offset or chunk.data_page_offset, 0), size)
-    return start, min(max(chunk.total_compressed_size, 0), size - start)
+    with explaining(location.path), parquet_file(location) as parquet:
+        footer, schema = parquet.metadata, parquet.schema_arrow
+        index, rows = described(schema, columns), group_rows(footer)
+        leaves = leaves_of(footer, (route_to(schema, name)[0][0] for name in columns))
+        index["chunks"] = chunks_of(footer, range(len(rows)), leaves, location.size)
+        groups = map(footer.row_group, range(len(rows)))
+        sizes = [sum(group.column(leaf).total_uncompressed_size for leaf in leaves) for group in groups]
+    return {**index, "rows": rows, "bytes": np.array(sizes, np.float64).clip(0)}
 
 
 def index_arrow(location: Location, columns: Sequence[str]) -> Index:
     """The same for a whole file, with the table of every column that can be read where it lies."""
-    with _explaining(location.path), _arrow_file(location) as (schema, batches, base):
-        index = _describe(schema, columns)
+    with explaining(location.path), _arrow_file(location) as (schema, batches, base):
+        index = described(schema, columns)
         tables: list[list[Ints] | None] = [[np.empty((0, 1 + rank), np.int64)] for rank in index["ranks"]]
         rows, sizes, digest = 0, np.zeros(len(columns)), hashlib.blake2b(digest_size=16)
         for batch in batches:
@@ -202,7 +181,7 @@ def index_arrow(location: Location, columns: Sequence[str]) -> Index:
     }
 
 
-def _describe(schema: Any, columns: Sequence[str]) -> Index:
+def described(schema: Any, columns: Sequence[str]) -> Index:
     kinds = [kind_of(name, route_to(schema, name)[1]) for name in columns]
     return {
         "dtypes": np.array([kind.dtype for kind in kinds], np.str_),
@@ -234,29 +213,31 @@ def class_names_in(schema: Any, columns: Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Rows:
-    """Some columns of a Parquet row group, or with `group` None, of an Arrow file.
+    """Some columns of Parquet row groups, or with `groups` None, of an Arrow file.
 
     Unpacked, it starts with a table that has each row's start and shape for each column in turn.
     """
 
     location: Location
-    group: int | None
+    groups: range | None
     count: int
     columns: tuple[str, ...]
     kinds: tuple[Kind, ...]
+    class_names: Sequence[str] = ()
+    counted_by: str | None = None
 
     @property
     def key(self) -> str:
-        return f"rows:{self.location.identity}:{self.group}:{self.columns!r}"
+        return f"rows:{self.location.identity}:{self.groups}:{self.count}:{self.columns!r}:{self.kinds!r}"
 
     def unpack(self, out: BinaryIO, limit: int) -> None:
-        where = self.location.path + ("" if self.group is None else f", row group {self.group}")
+        where = self.location.path + ("" if self.groups is None else f", row group {self.groups[0]}")
         row_bytes = 8 * sum(1 + kind.rank for kind in self.kinds)
         done, end = 0, self.count * row_bytes
         require_room(where, end, limit)
         for batch in self._batches(where):
             tables = []
-            with _explaining(where):
+            with explaining(where):
                 columns = [cells_of(_checked(batch, [name]), name) for name in self.columns]
             for (data, table), kind in zip(columns, self.kinds, strict=True):
                 sound = table[:, 0] >= 0
@@ -270,6 +251,8 @@ class Rows:
             out.seek(done * row_bytes)
             out.write(np.hstack(tables).tobytes())
             done += batch.num_rows
+        if self.counted_by is not None:
+            Count(self.count, self.counted_by).require(where, done)
         if done != self.count:
             raise DatasetError(f"Cannot read {where}: it holds {done} rows, not {self.count}. Copy it again.")
 
@@ -277,20 +260,40 @@ class Rows:
         """The shape of the first column in the first row where it has any values."""
         with self.location.unchanged():
             for batch in self._batches(self.location.path):
-                with _explaining(self.location.path):
+                with explaining(self.location.path):
                     shapes = cells_of(_checked(batch, self.columns), self.columns[0]).table[:, 1:]
                 for shape in shapes[shapes.all(axis=1)][:1]:
                     return np.asarray(shape)
         return None
 
     def _batches(self, where: str) -> Iterator[Any]:
-        with _explaining(where):
-            if self.group is None:
-                with _arrow_file(self.location) as (_, batches, _):
+        with explaining(where):
+            if self.groups is None:
+                with _arrow_file(self.location) as (schema, batches, _):
+                    self._require_kinds(schema)
                     yield from batches
                 return
-            with _parquet_file(self.location) as parquet:
-                tops = list({route_to(parquet.schema_arrow, name)[0][0] for name in self.columns})
-                mean = parquet.metadata.row_group(self.group).total_byte_size // max(self.count, 1)
-                rows = min(max(_BATCH_BYTES // max(mean, 1), 1), 4096)
-                yield from parquet.iter_batches(rows, [self.group], tops, use_threads=False)
+            with parquet_file(self.location) as parquet:
+                footer, schema = parquet.metadata, parquet.schema_arrow
+            self._require_kinds(schema)
+            tops = list({route_to(schema, name)[0][0] for name in self.columns})
+            mean = sum(footer.row_group(group).total_byte_size for group in self.groups) // max(self.count, 1)
+            rows = min(max(_BATCH_BYTES // max(mean, 1), 1), 4096)
+            with parquet_file(self.location, self.groups, leaves_of(footer, tops)) as parquet:
+                for group in self.groups:
+                    yield from parquet.iter_batches(rows, [group], tops, use_threads=False)
+
+    def _require_kinds(self, schema: Any) -> None:
+        """A file that is streamed has not been compared with the others."""
+        for name, expected in zip(self.columns, self.kinds, strict=True):
+            if (kind := kind_of(name, route_to(schema, name)[1])) != expected:
+                raise FormatError(
+                    f"its column {name!r} is {kind.rank}-D {kind.dtype}, and the first file's is "
+                    f"{expected.rank}-D {expected.dtype}",
+                    "Give the files one schema.",
+                )
+        own = class_names_in(schema, self.columns)
+        if any(name != expected for name, expected in zip(own, self.class_names, strict=False)):
+            raise FormatError(
+                "it names its classes otherwise than the first file", "Give the files one list of classes."
+            )

@@ -12,12 +12,13 @@ from raydali.errors import BadRowsError, DatasetError
 from raydali.order.digests import digest_of, digest_of_numbers
 from raydali.sources.files.whole import WholeFiles
 from raydali.sources.source import Allocate, Unread, filled
-from raydali.sources.storage.containers import Containers, ContainerSource, spread
+from raydali.sources.storage.containers import ContainerSource, spread
 from raydali.sources.storage.indexes import Index, cached, column, index_each
 from raydali.sources.storage.locations import Location, locate
 from raydali.sources.storage.names import Names
 from raydali.sources.storage.ragged import gather, host_bytes, starts_of
 from raydali.sources.storage.row_faults import Faults
+from raydali.sources.storage.shards import Containers
 from raydali.sources.storage.store import Store
 from raydali.sources.storage.transfers import MAX_RECORD_BYTES
 from raydali.sources.storage.unpacked import UnpackedStore
@@ -41,13 +42,7 @@ class TableSource(ContainerSource):
     """Plain columns of local Arrow files are read where they lie, and all others through the disk cache."""
 
     def __init__(self, form: Form, locations: Sequence[Location], columns: Sequence[str]) -> None:
-        paths, self._outputs = [location.path for location in locations], columns
-        self._partitions = {
-            name: PartitionColumn(name, paths)
-            for name in columns
-            if name in partitions_of(paths[0]) and name not in schema_of(locations[0]).names
-        }
-        columns = [name for name in columns if name not in self._partitions]
+        columns = self._take_partitions(locations, columns)
         build = index_parquet if form == "Parquet" else index_arrow
         indexes = index_each(locations, f"{form}:{columns!r}", lambda file: build(locations[file], columns))
         self._arrange(locations, [index["rows"].sum() for index in indexes])
@@ -64,7 +59,7 @@ class TableSource(ContainerSource):
         def blocks_of(numbers: Sequence[int]) -> list[Rows]:
             names, kinds = zip(*((columns[n], self._kinds[n]) for n in numbers), strict=True)
             return [
-                Rows(location, group if form == "Parquet" else None, count, names, kinds)
+                Rows(location, range(group, group + 1) if form == "Parquet" else None, count, names, kinds)
                 for location, index in zip(locations, indexes, strict=True)
                 for group, count in enumerate(index["rows"].tolist())
                 if count
@@ -73,7 +68,7 @@ class TableSource(ContainerSource):
         numbers = range(len(columns))
         in_place = [n for n in numbers if all(f"table{n}" in index for index in indexes)]
         self._tables = {n: column(indexes, f"table{n}") for n in in_place}
-        self._full_shapes = {n: _full_shape(blocks_of([n])) for n in numbers if self._kinds[n].rank > 1}
+        self._full_shapes = {n: full_shape(blocks_of([n])) for n in numbers if self._kinds[n].rank > 1}
         self._unpacked = [n for n in numbers if n not in in_place]
         if self._unpacked:
             blocks = blocks_of(self._unpacked)
@@ -84,6 +79,22 @@ class TableSource(ContainerSource):
             ]
             self.unpacked_bytes = int(np.concatenate(sizes).sum()) + 8 * self._row_width() * len(self)
 
+    def _take_partitions(self, locations: Sequence[Location], columns: Sequence[str]) -> list[str]:
+        """Returns the other columns, which are stored in the files."""
+        paths, self._outputs = [location.path for location in locations], columns
+        self._partitions = {
+            name: PartitionColumn(name, paths)
+            for name in columns
+            if name in partitions_of(paths[0]) and name not in schema_of(locations[0]).names
+        }
+        return [name for name in columns if name not in self._partitions]
+
+    def _in_cache(self, indices: Ints) -> tuple[Ints, Ints]:
+        """The block of the disk cache that holds each sample, and its row there."""
+        assert self.blocks is not None
+        blocks = self.blocks.searchsorted(indices, side="right") - 1
+        return blocks, indices - self.blocks[blocks]
+
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         return tuple(filled(found, allocate) for found in self.locate(indices, allocate))
 
@@ -92,10 +103,10 @@ class TableSource(ContainerSource):
         places: dict[int, tuple[Store, Ints, Ints]] = {
             number: (self._store, files, table[indices]) for number, table in self._tables.items()
         }
-        if self.blocks is not None:
-            blocks = self.blocks.searchsorted(indices, side="right") - 1
+        if self._unpacked:
+            blocks, rows = self._in_cache(indices)
             row_bytes = np.full_like(blocks, 8 * self._row_width())
-            rows = self._cache.read(blocks, (indices - self.blocks[blocks]) * row_bytes, row_bytes).data
+            rows = self._cache.read(blocks, rows * row_bytes, row_bytes).data
             rest = rows.view(np.int64).reshape(len(indices), -1)
             for number in self._unpacked:
                 table, rest = np.hsplit(rest, [1 + self._kinds[number].rank])
@@ -154,9 +165,7 @@ class TableSource(ContainerSource):
         return "{}, row {}".format(*self._place_of(index))
 
     def fingerprint(self) -> str:
-        files = zip(map(os.path.basename, self._paths), np.diff(self._firsts).tolist(), strict=True)
-        text = "".join(f"{name}\0{rows}\0" for name, rows in files)
-        return digest_of([os.fsencode(text)])
+        return self._digest_of_counts()
 
     def contents(self) -> str:
         probed = np.ascontiguousarray(self._chunks[spread(len(self._chunks))].T)
@@ -169,7 +178,7 @@ class TableSource(ContainerSource):
         return sum(1 + self._kinds[number].rank for number in self._unpacked)
 
 
-def _full_shape(blocks: Sequence[Rows]) -> Ints | None:
+def full_shape(blocks: Sequence[Rows]) -> Ints | None:
     """The shape of the column's first row that has any values, since an empty list shows no inner extents."""
 
     def build() -> Index:

@@ -1,0 +1,126 @@
+"""Count and index a dataset's shards once, so that no node has to.
+
+It works on the Ray cluster if there is one, and otherwise on this machine. Shards that the index already
+covers are passed over, so it can be interrupted, and run again when data is added.
+"""
+
+import argparse
+import contextlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
+
+from raydali.cli import cluster
+from raydali.cli.text import byte_size, print_rows, progress
+from raydali.errors import RaydaliError
+from raydali.sources.indexing import Indexed, index_shard, shards_at
+from raydali.sources.storage import catalog
+from raydali.sources.storage.catalog import Entry
+from raydali.sources.storage.locations import Location
+from raydali.sources.storage.remote import absolute
+
+_LOCAL_THREADS, _MOST_TASKS = 16, 1024
+_TASKS_A_CORE = 2  # They mostly wait for storage.
+
+Work = Callable[[str, Location], Indexed]
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths",
+        metavar="PATH",
+        nargs="+",
+        help="tar, TFRecord, RecordIO, Parquet or Arrow files, as a reader takes them",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FOLDER",
+        help=f"where to write, on a disk or in a store, for a reader's `index`; by default {catalog.FOLDER} "
+        "beside the shards, which readers find unasked",
+    )
+    parser.add_argument("--force", action="store_true", help="start the index afresh")
+    parser.add_argument("--address", help='the Ray cluster to work on: HOST:PORT or "auto" (RAY_ADDRESS)')
+
+
+def run(options: argparse.Namespace) -> dict[str, Any]:
+    form, locations = shards_at(options.paths)
+    folders = [absolute(options.output) if options.output else catalog.default_folder(it) for it in locations]
+    manifests = {it: {} if options.force else catalog.read_manifest(it) for it in dict.fromkeys(folders)}
+    shards = [(it, folder, catalog.key_of(form, it)) for it, folder in zip(locations, folders, strict=True)]
+    due = [(location, folder, key) for location, folder, key in shards if key not in manifests[folder]]
+    changed = list(dict.fromkeys(folder for _, folder, _ in due))
+    on_cluster = cluster.is_available(options.address)
+
+    def write_manifests() -> None:
+        for folder in changed:
+            catalog.write_manifest(folder, manifests[folder])
+
+    def add(work: Work, location: Location, folder: str, key: str) -> int:
+        blocks, parts = work(form, location)
+        entry = Entry(folder, key, blocks)
+        for part, content in parts.items():
+            entry.save(part, content)
+        manifests[folder][key] = entry
+        return location.size
+
+    write_manifests()  # A place that cannot be written to fails before the work.
+    with contextlib.ExitStack() as stack:
+        work, count = (
+            stack.enter_context(_on_cluster(options.address)) if on_cluster else (index_shard, _LOCAL_THREADS)
+        )
+        bar = stack.enter_context(progress(sum(it.size for it, _, _ in due), "B", unit_scale=True))
+        stack.callback(write_manifests)
+        stack.callback((threads := ThreadPoolExecutor(count)).shutdown, cancel_futures=True)
+        for future in as_completed([threads.submit(add, work, *shard) for shard in due]):
+            bar.update(future.result())
+    counted = [manifests[folder][key].blocks for _, folder, key in shards]
+    return {
+        "ok": True,
+        "format": form,
+        "on_cluster": on_cluster,
+        "folders": list(manifests),
+        "shards": len(shards),
+        "indexed": len(due),
+        "bytes": sum(location.size for location in locations),
+        "samples": sum(sum(blocks) for blocks in counted if blocks),
+        "irregular": counted.count(None),
+    }
+
+
+def show(report: dict[str, Any]) -> None:
+    irregular = f", and those of {report['irregular']:,} shards in which the reader's arguments decide"
+    print_rows(
+        [
+            ("Format", report["format"]),
+            (
+                "Shards",
+                f"{report['shards']:,} ({byte_size(report['bytes'])}), {report['indexed']:,} of them new",
+            ),
+            ("Samples", f"{report['samples']:,}" + irregular * bool(report["irregular"])),
+            *(("Index", folder) for folder in report["folders"]),
+        ]
+    )
+
+
+@contextlib.contextmanager
+def _on_cluster(address: str | None) -> Iterator[tuple[Work, int]]:
+    """The work, and how many calls keep the cluster busy. This process writes, so nodes share no folder."""
+    with cluster.joined(address):
+        import ray
+
+        task = ray.remote(num_cpus=1 / _TASKS_A_CORE)(index_shard)
+
+        def work(form: str, location: Location) -> Indexed:
+            try:
+                found: Indexed = ray.get(task.remote(form, location))
+            except ray.exceptions.RayError as error:
+                raise RaydaliError(
+                    f"Indexing failed on the cluster: {getattr(error, 'cause', error)}\nEvery node needs "
+                    "raydali and the data. Run `raydali doctor --address`."
+                ) from None
+            return found
+
+        if not (cores := int(ray.cluster_resources().get("CPU", 0))):
+            raise RaydaliError("The Ray cluster has no CPU for tasks. Add a node, or leave out the address.")
+        yield work, min(2 * _TASKS_A_CORE * cores, _MOST_TASKS)

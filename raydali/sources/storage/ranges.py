@@ -1,0 +1,105 @@
+"""Ways to read an object in few requests, without fetching much that is not wanted."""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from raydali.batch import HostArray, Ints
+from raydali.sources.storage.locations import Location
+from raydali.sources.storage.ragged import copy_ranges
+from raydali.sources.storage.store import Store
+
+_GAP_BYTES = 16 << 10
+"""Ranges that lie closer are fetched as one. It covers headers and labels, and hardly ever another image."""
+_MOST_BYTES = 8 << 20
+
+
+def fetched(location: Location, start: int, size: int) -> HostArray:
+    """A range of an object, by one request, if the object is still the one that was listed."""
+    assert location.remote is not None
+    return location.remote.read_range(location.path, start, size, location.version)
+
+
+def spans_of(starts: Ints, stops: Ints) -> tuple[Ints, Ints, Ints]:
+    """Joins ranges that lie close. Returns the spans' starts and stops, and the span of each range."""
+    order, spans = starts.argsort(), np.empty_like(starts)
+    reach = np.maximum.accumulate(stops[order])
+    is_first = np.append(True, starts[order][1:] > reach[:-1] + _GAP_BYTES)[: len(starts)]
+    spans[order] = is_first.cumsum() - 1
+    return starts[order][is_first], reach[np.roll(is_first, -1)], spans
+
+
+class Coalescing(Store):
+    """Asks a store for neighbouring ranges in one request."""
+
+    is_remote = True
+
+    def __init__(self, store: Store, sizes: Ints) -> None:
+        self._store, self._origins = store, np.append(0, (sizes + 2 * _GAP_BYTES).cumsum())
+
+    def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
+        files, starts, sizes, addresses = (values[sizes > 0] for values in (files, starts, sizes, addresses))
+        places = self._origins[files] + starts
+        firsts, stops, spans = spans_of(places, places + sizes)
+        if len(firsts) == len(files):
+            self._store.fill(files, starts, sizes, addresses)
+            return
+        owners = np.empty_like(firsts)
+        owners[spans] = files
+        found = self._store.read(owners, firsts - self._origins[owners], stops - firsts)
+        copy_ranges(found.data.ctypes.data + found.offsets[spans] + places - firsts[spans], sizes, addresses)
+
+
+class SeekableFile(io.RawIOBase):
+    """A file of which each read is filled from pieces."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._place = size, 0
+
+    @abstractmethod
+    def _piece(self, start: int, size: int) -> HostArray:
+        """The bytes from `start` on: at least one, and perhaps more than the `size` that is wanted."""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._place = offset + (0, self._place, self._size)[whence]
+        return self._place
+
+    def readinto(self, buffer: Any) -> int:
+        room, done = memoryview(buffer).cast("B"), 0
+        while (left := min(len(room) - done, self._size - self._place)) > 0:
+            piece = self._piece(self._place, left)[:left]
+            room[done : done + len(piece)] = piece.data
+            done, self._place = done + len(piece), self._place + len(piece)
+        return done
+
+
+class Planned(SeekableFile):
+    """For ranges that are known beforehand, and of which `streams` are read side by side."""
+
+    def __init__(self, location: Location, starts: Ints, sizes: Ints, streams: int) -> None:
+        super().__init__(location.size)
+        self._starts, self._stops, _ = spans_of(starts, starts + sizes)
+        self._fetch = functools.lru_cache(streams + 1)(functools.partial(fetched, location))
+
+    def _piece(self, start: int, size: int) -> HostArray:
+        span = self._starts.searchsorted(start, side="right") - 1
+        if span < 0 or start >= self._stops[span]:
+            return self._fetch(start, size)
+        first = start - (start - int(self._starts[span])) % _MOST_BYTES
+        return self._fetch(first, min(int(self._stops[span]) - first, _MOST_BYTES))[start - first :]
+
+    def close(self) -> None:
+        self._fetch.cache_clear()
+        super().close()
