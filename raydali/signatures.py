@@ -6,6 +6,8 @@ holds the rest, and an actor is handed that as it starts.
 
 import hashlib
 import re
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from raydali.errors import DatasetError
 
@@ -46,3 +48,9 @@ def whole_url(name: str) -> str:
             f"Cannot read {name}: its query is never pickled. Give this process the URL, and open it here."
         )
     return WHOLE_URLS.get(name, name)
+
+
+def call_knowing(whole_urls: Mapping[str, str], function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a function in a Ray task, which is handed the `WHOLE_URLS` of the process that sent it."""
+    WHOLE_URLS.update(whole_urls)
+    return function(*arguments)

@@ -27,6 +27,7 @@ from raydali.errors import RaydaliError
 from raydali.graph.graph import Graph
 from raydali.operators.readers.detect import IMAGE_FOLDER
 from raydali.printable import plain
+from raydali.signatures import WHOLE_URLS, call_knowing
 from raydali.sources.files.folders import DEFAULT_FILTERS, Tree
 from raydali.sources.source import Source
 from raydali.sources.storage.remote import absolute
@@ -88,12 +89,15 @@ def _on_cluster(address: str | None, source: Source, outputs: Outputs) -> Genera
                 reason = f"{cause}\nEvery node needs raydali and the data. Run `raydali doctor --address`."
             raise RaydaliError(f"The scan failed on the cluster: {reason}")
 
-        task, shared = ray.remote(num_cpus=1)(survey), ray.put(source)
+        task, shared = ray.remote(num_cpus=1)(call_knowing), ray.put(source)
+        urls = ray.put(WHOLE_URLS)
         cores = max(int(ray.cluster_resources().get("CPU", 1)), 1)
         # A small dataset is cut finer, so that every core gets some.
         size = min(max(len(source) // (4 * cores), _SAMPLES_A_CALL), _SAMPLES_A_TASK)
         yield from _in_turn(
-            (task.remote(shared, outputs, part) for part in _ranges(source, size)), collect, 4 * cores
+            (task.remote(urls, survey, shared, outputs, part) for part in _ranges(source, size)),
+            collect,
+            4 * cores,
         )
 
 

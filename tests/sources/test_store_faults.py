@@ -10,7 +10,7 @@ from raydali import DistributedIterator
 from raydali.errors import DatasetError
 from raydali.sources.storage import patience
 from raydali.sources.storage.locations import locate_one
-from raydali.sources.storage.remote import overlapped
+from raydali.sources.storage.remote import Remote, overlapped
 from support.formats import ON_DISK, open_program, pairs, pipeline_of, read_program, samples, written
 from support.store_server import SCHEMES
 
@@ -38,6 +38,18 @@ def test_errors_and_cut_connections_give_the_same_bytes(scheme, name, store, tmp
     program = open_program(lambda: ON_DISK[name].read(url))
     assert pairs(read_program(program)) == DATA
     assert store.refused
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_whole_file_that_is_cut_short_is_fetched_again(scheme, store):
+    store.put("a", b"content")
+
+    def cut_twice(*request):
+        store.cut_rate = float(sum(request.size > 0 for request in store.log) < 2)
+
+    store.before = cut_twice
+    assert Remote().read_whole(f"{store.root(scheme)}/a").tobytes() == b"content"
+    assert sum(request.size > 0 for request in store.log) == 3
 
 
 @pytest.mark.parametrize(("scheme", "status"), [("s3", 503), ("az", None), ("hf", 429), ("http", None)])

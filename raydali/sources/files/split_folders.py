@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from raydali.errors import DatasetError
 from raydali.sources.files.folders import folders_in
 from raydali.sources.storage.locations import look_up
-from raydali.sources.storage.remote import is_remote
+from raydali.sources.storage.remote import is_remote, root_of
 from raydali.sources.storage.splits import SPLIT, alike_but_for_split, is_split, splits_in
 
 _TRAINING = ("train", "training", "Train", "Training", "TRAIN", "TRAINING")
@@ -35,7 +35,8 @@ def training_split(path: str) -> str | None:
 def _training_names(path: str) -> Iterator[str]:
     """First the path with one word changed, and then with neighbours such as `train_v2` for `test_a`."""
     parts = path.split("/")
-    first = 3 if is_remote(path) else 0  # A bucket of a like name may be anyone's.
+    # A bucket or a repository of a like name may be anyone's.
+    first = root_of(path).count("/") + 1 if is_remote(path) else 0
     levels = range(first, len(parts))[-_NAMING_LEVELS:][::-1]
     for tail in ("/".join(parts[level:]) for level in levels):
         for word in reversed(list(SPLIT.finditer(tail))):

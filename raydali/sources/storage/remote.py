@@ -52,6 +52,11 @@ def is_web(path: str) -> bool:
     return path.startswith(_WEB)
 
 
+def root_of(url: str) -> str:
+    """Its bucket, repository or host."""
+    return repository_of(url) if url.startswith("hf") else "/".join(url.split("/", 3)[:3])
+
+
 def absolute(path: str) -> str:
     """A URL without its secrets, or a local path that no longer depends on the working folder."""
     if is_remote(path):
@@ -185,8 +190,7 @@ class Remote:
         return patiently(url, lambda: request(self._client(url)), verb)
 
     def _client(self, url: str) -> Client:
-        root = repository_of(url) if url.startswith("hf") else "/".join(url.split("/", 3)[:3])
-        key = self, root, min(SILENCE_SECONDS, Patience.current().seconds)
+        key = self, (root := root_of(url)), min(SILENCE_SECONDS, Patience.current().seconds)
         if key not in _clients:
             with _clients_lock:  # Or each of a batch's threads would ask the node for credentials.
                 if key not in _clients:

@@ -117,7 +117,9 @@ def content(url: str, answer: Any, span: tuple[int, int] | None) -> bytearray:
     size = _whole_size(answer)
     if span is None:
         require_sample_size(url, size or 0)
-        return _body(url, answer)
+        if len(data := _body(url, answer)) < (size or 0):  # urllib3 1 does not notice.
+            raise PassingError("the answer is cut short")
+        return data
     if answer.status_code == 206:
         if not answer.headers.get("Content-Range", "").startswith(f"bytes {span[0]}-{span[1] - 1}/"):
             raise changed_while_read(url)
