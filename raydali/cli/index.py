@@ -13,6 +13,7 @@ from typing import Any
 from raydali.cli import cluster
 from raydali.cli.text import byte_size, print_rows, progress
 from raydali.errors import RaydaliError
+from raydali.signatures import WHOLE_URLS, call_knowing
 from raydali.sources.indexing import Indexed, index_shard, shards_at
 from raydali.sources.storage import catalog
 from raydali.sources.storage.catalog import Entry
@@ -109,11 +110,12 @@ def _on_cluster(address: str | None) -> Iterator[tuple[Work, int]]:
     with cluster.joined(address):
         import ray
 
-        task = ray.remote(num_cpus=1 / _TASKS_A_CORE)(index_shard)
+        task = ray.remote(num_cpus=1 / _TASKS_A_CORE)(call_knowing)
+        urls = ray.put(WHOLE_URLS)
 
         def work(form: str, location: Location) -> Indexed:
             try:
-                found: Indexed = ray.get(task.remote(form, location))
+                found: Indexed = ray.get(task.remote(urls, index_shard, form, location))
             except ray.exceptions.RayError as error:
                 raise RaydaliError(
                     f"Indexing failed on the cluster: {getattr(error, 'cause', error)}\nEvery node needs "

@@ -17,7 +17,7 @@ from raydali.sources.storage.catalog import packed
 from raydali.sources.storage.compression import compression_of, decompressed
 from raydali.sources.storage.faults import identify
 from raydali.sources.storage.layouts import marks_of
-from raydali.sources.storage.locations import Location, find
+from raydali.sources.storage.locations import Location, locate
 from raydali.sources.storage.shards import Containers
 from raydali.sources.tables.streamed import block_rows
 from raydali.sources.tables.table import Form, locate_tables
@@ -42,7 +42,7 @@ class Indexed(NamedTuple):
 
 def shards_at(paths: Sequence[str]) -> tuple[str, list[Location]]:
     """The format of the largest files, and all the files that its reader would take."""
-    files = find(paths, bool, "data files")
+    files = locate(paths, bool, "data files")
     if any(map(is_index, files)):
         raise DatasetError(f"{paths[0]} is in MDS, whose shards need no other index than their index.json.")
     for file in sorted(files, key=lambda file: -file.size)[:_SNIFFED_FILES]:

@@ -1,5 +1,6 @@
 """What a store's outages and errors do to a run. None may change a byte."""
 
+import os
 import socket
 import threading
 import time
@@ -8,11 +9,13 @@ import pytest
 
 from raydali import DistributedIterator
 from raydali.errors import DatasetError
+from raydali.sources.storage import cache as caching
 from raydali.sources.storage import patience
 from raydali.sources.storage.locations import locate_one
 from raydali.sources.storage.remote import Remote, overlapped
 from support.formats import ON_DISK, open_program, pairs, pipeline_of, read_program, samples, written
 from support.store_server import SCHEMES
+from support.streams import run
 
 DATA = samples(24, classes=3)
 
@@ -38,6 +41,26 @@ def test_errors_and_cut_connections_give_the_same_bytes(scheme, name, store, tmp
     program = open_program(lambda: ON_DISK[name].read(url))
     assert pairs(read_program(program)) == DATA
     assert store.refused
+
+
+@pytest.mark.parametrize(
+    ("scheme", "name"),
+    [("s3", "tar"), ("s3", "tar.gz"), ("az", "parquet"), ("hf", "tfrecord"), ("http", "tar")],
+)
+def test_a_stream_is_the_same_under_errors_and_on_a_full_disk(scheme, name, store, tmp_path, monkeypatch):
+    store.put_folder(written(name, tmp_path, DATA), name)
+    url = f"{store.root(scheme)}/{name}" + "/part-{000..002}.tar?sig=signed" * (scheme == "http")
+    if scheme == "http":
+        store.before = lambda method, key, query, headers: "sig" not in query and 403
+
+    def define():
+        return ON_DISK[name].read(url, streaming=True, random_shuffle=True)
+
+    undisturbed = run(define)
+    store.error_rate = store.cut_rate = 0.05
+    store.outage(0.1)
+    monkeypatch.setattr(caching, "_new_draft", lambda *place: (os.open("/dev/full", os.O_RDWR), ""))
+    assert run(define) == undisturbed and sorted(sample for _, sample in undisturbed[0]) == sorted(DATA)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)

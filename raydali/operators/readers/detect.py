@@ -30,7 +30,7 @@ from raydali.sources.records.tfrecord import TFRecordSource
 from raydali.sources.records.webdataset import WebdatasetSource, locate_archives
 from raydali.sources.storage.compression import compression_of, decompressed
 from raydali.sources.storage.faults import identify
-from raydali.sources.storage.locations import Location, children, find, is_partition, look_up
+from raydali.sources.storage.locations import Location, children, is_partition, locate, look_up
 from raydali.sources.storage.remote import absolute
 from raydali.sources.tables import files as table_files
 from raydali.sources.tables.columns import is_bytes, is_file
@@ -76,7 +76,7 @@ def detect(path: str | os.PathLike[str] | data.Dataset, **arguments: Any) -> Det
     path = absolute(os.fspath(path))
     if look_up(path) is True:
         return _folder(path, arguments)
-    file = find([path], bool, "data files")[0]
+    file = locate([path], bool, "data files")[0]
     if is_mds_index(file):
         return _dataset("MDS", data.mds(path), arguments)
     if found := _container(path, file, arguments):
@@ -84,7 +84,7 @@ def detect(path: str | os.PathLike[str] | data.Dataset, **arguments: Any) -> Det
     if path.lower().endswith(".json"):
         return _coco(path, arguments)
     if identify(file.head()) == "an image" or matches_default_filters(os.fsencode(file.path)):
-        files = [file.path for file in find([path], bool, "images")]
+        files = [file.path for file in locate([path], bool, "images")]
         return _found("image file", File.create(files=files, **arguments), is_labelled=False)
     return _found("file list", File.create(file_list=path, **arguments), is_labelled=has_labels(path))
 

@@ -104,9 +104,6 @@ def locate(
     return [location for name in names for location in found[name]]
 
 
-find = locate
-
-
 def locate_one(path: str, what: str) -> Location:
     found = look_up(absolute(path))
     if not isinstance(found, Location):
