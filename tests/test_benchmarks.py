@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import raydali
-from support.programs import ROOT
+from support.programs import ROOT, run_python
 
 
 @pytest.fixture
@@ -79,3 +79,17 @@ def test_files_are_written_and_read_on_the_slow_disk(benchmark, tmp_path):
     code += "; print('slow_disk.so' in open('/proc/self/maps').read())"
     done = benchmark("slow_disk").run_python(["-c", code], cwd=tmp_path, stdout=subprocess.PIPE, text=True)
     assert done.stdout.split() == ["pixels", "True"]
+
+
+@pytest.mark.slow
+def test_each_row_of_the_streaming_benchmark_runs(image_folder):
+    ours = ["--loaders", "raydali", "raydali, Parquet"]
+    table = run_python(ROOT / "benchmarks/streaming.py", image_folder, "--small", *ours)
+    rows = {
+        "x its bytes": 2,
+        "MB of memory": 2,
+        ": 512 images on": 2,
+        "classes a batch": 1,
+        "the same samples": 2,
+    }
+    assert {words: table.count(words) for words in rows} == rows
