@@ -1,5 +1,6 @@
 import pytest
 
+from support.clusters import shared_ray  # noqa: F401
 from support.command import command  # noqa: F401
 from support.store_server import StoreServer
 

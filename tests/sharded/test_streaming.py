@@ -109,6 +109,26 @@ def test_dataset_info_gives_counts(name, store):
     assert formats.pairs(formats.read_program(program)) == SAMPLES
 
 
+def test_dalis_indexes_spare_the_walk(store, large, tmp_path):
+    url = put_shards(store, ".tfrecord", _tfrecord, large, [100] * 3, counts=None)
+    for shard in range(3):
+        sizes = [len(_tfrecord([(0, *sample)])) for sample in large[100 * shard :][:100]]
+        lines = (f"{end - size} {size}\n" for end, size in zip(np.cumsum(sizes), sizes, strict=True))
+        (tmp_path / f"{shard}.idx").write_text("".join(lines))
+    program = formats.open_program(streamed("tfrecord", url, index_path=tmp_path))
+    assert sum(it.size for it in store.log if it.key != "set/0000.tfrecord") < 100_000
+    assert formats.pairs(formats.read_program(program)) == large[:300]
+
+
+@pytest.mark.parametrize("scheme", ["gs", "az", "hf", "http"])
+def test_every_kind_of_store_streams(scheme, store, tmp_path, command, caplog):
+    put_shards(store, ".tar", _tar, SAMPLES, SIZES)
+    shards = f"{store.root(scheme)}/set/{{0000..0004}}.tar"
+    assert formats.pairs(formats.read(streamed("tar", shards))) == SAMPLES and not caplog.text
+    assert not command("index", shards, "-o", tmp_path).status
+    assert formats.pairs(formats.read(streamed("tar", shards, index=tmp_path))) == SAMPLES
+
+
 def test_shards_without_counts_are_counted_with_a_warning(store, caplog):
     url = put_shards(store, ".tar", _tar, SAMPLES, SIZES, counts=None)
     assert_whole(run(streamed("tar", url), batch_size=100)[0], SAMPLES)

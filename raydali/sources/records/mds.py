@@ -162,7 +162,9 @@ class _Shards(Store):
     def __init__(self, locations: Sequence[Location], shards: Sequence[Shard], paged: bool) -> None:
         pairs = list(zip(locations, shards, strict=True))
         self.are_compressed = np.array([location.path == shard.compressed_path for location, shard in pairs])
-        self._plain = Containers(locations, paged)
+        self._plain = Containers(locations)
+        if paged:
+            self._plain.use_pages()
         self._unpacked = UnpackedStore([CompressedShard(at, it.codec or "", it.size) for at, it in pairs])
         self.is_remote = self._plain.is_remote and not self.are_compressed.all()
 

@@ -9,6 +9,7 @@ import io
 import json
 import os
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -49,7 +50,7 @@ class Entry:
         try:
             with np.load(io.BytesIO(read_whole(path) or b""), allow_pickle=False) as arrays:
                 return dict(arrays)
-        except (zipfile.BadZipFile, ValueError, EOFError, OSError):
+        except (zipfile.BadZipFile, ValueError, EOFError, OSError, zlib.error):
             raise FormatError("it is missing or damaged", f"{_AGAIN}, with --force.").naming(path) from None
 
     def save(self, part: str, content: bytes) -> None:
@@ -101,6 +102,8 @@ def entries_for(form: str, locations: Sequence[Location], folder: IndexFolder) -
 def read_manifest(folder: str, is_optional: bool = False) -> dict[str, Entry]:
     """The entries by key. A folder without a manifest has none."""
     if (text := read_whole(path := f"{folder}/{_MANIFEST}", is_optional)) is None:
+        return {}
+    if is_optional and text.lstrip().startswith(b"<"):  # Some web servers answer any path with a page.
         return {}
     try:
         manifest = json.loads(text)

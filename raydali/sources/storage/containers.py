@@ -14,7 +14,7 @@ from raydali.errors import ArgumentError
 from raydali.order.digests import digest_of, digest_of_numbers
 from raydali.sources.source import Source
 from raydali.sources.storage.catalog import IndexFolder, entries_for
-from raydali.sources.storage.counts import Count, completed, stated_counts
+from raydali.sources.storage.counts import Count, completed, stated_counts, warn_of_counting
 from raydali.sources.storage.faults import FormatError
 from raydali.sources.storage.indexes import Index, column, index_each
 from raydali.sources.storage.layouts import Layout, Places
@@ -120,15 +120,22 @@ class RecordSource(ContainerSource):
         if streaming is not False and self._side_indexes is None:
             counts = stated_counts(locations, entries) if layout.takes_counts else [None] * len(locations)
         self.is_streamed = counts is not None and all(counts) if streaming is None else streaming
-        self._store = store = Containers(locations, paged=self.is_streamed)
+        self._store = store = Containers(locations)
+        if self.is_streamed and counts is not None:
+            warn_of_counting(
+                [it for it, *known in zip(locations, counts, entries, strict=True) if not any(known)]
+            )
         if counts is None or not self.is_streamed or not (all(counts) or self._counts_by_file):
             self._index_all()
+            if self.is_streamed:
+                store.use_pages()
         else:
+            store.use_pages()
 
             def count(file: int) -> int:
                 return len(layout.places(index_of(layout, store, file, entries[file])).starts)
 
-            known = completed(locations, counts, count, warns=not all(entries))
+            known = completed(counts, count)
             self._arrange(locations, [found.samples for found in known])
             self._segments = Segments(layout, store, locations, entries, known)
         if self.is_streamed and len(self):

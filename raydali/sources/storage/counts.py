@@ -89,18 +89,19 @@ def stated_counts(locations: Sequence[Location], entries: Sequence[Entry | None]
     ]
 
 
-def completed(
-    locations: Sequence[Location], counts: Sequence[Count | None], count: Callable[[int], int], warns: bool
-) -> list[Count]:
-    """`count(number)` stands in for those that are not stated."""
-    unknown = [number for number, found in enumerate(counts) if found is None]
-    if warns and any(locations[number].remote for number in unknown):
+def warn_of_counting(uncounted: Sequence[Location]) -> None:
+    if any(location.remote for location in uncounted):
         log.warning(
             "Nothing says how many samples %s and %d other shards hold, so every node reads through them to "
             "count. Run `raydali index` on the data once.",
-            locations[unknown[0]].path,
-            len(unknown) - 1,
+            uncounted[0].path,
+            len(uncounted) - 1,
         )
+
+
+def completed(counts: Sequence[Count | None], count: Callable[[int], int]) -> list[Count]:
+    """`count(number)` stands in for those that are not stated."""
+    unknown = [number for number, found in enumerate(counts) if found is None]
     found = dict(zip(unknown, overlapped(count, unknown, 16), strict=True))
     return [stated or Count(found[number]) for number, stated in enumerate(counts)]
 

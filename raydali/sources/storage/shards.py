@@ -30,24 +30,27 @@ _COMPRESSED_NAME = re.compile(r"\.(t?gz|gzip|bz2|xz|zlib)$", re.IGNORECASE)
 
 
 class Containers(Store):
-    """Reads ranges of each file's content, by whichever way suits that file.
+    """Reads ranges of each file's content, by whichever way suits that file."""
 
-    With `paged`, objects are fetched in pages, which suits reading them from front to back.
-    """
-
-    def __init__(self, locations: Sequence[Location], paged: bool = False) -> None:
+    def __init__(self, locations: Sequence[Location]) -> None:
         paths, self.locations = [location.path for location in locations], locations
         remote = next((location.remote for location in locations if location.remote), None)
         self._local = LocalStore(paths, [location.stamp for location in locations])
-        self._pages = PagedStore(locations) if paged and remote else None
-        self._remote: Store | None = self._pages
-        if remote and not paged:
+        self._pages: PagedStore | None = None
+        self._remote: Store | None = None
+        if remote:
             objects = RemoteStore(remote, paths, [location.version for location in locations])
             self._remote = Coalescing(objects, np.array([location.size for location in locations], np.int64))
         self._unpacked = UnpackedStore([CompressedFile(location) for location in locations])
         self._ways = np.array([_REMOTE if location.remote else _LOCAL for location in locations], np.int64)
-        self._is_plain, self.is_remote = remote is None, remote is not None and not paged
+        self._is_plain, self.is_remote = remote is None, remote is not None
         self._has_compressed = False
+
+    def use_pages(self) -> None:
+        """From now on, objects are fetched in pages, which suits reading them from front to back."""
+        if self._remote is not None:
+            self._remote = self._pages = PagedStore(self.locations)
+            self.is_remote = False
 
     def note_compressed(self, files: Ints | int) -> None:
         """From now on, these files' ranges are those of their content."""

@@ -6,19 +6,19 @@ from pathlib import Path
 
 from raydali.errors import DatasetError
 from raydali.sources.storage.clients.base import RefusedError
-from raydali.sources.storage.remote import Remote, is_remote
+from raydali.sources.storage.remote import Remote, is_remote, is_web
 
 
 def read_whole(path: str, is_optional: bool = False) -> bytes | None:
-    """None where there is no such file. Without leave to list, a store refuses one that `is_optional`."""
+    """None where there is no such file. A server may also say so by a refusal, if the file `is_optional`."""
     try:
         return Remote().read_whole(path).tobytes() if is_remote(path) else Path(path).read_bytes()
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
-    except RefusedError:
-        if not is_optional:
-            raise
-        return None
+    except DatasetError as error:
+        if is_optional and (isinstance(error, RefusedError) or is_web(path)):
+            return None
+        raise
     except OSError as error:
         if is_optional and isinstance(error, PermissionError):
             return None

@@ -12,7 +12,7 @@ from raydali.batch import Ints
 from raydali.order.digests import digest_of
 from raydali.sources.files.whole import WholeFiles
 from raydali.sources.storage.catalog import IndexFolder, entries_for
-from raydali.sources.storage.counts import Count, completed, stated_counts
+from raydali.sources.storage.counts import Count, completed, stated_counts, warn_of_counting
 from raydali.sources.storage.indexes import cached
 from raydali.sources.storage.locations import Location
 from raydali.sources.storage.ragged import starts_of
@@ -56,7 +56,8 @@ def counted(form: Form, locations: Sequence[Location], index: IndexFolder) -> Co
     entries = entries_for(form, locations, index)
     if form == "Arrow":
         stated = stated_counts(locations, entries)
-        counts = completed(locations, stated, lambda file: sum(block_rows(form, locations[file])), warns=True)
+        warn_of_counting([it for it, count in zip(locations, stated, strict=True) if count is None])
+        counts = completed(stated, lambda file: sum(block_rows(form, locations[file])))
         return Counted(form, locations, counts, np.array([count.samples for count in counts], np.int64))
     unknown = [location for location, entry in zip(locations, entries, strict=True) if entry is None]
     found = iter(overlapped(functools.partial(block_rows, form), unknown))

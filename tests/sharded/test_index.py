@@ -1,0 +1,99 @@
+"""`raydali index`, and what readers fetch without streaming."""
+
+import io
+import os
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from raydali import data, fn
+from raydali.errors import DatasetError
+from support import formats
+from support.formats import FORMATS, _tar
+from support.streams import of_shards, put_shards
+
+SAMPLES = formats.samples(60)
+
+
+def reader(name, root, **arguments):
+    return lambda: FORMATS[name].read(root, **arguments)
+
+
+@pytest.mark.parametrize("name", ["tar", "tar.gz", "tfrecord", "recordio"])
+def test_no_node_walks_a_shard_that_has_an_index_beside_it(name, store, tmp_path, command):
+    url = store.put_folder(root := formats.written(name, tmp_path, SAMPLES), "set")
+    report = command("index", url, "--json").json
+    assert (report["shards"], report["samples"], report["folders"]) == (3, 60, [f"{url}/.raydali-index"])
+    store.reset_counts()
+    program, local = formats.open_program(reader(name, url)), formats.open_program(reader(name, root))
+    assert name == "tfrecord" or not [it for it in store.log if it.size and "/part-" in (it.key or "")]
+    assert formats.pairs(formats.read_program(program)) == SAMPLES
+    assert program.fingerprint(program.ordering()) == local.fingerprint(local.ordering())
+
+
+def test_it_adds_only_what_is_new_and_never_serves_a_changed_shard(store, command):
+    url, index = put_shards(store, ".tar", _tar, SAMPLES, [20, 20], counts=None), f"{store.url}/index"
+    assert "2 of them new" in command("index", url, "--output", index).out
+    put_shards(store, ".tar", _tar, SAMPLES[:20] + SAMPLES[:19:-1], [20, 20, 20], counts=None)
+    with pytest.raises(DatasetError, match=r"does not cover .*0001.tar, or that has changed since"):
+        formats.read(reader("tar", url, index=index))
+    assert command("index", url, "--output", index, "--json").json["indexed"] == 2
+    dataset = data.webdataset(url, index=index)
+    assert [sample["jpg"] for sample in dataset] == [image for image, _ in SAMPLES[:20] + SAMPLES[:19:-1]]
+
+
+def test_a_damaged_index_is_an_error_that_force_mends(store, tmp_path, command):
+    root = formats.written("tar", tmp_path, SAMPLES)
+    assert not command("index", root).status
+    for path in (root / ".raydali-index").glob("*.records.npz"):
+        content = bytearray(path.read_bytes())
+        content[70] ^= 0xFF
+        path.write_bytes(content)
+    with pytest.raises(DatasetError, match=r"records.npz: it is missing or damaged.*--force"):
+        formats.read(reader("tar", root))
+    assert command("index", root, "--force", "--json").json["indexed"] == 3
+    assert formats.pairs(formats.read(reader("tar", root))) == SAMPLES
+
+
+def test_what_was_indexed_before_a_bad_shard_is_kept(store, tmp_path, command):
+    root = formats.written("tar", tmp_path, SAMPLES)
+    os.truncate(root / "part-002.tar", 3000)
+    outcome = command("index", root)
+    assert outcome.status == 1 and "part-002.tar: it is truncated" in outcome.err
+    os.remove(root / "part-002.tar")
+    assert command("index", root, "--json").json["indexed"] == 0
+
+
+def test_other_formats_need_no_index(tmp_path, command):
+    outcome = command("index", formats.written("numpy", tmp_path, SAMPLES[:3]))
+    assert outcome.status == 1 and "need no index" in outcome.err
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_it_works_on_the_cluster(tmp_path, command):
+    root = formats.written("tfrecord", tmp_path, SAMPLES)
+    report = command("index", root, "--json").json
+    assert report["on_cluster"] and report["samples"] == 60
+
+
+def test_a_samples_members_and_its_neighbours_come_by_one_request(store):
+    samples = formats.samples(40, sizes=(30_000, 40_000))
+    program = formats.open_program(reader("tar", put_shards(store, ".tar", _tar, samples, [40])))
+    store.reset_counts()
+    wanted = [31, 3, 4, 5, 20, 4]
+    assert formats.pairs(formats.read_program(program, wanted)) == [samples[n] for n in wanted]
+    assert store.requests == 3 and store.bytes_sent < 5 * 42_000
+
+
+def test_parquet_fetches_only_the_columns_and_row_groups_of_a_batch(store):
+    images = [np.random.default_rng(n).bytes(10_000) for n in range(400)]
+    table = pa.table({"image": images, "other": images[::-1], "label": range(400)})
+    pq.write_table(table, file := io.BytesIO(), row_group_size=20)
+    url = store.put("set/a.parquet", file.getvalue())
+    program = formats.open_program(lambda: fn.readers.parquet(path=url, columns=["image", "label"]))
+    assert len(of_shards(store, ".parquet")) == 1
+    store.reset_counts()
+    assert formats.pairs(formats.read_program(program, [0, 399])) == [(images[0], 0), (images[399], 399)]
+    assert store.bytes_sent < 1.1 * 2 * 20 * 10_000
