@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from raydali.batch import HostArray, Ints
 from raydali.errors import ArgumentError
 from raydali.order.ordering import Ordering
-from raydali.order.tracks import USUAL_TRACKS
 from raydali.printable import log
 
 LastBatch = Literal["pad", "drop", "partial"]
@@ -143,7 +142,7 @@ class StridedSchedule:
                 f'last_batch="drop" leaves no step: the dataset has {self.ordering.length} samples and a '
                 f'step takes {self.global_batch}. Use last_batch="pad", or a smaller batch.'
             )
-        if (tracks := self.ordering.tracks) >= USUAL_TRACKS and 0 in self.rows:  # Less data is soon fetched.
+        if (tracks := self.ordering.tracks) > 1 and 0 in self.rows:
             period = math.gcd(tracks, self.global_batch)
             if (
                 times := len(np.unique(self.rows % period)) * self.global_batch / period / len(self.rows)

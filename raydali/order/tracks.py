@@ -19,7 +19,7 @@ from raydali.order.permutation import shuffled, subkey
 
 WINDOW = 32
 """The neighbours that a track mixes by default, and the fewest samples that are given a track."""
-USUAL_TRACKS, _MOST_TRACKS = 384, 3072
+_USUAL_TRACKS, _MOST_TRACKS = 384, 3072
 _BLOCKS_A_TRACK = 4
 """Tracks multiply only while each has so many, since a block that two ranks share is partly read twice."""
 
@@ -43,7 +43,7 @@ class Tracks:
         """`mixed` is the samples that all tracks together mix at a time."""
         blocks = Blocks.of(starts, length, WINDOW)
         if count is None:
-            count, most = 3, min(max(len(blocks) // _BLOCKS_A_TRACK, USUAL_TRACKS), _MOST_TRACKS)
+            count, most = 3, min(max(len(blocks) // _BLOCKS_A_TRACK, _USUAL_TRACKS), _MOST_TRACKS)
             while 2 * count <= min(most, length // WINDOW):
                 count *= 2
         return cls(count, WINDOW if mixed is None else min(-(-mixed // count), length), blocks)

@@ -12,7 +12,7 @@ from raydali import data, fn
 from raydali.errors import DatasetError
 from support import formats
 from support.formats import FORMATS, _tar
-from support.streams import of_shards, put_shards
+from support.streams import of_shards, put_shards, run
 
 SAMPLES = formats.samples(60)
 
@@ -72,10 +72,11 @@ def test_other_formats_need_no_index(tmp_path, command):
 
 
 @pytest.mark.usefixtures("shared_ray")
-def test_it_works_on_the_cluster(tmp_path, command):
-    root = formats.written("tfrecord", tmp_path, SAMPLES)
-    report = command("index", root, "--json").json
+def test_the_cluster_indexes_and_an_actor_streams(store, tmp_path, command):
+    report = command("index", formats.written("tfrecord", tmp_path, SAMPLES), "--json").json
     assert report["on_cluster"] and report["samples"] == 60
+    define = reader("tar", put_shards(store, ".tar", _tar, SAMPLES, [25, 35]), streaming=True)
+    assert run(define, actors=1) == run(define)
 
 
 def test_a_samples_members_and_its_neighbours_come_by_one_request(store):

@@ -17,6 +17,7 @@ from raydali import data, fn
 from raydali.errors import ArgumentError, DatasetError, StateError
 from raydali.order.schedule import Step, rank_schedule
 from raydali.sources.storage import segments
+from raydali.sources.storage.patience import Patience, StoppedError
 from raydali.sources.storage.ragged import host_bytes
 from support import containers as c
 from support import formats
@@ -245,6 +246,15 @@ def test_a_resume_on_other_ranks_fetches_no_finished_shard(name, encode, store, 
     }  # Its schema.
 
 
+def test_closing_does_not_wait_for_a_long_walk(store, large):
+    url = put_shards(store, ".tar", _tar, large, [2560])
+    (source,) = formats.open_program(streamed("tar", url)).sources.values()
+    store.before = lambda *request: patience.end()
+    with (patience := Patience()).in_use(), pytest.raises(StoppedError):
+        source.read(np.array([2559]), host_bytes)
+    assert store.bytes_sent < 20 << 20
+
+
 def test_a_state_is_refused_under_other_tracks_or_data(store):
     url = put_shards(store, ".tar", _tar, SAMPLES, SIZES)
     state = run(streamed("tar", url), steps=1)[1]
@@ -355,11 +365,6 @@ def test_tables_that_differ_from_the_first_are_refused(store):
         DatasetError, match=r"0001.parquet.*'label' is 0-D float64, and the first file's is 0-D int64"
     ):
         formats.read(streamed("parquet", url))
-
-
-def test_an_actor_streams(store):
-    url = put_shards(store, ".tar", _tar, SAMPLES, SIZES)
-    assert run(streamed("tar", url), batch_size=100, actors=1) == run(streamed("tar", url), batch_size=100)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import numpy as np
 from raydali.batch import HostArray
 from raydali.printable import log
 from raydali.sources.storage.cache import Cache, CacheError, require_room
+from raydali.sources.storage.locations import Location
 
 _LEAST_BYTES, _LIMIT = 4 << 20, 8 << 30
 
@@ -17,17 +18,22 @@ class _Mapping(mmap.mmap):
     """A cache entry, in the memory of this process."""
 
 
-def share_arrays(holder: Any) -> None:
+def share_arrays(holder: Any, seen: set[int] | None = None) -> None:
     """Swaps each large array of a source, and of its parts, for an equal one mapped from the cache."""
-    attributes = getattr(holder, "__dict__", {})
+    attributes, seen = getattr(holder, "__dict__", {}), set() if seen is None else seen
     for name, value in attributes.items():
+        if isinstance(value, list | tuple):  # Many parts hold the list of all shards.
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
         if isinstance(value, np.ndarray) and value.nbytes >= _LEAST_BYTES and not value.dtype.hasobject:
             attributes[name] = _shared(value)
         parts = list(value.values()) if isinstance(value, dict) else value
         for part in parts if isinstance(parts, list | tuple) else (parts,):
-            if not type(part).__module__.startswith(("raydali.sources.", "raydali.data.")):
+            is_ours = type(part).__module__.startswith(("raydali.sources.", "raydali.data."))
+            if not is_ours or isinstance(part, Location):
                 break
-            share_arrays(part)
+            share_arrays(part, seen)
 
 
 def is_shared(memory: object) -> bool:

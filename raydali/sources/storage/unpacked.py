@@ -19,6 +19,7 @@ from raydali.sources.storage import posix, seals, transfers
 from raydali.sources.storage.cache import Cache
 from raydali.sources.storage.locations import Location
 from raydali.sources.storage.names import Names
+from raydali.sources.storage.patience import Patience
 from raydali.sources.storage.remote import overlapped
 from raydali.sources.storage.store import Store
 
@@ -106,6 +107,7 @@ class UnpackedStore(Store):
         block, entry = self._blocks[number], self._entry(number)
 
         def unpack(out: BinaryIO, limit: int) -> None:
+            Patience.current().pause(0)  # An iterator that is closed need not wait for all its blocks.
             with block.location.unchanged():
                 block.unpack(out, limit)
             self._usage.note_unpacking(entry, out.seek(0, os.SEEK_END))
