@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures.thread  # noqa: F401 (Its exit function is to run after ours.)
 import contextlib
 import random
 import threading
@@ -60,6 +61,8 @@ class Patience:
 
     @property
     def has_ended(self) -> bool:
+        if _exiting.is_set() and threading.current_thread() is not threading.main_thread():
+            return True
         return self._has_ended or (self.outer is not None and self.outer.has_ended)
 
     def pause(self, seconds: float) -> None:
@@ -81,6 +84,9 @@ _DEFAULT = Patience()
 _current: ContextVar[Patience] = ContextVar("patience")
 _waits: dict[int, _Wait] = {}
 _noticed_at = -_NOTICE_EVERY
+_exiting = threading.Event()
+# Python waits for reading threads before it calls `atexit`'s functions, and so would sit out an outage.
+vars(threading)["_register_atexit"](_exiting.set)
 
 
 def patiently(url: str, request: Callable[[], T], verb: str = "read") -> T:
