@@ -167,7 +167,8 @@ class Pool:
             call = worker.calls[future]
             if (ticket := call.ticket) is not None:
                 shipment = unpacked(answer)
-                worker.took(shipment.rest.seconds / len(ticket.requests))
+                if not call.met_outage:  # The actor would be left idle for ten times as long, as a slow one.
+                    worker.took(shipment.rest.seconds / len(ticket.requests))
                 if ticket.is_wanted and ticket.arrival is None:
                     ticket.arrival = self._receiver.receive(shipment, len(ticket.requests), call.lease)
                 self._retention.keep(future, shipment.carried_bytes)

@@ -170,6 +170,8 @@ class Supervisor:
             with contextlib.suppress(RayError):  # Its calls report its death.
                 if (wait := ray.get(inquiry)) is not None:
                     worker.heard_at = self.now
+                    for call in worker.calls.values():
+                        call.met_outage |= wait[0] > _INQUIRE_SECONDS
                     if wait[0] > _INQUIRE_SECONDS and self.now - self._told_at > _TELL_SECONDS:
                         self._told_at = self.now
                         log.warning("%s An actor tries again for up to %g s.", wait[1], self._timeout)

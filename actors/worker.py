@@ -52,6 +52,7 @@ class Call:
     ticket: Ticket | None = None
     lease: Lease | None = None
     unmapping: list[Slot] = field(default_factory=list)
+    met_outage: bool = False
 
 
 @dataclass(eq=False)

@@ -91,6 +91,8 @@ def test_an_outage_errors_and_a_killed_node_change_no_byte(seconds, cluster, sto
         store.outage(seconds)
         seen += take(stream, 20)
         assert store.refused and batches.stats()["actors_replaced"] == 0
+        workers = batches._feed.loaders[0]._producer._supervisor.workers
+        assert seconds < 60 or max(worker.seconds or 0 for worker in workers) < 10, "None counts as slow."
         cluster.kill_node(doomed)
         while not batches.stats()["actors_replaced"]:
             seen += take(stream, 1)

@@ -15,6 +15,7 @@ from raydali.sources.storage.clients import credentials
 from raydali.sources.storage.clients.buckets import Bucket
 from raydali.sources.storage.locations import locate_one
 from support.formats import ON_DISK, open_program, pairs, read_program, samples, written
+from support.store_server import StoreServer
 
 DATA = samples(9, classes=3)
 SECRET = "confidential"
@@ -88,6 +89,16 @@ def test_the_hubs_token(store, monkeypatch, tmp_path):
     store.before = lambda *request: 401
     with pytest.raises(DatasetError, match="gated repository, set HF_TOKEN"):
         header_for(store, url)
+
+
+def test_the_hubs_token_does_not_follow_a_redirect(store, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", SECRET)
+    store.put("a", b"content")
+    file = locate_one(f"{store.root('hf')}/a", "file")
+    with StoreServer() as other:
+        store.blobs, other._commits = other.endpoint, store._commits
+        assert file.head() == file.head() == b"content"
+    assert SECRET in repr(store.log[-1]) and other.requests == 2 and SECRET not in repr(other.log)
 
 
 def refusal_of(program, store):

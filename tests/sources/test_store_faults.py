@@ -14,6 +14,7 @@ from raydali.sources.storage import patience
 from raydali.sources.storage.locations import locate_one
 from raydali.sources.storage.remote import Remote, overlapped
 from support.formats import ON_DISK, open_program, pairs, pipeline_of, read_program, samples, written
+from support.programs import run_python
 from support.store_server import SCHEMES
 from support.streams import run
 
@@ -36,7 +37,7 @@ def folder(store, tmp_path):
 def test_errors_and_cut_connections_give_the_same_bytes(scheme, name, store, tmp_path):
     store.put_folder(written(name, tmp_path, DATA), name)
     store.error_rate = store.cut_rate = 0.15
-    store.outage(0.1)
+    store.before = lambda *request: not store.refused and 500  # Few requests may all be lucky.
     url = f"{store.root(scheme)}/{name}" + "/part-{000..002}.tar" * (scheme == "http")
     program = open_program(lambda: ON_DISK[name].read(url))
     assert pairs(read_program(program)) == DATA
@@ -57,8 +58,7 @@ def test_a_stream_is_the_same_under_errors_and_on_a_full_disk(scheme, name, stor
         return ON_DISK[name].read(url, streaming=True, random_shuffle=True)
 
     undisturbed = run(define)
-    store.error_rate = store.cut_rate = 0.05
-    store.outage(0.1)
+    store.error_rate = store.cut_rate = 0.15
     monkeypatch.setattr(caching, "_new_draft", lambda *place: (os.open("/dev/full", os.O_RDWR), ""))
     assert run(define) == undisturbed and sorted(sample for _, sample in undisturbed[0]) == sorted(DATA)
 
@@ -132,3 +132,19 @@ def test_closing_and_other_errors_do_not_sit_out_an_outage(store, folder):
     with patience.Patience(3600).in_use(), pytest.raises(ZeroDivisionError):
         overlapped(lambda work: work(), [file.head, lambda: 1 / 0])
     assert patience.longest_wait() is None
+
+
+def test_a_process_exits_during_an_outage(store):
+    store.outage(3600)
+    program = """
+import concurrent.futures, time
+from raydali.sources.storage import locations, patience
+def read():
+    with patience.Patience(3600).in_use():
+        locations.look_up("s3://data/a")
+concurrent.futures.ThreadPoolExecutor().submit(read)
+while not (wait := patience.longest_wait()) or "503" not in wait[1]:
+    time.sleep(0.01)
+print(wait[1])
+"""
+    assert "Waiting for s3://data/a" in run_python("-c", program)

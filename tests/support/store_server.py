@@ -65,13 +65,14 @@ class StoreServer:
         before: If set, `before(method, key, query, headers)` runs first, and may return an error status.
         edit: If set, `edit(headers)` changes those of each object that is sent.
         honours: The request headers that it heeds, of "Range" and "If-Match".
+        blobs: The server to which the Hub sends its readers, if not itself.
         page: The most entries in one answer to a listing.
         log: A `Request` for each since `reset_counts`.
     """
 
     def __init__(self, latency=0.0, seed=0, tls=None):
         self.latency, self.error_rate, self.cut_rate, self.page = latency, 0.0, 0.0, 1000
-        self.before = self.edit = None
+        self.before, self.edit, self.blobs = None, None, ""
         self.honours, self.log = {"Range", "If-Match"}, []
         self.objects, self._keys, self._commits = {}, None, {}
         self._random, self._outage = random.Random(seed), (0.0, 0.0, None)
@@ -275,7 +276,7 @@ class StoreServer:
     def _resolve(self, found, key):
         if found is None:
             return _error(404)
-        return 302, {"Location": f"/blobs/{urllib.parse.quote(key)}?id={found.etag[1:-1]}"}, b""
+        return 302, {"Location": f"{self.blobs}/blobs/{urllib.parse.quote(key)}?id={found.etag[1:-1]}"}, b""
 
 
 def _s3_listing(files, folders, following):
