@@ -48,7 +48,9 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     form, locations = shards_at(options.paths)
     folders = [absolute(options.output) if options.output else catalog.default_folder(it) for it in locations]
     manifests = {it: {} if options.force else catalog.read_manifest(it) for it in dict.fromkeys(folders)}
-    shards = [(it, folder, catalog.key_of(form, it)) for it, folder in zip(locations, folders, strict=True)]
+    shards = [
+        (it, folder, catalog.key_of(form, it, folder)) for it, folder in zip(locations, folders, strict=True)
+    ]
     due = [(location, folder, key) for location, folder, key in shards if key not in manifests[folder]]
     changed = list(dict.fromkeys(folder for _, folder, _ in due))
     on_cluster = cluster.is_available(options.address)

@@ -11,6 +11,7 @@ import pytest
 from raydali import data, fn
 from raydali.errors import DatasetError
 from support import formats
+from support.containers import write
 from support.formats import FORMATS, _tar
 from support.streams import of_shards, put_shards, run
 
@@ -42,6 +43,16 @@ def test_it_adds_only_what_is_new_and_never_serves_a_changed_shard(store, comman
     assert command("index", url, "--output", index, "--json").json["indexed"] == 2
     dataset = data.webdataset(url, index=index)
     assert [sample["jpg"] for sample in dataset] == [image for image, _ in SAMPLES[:20] + SAMPLES[:19:-1]]
+
+
+def test_shards_of_one_name_size_and_time_are_told_apart(store, tmp_path, command):
+    halves = [SAMPLES[:3], SAMPLES[3:7]]
+    paths = [write(tmp_path / f"{n}/a.tar", _tar([(0, *it) for it in half])) for n, half in enumerate(halves)]
+    for path in paths:
+        os.utime(path, (0, 0))
+    assert len({path.stat().st_size for path in paths}) == 1
+    assert not command("index", *paths, "-o", tmp_path).status
+    assert formats.pairs(formats.read(reader("tar", paths, index=tmp_path))) == SAMPLES[:7]
 
 
 def test_a_damaged_index_is_an_error_that_force_mends(store, tmp_path, command):

@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,7 @@ from raydali.sources.storage.patience import Patience, StoppedError
 from raydali.sources.storage.ragged import host_bytes
 from support import containers as c
 from support import formats
-from support.formats import CONTAINERS, FORMATS, _arrow, _parquet, _tar, _tfrecord
+from support.formats import CONTAINERS, FORMATS, _arrow, _parquet, _recordio, _tar, _tfrecord
 from support.mds import write_mds
 from support.streams import assert_whole, of_shards, put_counts, put_shards, run
 
@@ -299,6 +300,30 @@ def test_what_is_forgotten_is_found_again(store, monkeypatch):
         images = source.read(indices, host_bytes)[0]
         assert [image.tobytes() for image in images.samples()] == [samples[n][0] for n in indices]
     assert source._segments._memory._samples <= 1024
+
+
+@pytest.mark.parametrize(("name", "encode"), [("tar", _tar), ("recordio", _recordio), ("parquet", in_groups)])
+def test_samples_of_any_size_survive_threads_faults_and_a_small_cache(
+    name, encode, store, tmp_path, command, monkeypatch
+):
+    rng = np.random.default_rng(0)
+    sizes = rng.choice([1, 500, 70_000, 3_000_000], 300, p=[0.3, 0.5, 0.19, 0.01])
+    samples = [(rng.bytes(size + 20), n) for n, size in enumerate(sizes)]
+    url = put_shards(
+        store, ".rec" if name == "recordio" else f".{name}", encode, samples, [200, 0, 100], counts=None
+    )
+    assert not command("index", url, "-o", tmp_path).status
+    monkeypatch.setenv("RAYDALI_CACHE_LIMIT", "9M")
+    (source,) = formats.open_program(streamed(name, url, index=tmp_path)).sources.values()
+    store.error_rate = store.cut_rate = 0.05
+
+    def check(indices):
+        assert [it.tobytes() for it in source.read(indices, host_bytes)[0].samples()] == [
+            samples[n][0] for n in indices
+        ]
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(check, rng.permutation(300).reshape(4, -1)))
 
 
 def test_a_stand_in_costs_no_other_shard(store):

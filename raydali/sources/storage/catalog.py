@@ -70,12 +70,12 @@ def default_folder(location: Location) -> str:
     return f"{os.path.dirname(location.path)}/{FOLDER}"
 
 
-def key_of(form: str, location: Location) -> str:
-    # Without its place, so that data and index can move together.
-    version = (
-        location.identity.partition(location.path)[2] if location.stamp is None else location.stamp.modified
-    )
-    return digest_of([os.fsencode(f"{form}\0{os.path.basename(location.path)}\0{location.size}\0{version}")])
+def key_of(form: str, location: Location, folder: str) -> str:
+    """An index beside its shards can move with them. Any other must tell shards of one name apart."""
+    name = os.path.basename(location.path) if folder == default_folder(location) else location.path
+    stamp = location.stamp
+    version = location.identity.partition(location.path)[2] if stamp is None else stamp.modified
+    return digest_of([os.fsencode(f"{form}\0{name}\0{location.size}\0{version}")])
 
 
 def entries_for(form: str, locations: Sequence[Location], folder: IndexFolder) -> list[Entry | None]:
@@ -90,7 +90,7 @@ def entries_for(form: str, locations: Sequence[Location], folder: IndexFolder) -
     )
     entries: list[Entry | None] = []
     for location, own in zip(locations, folders, strict=True):
-        entries.append(entry := manifests[own].get(key_of(form, location)) if manifests[own] else None)
+        entries.append(entry := manifests[own].get(key_of(form, location, own)) if manifests[own] else None)
         if entry is None and folder is not None:
             raise DatasetError(
                 f"The index {own} does not cover {location.path}, or that has changed since. Run `raydali "
