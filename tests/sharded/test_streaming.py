@@ -213,6 +213,19 @@ def test_four_ranks_fetch_each_byte_about_once_in_large_requests(name, encode, s
     assert store.bytes_sent > 1e6 * len(of_shards(store, name))
 
 
+@pytest.mark.parametrize(
+    ("name", "encode"), [("tar.gz", lambda rows: gzip.compress(_tar(rows), 0)), ("arrow", _arrow)]
+)
+def test_shards_that_are_unpacked_whole_come_once_in_large_requests(name, encode, store, large):
+    url = put_shards(store, f".{name}", encode, large, [300, 300])
+    assert formats.pairs(formats.read(streamed(name, url))) == large[:600]
+    assert (
+        1e6 * len(of_shards(store, name))
+        < store.bytes_sent
+        < 1.01 * sum(len(it.data) for it in store.objects.values())
+    )
+
+
 def test_with_an_index_ranks_enter_one_archive_anywhere(store, large, tmp_path, command):
     url = put_shards(store, ".tar", _tar, large, [2560], counts=None)
     assert not command("index", url, "-o", tmp_path).status

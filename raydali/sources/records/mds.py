@@ -27,6 +27,7 @@ from raydali.sources.storage.counts import Count
 from raydali.sources.storage.faults import FormatError
 from raydali.sources.storage.locations import Location, locate, look_up
 from raydali.sources.storage.ragged import copy_ranges
+from raydali.sources.storage.ranges import open_through
 from raydali.sources.storage.remote import absolute
 from raydali.sources.storage.row_faults import Faults
 from raydali.sources.storage.shards import Containers
@@ -140,7 +141,7 @@ class CompressedShard:
 
         done = 0
         try:
-            with self.location.open() as file:
+            with open_through(self.location) as file:
                 if self.codec == "snappy":  # It has no streams.
                     content = pa.BufferReader(pa.decompress(file.read(), self.size, self.codec))
                 else:

@@ -12,6 +12,7 @@ from typing import BinaryIO
 from raydali.sources.storage.cache import require_room
 from raydali.sources.storage.faults import FormatError, is_tfrecord
 from raydali.sources.storage.locations import Location
+from raydali.sources.storage.ranges import open_through
 
 _CHUNK_BYTES = 1 << 20
 _COMPRESSIONS = {
@@ -32,7 +33,7 @@ def decompressed(location: Location) -> Iterator[bytes]:
     """A compressed file's content, in pieces of bounded size."""
     compression = None
     try:
-        with location.open() as file:
+        with open_through(location) as file:
             compression = compression_of(file.read(512))
             file.seek(0)
             if compression == "zlib":

@@ -90,15 +90,7 @@ class ContainerSource(Source):
 
 
 class RecordSource(ContainerSource):
-    """Records that follow one another. All are indexed at the start, or if streamed, as they are reached.
-
-    Args:
-        locations: The files.
-        layout: Their format.
-        index: The folder that `raydali index` wrote, if it does not lie beside them.
-        streaming: Whether they are streamed. None is for a dataset that has no reader yet: it is opened by
-            its counts if all are stated.
-    """
+    """Records that follow one another. All are indexed at the start, or if streamed, as they are reached."""
 
     _side_indexes: Sequence[Location] | None = None
     _counts_by_file = True
@@ -107,6 +99,7 @@ class RecordSource(ContainerSource):
     def _open(
         self, locations: Sequence[Location], layout: Layout, index: IndexFolder, streaming: bool | None
     ) -> None:
+        """With `streaming` None, as a dataset has no reader yet, it goes by the counts if all are stated."""
         if index is not None and self._side_indexes is not None:
             raise ArgumentError(
                 "`index` and the index files of DALI or MXNet exclude each other. Pass only one."

@@ -6,7 +6,7 @@ import functools
 import io
 import os
 from abc import abstractmethod
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from raydali.sources.storage.store import Store
 
 _GAP_BYTES = 16 << 10
 """Ranges that lie closer are fetched as one. It covers headers and labels, and hardly ever another image."""
-_MOST_BYTES = 8 << 20
+_REQUEST_BYTES = 4 << 20
 
 
 def fetched(location: Location, start: int, size: int) -> HostArray:
@@ -97,9 +97,18 @@ class Planned(SeekableFile):
         span = self._starts.searchsorted(start, side="right") - 1
         if span < 0 or start >= self._stops[span]:
             return self._fetch(start, size)
-        first = start - (start - int(self._starts[span])) % _MOST_BYTES
-        return self._fetch(first, min(int(self._stops[span]) - first, _MOST_BYTES))[start - first :]
+        origin, stop = int(self._starts[span]), int(self._stops[span])
+        step = -((origin - stop) // max((stop - origin) // _REQUEST_BYTES, 1))  # No request is a remainder.
+        first = start - (start - origin) % step
+        return self._fetch(first, min(stop - first, step))[start - first :]
 
     def close(self) -> None:
         self._fetch.cache_clear()
         super().close()
+
+
+def open_through(location: Location) -> BinaryIO:
+    """A file that will be read from front to back, so that even its first request can be large."""
+    if location.remote is None:
+        return location.open()
+    return io.BufferedReader(Planned(location, np.array([0]), np.array([location.size]), streams=1))

@@ -19,6 +19,7 @@ from raydali.sources.storage.counts import Count
 from raydali.sources.storage.faults import FormatError, wrong_format
 from raydali.sources.storage.indexes import Index
 from raydali.sources.storage.locations import Location
+from raydali.sources.storage.ranges import open_through
 from raydali.sources.tables.columns import Kind, cells_of, kind_of, route_to, values_of
 from raydali.sources.tables.parquet import MAGIC, chunks_of, group_rows, leaves_of, parquet_file
 
@@ -51,7 +52,9 @@ def footer_of(location: Location) -> Any:
 
 
 @contextlib.contextmanager
-def _arrow_file(location: Location, only: int | None = None) -> Iterator[tuple[Any, Iterator[Any], int]]:
+def _arrow_file(
+    location: Location, only: int | None = None, reads_all: bool = False
+) -> Iterator[tuple[Any, Iterator[Any], int]]:
     """The schema, the record batches, and the address at which a local file is mapped.
 
     With `only`, the batches hold just the column of that number.
@@ -65,7 +68,7 @@ def _arrow_file(location: Location, only: int | None = None) -> Iterator[tuple[A
         file.seek(max(location.size - 8, 0))
         if not file.read().endswith((b"ARROW1", b"\xff\xff\xff\xff\0\0\0\0")):
             raise FormatError("it is truncated: its end marker is missing")
-        file.seek(0)
+    with open_through(location) if reads_all else location.open() as file:
         # The map lives as long as any array that points into it.
         source = file if location.remote else pa.py_buffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
         options = pa.ipc.IpcReadOptions(included_fields=None if only is None else [only])
@@ -155,7 +158,7 @@ def index_parquet(location: Location, columns: Sequence[str]) -> Index:
 
 def index_arrow(location: Location, columns: Sequence[str]) -> Index:
     """The same for a whole file, with the table of every column that can be read where it lies."""
-    with explaining(location.path), _arrow_file(location) as (schema, batches, base):
+    with explaining(location.path), _arrow_file(location, reads_all=True) as (schema, batches, base):
         index = described(schema, columns)
         tables: list[list[Ints] | None] = [[np.empty((0, 1 + rank), np.int64)] for rank in index["ranks"]]
         rows, sizes, digest = 0, np.zeros(len(columns)), hashlib.blake2b(digest_size=16)
@@ -269,7 +272,7 @@ class Rows:
     def _batches(self, where: str) -> Iterator[Any]:
         with explaining(where):
             if self.groups is None:
-                with _arrow_file(self.location) as (schema, batches, _):
+                with _arrow_file(self.location, reads_all=True) as (schema, batches, _):
                     self._require_kinds(schema)
                     yield from batches
                 return
