@@ -55,6 +55,15 @@ def test_shards_of_one_name_size_and_time_are_told_apart(store, tmp_path, comman
     assert formats.pairs(formats.read(reader("tar", paths, index=tmp_path))) == SAMPLES[:7]
 
 
+def test_a_split_takes_the_names_from_the_index(store, command):
+    url = put_shards(store, ".tar", _tar, SAMPLES, [20, 20, 20], counts=None)
+    assert not command("index", url).status
+    dataset = data.webdataset(url)
+    store.reset_counts()
+    names = [name for part in dataset.split([0.5, 0.5]) for name in part.column("name")]
+    assert sorted(map(int, names)) == list(range(60)) and not of_shards(store, ".tar")
+
+
 def test_a_damaged_index_is_an_error_that_force_mends(store, tmp_path, command):
     root = formats.written("tar", tmp_path, SAMPLES)
     assert not command("index", root).status

@@ -101,7 +101,7 @@ class _Members(Outputs[WebdatasetSource]):
         super().__init__(source, {**fields, _KEY: fields.get(_KEY, TEXT)})
 
     def hashes(self, indices: Ints) -> NDArray[np.uint64]:
-        return hashes_of(self._source.keys(indices))
+        return hashes_of(self._source.keys(indices, in_bulk=True))
 
     def _outputs(self, query: Query) -> Mapping[str, Batch | Unread]:
         names, faults = [name for name in query.names if name in self._numbers], Faults()
@@ -126,7 +126,7 @@ class _Members(Outputs[WebdatasetSource]):
         import pyarrow as pa
 
         if name not in self._numbers:
-            return pa.chunked_array([to_arrow(self._source.keys(indices), TEXT)])
+            return pa.chunked_array([to_arrow(self._source.keys(indices, in_bulk=True), TEXT)])
         is_present = self._source.holds(number := self._numbers[name], indices)
         indices = indices[is_present]
         if name not in self._values:

@@ -33,7 +33,7 @@ from raydali.sources.storage.transfers import MAX_RECORD_BYTES
 
 ARCHIVE_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$", re.IGNORECASE)
 _PROBED_BYTES, _PROBED_MEMBERS = 2048, 128
-_MOST_WALKED_KEYS, _THREADS = 1 << 15, 16
+_THREADS = 16
 
 
 def locate_archives(paths: Sequence[str]) -> list[Location]:
@@ -86,11 +86,11 @@ class WebdatasetSource(RecordSource):
             self._extensions = index_of(self._layout, self._store, 0, self._entries[0])["extensions"].tolist()
         return self._extensions
 
-    def keys(self, indices: Ints) -> Batch:
-        """The samples' names. For many, each archive's own index is cheaper than a walk through it."""
+    def keys(self, indices: Ints, in_bulk: bool = False) -> Batch:
+        """The samples' names. In bulk they come from each archive's index, which may spare fetching it."""
         if self._segments is None:
             return self._keys.batch(indices)
-        if len(indices) <= _MOST_WALKED_KEYS:
+        if not in_bulk or not len(indices):
             return self._places(indices)[1].names.batch(np.arange(len(indices)))
         segments, order = self._segments, indices.argsort()
         cuts = (rising := indices[order]).searchsorted(self._firsts)
