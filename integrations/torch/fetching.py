@@ -5,17 +5,18 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import StackDataset, Subset
+from torch.utils.data import StackDataset, Subset, default_collate
 
 from raydali import counters
 from raydali.batch import Batch, Ints
 from raydali.data.dataset import Dataset, insides
 from raydali.errors import OperatorError
+from raydali.integrations.torch.stacking import collate_in_reused_memory, reused_bytes
 from raydali.loading.feed import Feed, Fetched
 from raydali.loading.stats import Tally
 from raydali.operators.context import Context
@@ -85,7 +86,7 @@ class Collate(Reader, name="_DataLoader"):
     mixture: Any = None
     classes: Any = ()
 
-    runs_user_code = sees_whole_batch = True
+    runs_user_code = sees_whole_batch = gives_up_outputs = True
     needs_one_thread = True  # A dataset may keep a handle, such as SQLite's, that is bound to its thread.
 
     def open(self) -> Source:
@@ -94,8 +95,11 @@ class Collate(Reader, name="_DataLoader"):
     def run(self, context: Context) -> tuple[Batch, ...]:
         from raydali.integrations.torch.packing import pack
 
-        with self.fetcher.fetching(context.request, context.generators) as batch:
-            data = pack(batch, self.classes, context.allocate)
+        fetcher = self.fetcher
+        if fetcher.collate_fn is default_collate:
+            fetcher = replace(fetcher, collate_fn=collate_in_reused_memory)
+        with fetcher.fetching(context.request, context.generators) as batch:
+            data = pack(batch, self.classes, reused_bytes)
         sizes = np.zeros((context.batch_size, 1), np.int64)
         sizes[0] = len(data)
         return (Batch(data, sizes),)

@@ -88,6 +88,8 @@ class Pass:
             context.operator, value = operator, context.peek(self._course.graph.outputs[number])
             if context is self.whole and len(self.requests) > 1:
                 piece = write(value, 0, tuple(len(request.positions) for request in self.requests))
+            elif operator.gives_up_outputs and isinstance(value, Batch):
+                piece = Piece(value, self._steps.index(context), (len(value),))
             else:
                 piece = write(value, self._steps.index(context), (len(value),))
             self.pieces[number].append(piece)

@@ -71,6 +71,8 @@ class Operator(_Declared, Generic[ContextT]):
     """Whether it reads nodes as they are, although they hold other samples than its own."""
     reads_only_shapes: ClassVar[bool] = False
     """Whether it needs only the shapes and types of its inputs, which are known before they are computed."""
+    gives_up_outputs: ClassVar[bool] = False
+    """Whether nothing else ever holds its outputs' memory, so that they are delivered without a copy."""
     gives_text: ClassVar[bool] = False
     """Whether its outputs may be text. Any other operator takes text as its bytes, and gives numbers."""
 

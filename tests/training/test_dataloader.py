@@ -23,6 +23,7 @@ from raydali import RaydaliError
 from raydali.errors import ArgumentError, StateError
 from raydali.integrations.torch import DataLoader, dataloader
 from raydali.integrations.torch.packing import pack, unpack
+from raydali.integrations.torch.stacking import collate_in_reused_memory
 from support import datasets
 from support.clusters import actor_pids, shared_ray  # noqa: F401
 
@@ -316,3 +317,21 @@ def test_a_batch_that_only_waits_its_turn_is_not_made_twice(tmp_path):
         assert sum(map(len, loader)) == 50
     indices = [index for index in np.loadtxt(tmp_path / "indices") if index >= 20]
     assert len(indices) - len(set(indices)) < 2
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: {"image": torch.full((3, 400, 400), n / 7), "flag": torch.tensor(n > 1), "name": str(n)},
+        lambda n: (np.full(5, n, np.int16), torch.ones(2, dtype=torch.bfloat16), torch.ones(0, 4)),
+        lambda n: torch.full((2,), n, dtype=torch.int32 if n else torch.float32),
+        lambda n: torch.arange(n, n + 24).view(2, 3, 4).permute(2, 0, 1),
+    ],
+)
+def test_workers_collate_as_pytorch_does(make):
+    samples = list(map(make, range(4)))
+    earlier, expected = collate_in_reused_memory(samples), data.default_collate(samples)
+    collate_in_reused_memory(samples[::-1])
+    if isinstance(expected, dict):
+        assert earlier.pop("name") == expected.pop("name")
+    torch.testing.assert_close(earlier, expected, rtol=0, atol=0, check_stride=True)
