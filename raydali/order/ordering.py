@@ -1,5 +1,6 @@
 """The order of an epoch: from positions to the indices of samples."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -103,6 +104,8 @@ class Ordering:
         draws, is_like = Draws(key, np.array([position])).uniform(1)[0], attempt <= _TRIES_AT_LIKE_SAMPLES
         if self.buckets is not None and is_like:
             size, lanes = self.buckets.size, self.buckets.lanes
+            if lanes == size:  # Its own lane holds only the bad sample.
+                lanes = math.gcd(size // 2, size)
             other = position - position % size + int(draws[0] * (size // lanes)) * lanes + position % lanes
         elif self.mixture is not None and is_like:
             place = np.array([position % self.length])

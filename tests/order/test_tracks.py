@@ -134,6 +134,14 @@ def test_buckets_leave_each_sample_with_its_rank():
     assert ordering.substitute(1, 0, 1003, 1) in after[768:1024][3::8]
 
 
+def test_a_stand_in_is_from_its_bucket_where_that_has_one_sample_of_each_track():
+    plain = streamed([1000] * 50)
+    ordering = replace(plain, buckets=Buckets(np.arange(50_000.0) % 97, 128, tracks=plain.tracks))
+    order = epoch_of(ordering)
+    found = {ordering.substitute(1, 0, 1003, attempt) for attempt in range(1, 9)} - {order[1003]}
+    assert found and found <= set(order[896:1024][3::8])
+
+
 def test_a_mix_keeps_its_proportions_its_passes_and_its_ranks():
     ordering = mix_of([[1000] * 64, [1000] * 16], (1, 1), 32_000)
     order = np.concatenate([epoch_of(ordering, epoch) for epoch in range(4)])
