@@ -163,6 +163,28 @@ def test_a_wrong_count_is_an_error_for_a_dataset_that_is_not_streamed(store):
         formats.read(fields_of(data.webdataset(url), ["jpg", "cls"], streaming=False))
 
 
+@pytest.mark.parametrize("stated", [50, 150])
+def test_a_wrong_count_is_an_error_when_a_column_is_read_alone(stated, store):
+    """The filter leaves nothing of that shard, so no reader would come to its end."""
+    url = put_shards(store, ".arrow", _arrow, SAMPLES, [100, 200])
+    put_counts(store, ["0000.arrow", "0001.arrow"], [stated, 200])
+    with pytest.raises(DatasetError, match=rf"0000.arrow: it holds 100 samples, but .* says {stated}"):
+        data.arrow(url).filter(pc.field("label") > 0)
+
+
+@pytest.mark.parametrize("scheme", ["s3", "hf", "http"])
+def test_counts_that_were_mended_are_not_taken_from_the_cache(scheme, store):
+    put_shards(store, ".tar", _tar, SAMPLES, SIZES, counts=None)
+    define = streamed("tar", f"{store.root(scheme)}/set/{{0000..0004}}.tar")
+    for sizes in [7] * 5, SIZES:
+        for number, size in enumerate(sizes):
+            store.put(f"set/{number:04}_stats.json", json.dumps({"successes": size}).encode())
+        assert formats.open_program(define).length == sum(sizes)
+    store.reset_counts()
+    assert formats.open_program(define).length == 500
+    assert scheme == "http" or len(of_shards(store, "_stats.json")) == 1
+
+
 def odd_archives(rows):
     members = [it for n, image, label in rows for it in ((f"{n}.jpg", image), (f"{n}.cls", b"%d" % label))]
     return {

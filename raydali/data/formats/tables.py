@@ -117,11 +117,12 @@ class _Table(Outputs[TableSource]):
         firsts = self._source.file_starts[1]
         order = None if (indices[1:] >= indices[:-1]).all() else indices.argsort()
         rising = indices if order is None else indices[order]
-        cuts = rising.searchsorted(firsts)
+        cuts, is_parquet = rising.searchsorted(firsts), self._form == "Parquet"
 
         def values_in(file: int) -> list[Any]:
             rows = rising[cuts[file] : cuts[file + 1]] - firsts[file]
-            return values_at(self._locations[file], self._form == "Parquet", name, arrow_type, rows)
+            stated = None if is_parquet or self._counted is None else self._counted.counts[file]
+            return values_at(self._locations[file], is_parquet, name, arrow_type, rows, stated)
 
         found = overlapped(values_in, np.flatnonzero(np.diff(cuts)).tolist(), _THREADS)
         values = pa.chunked_array([chunk for chunks in found for chunk in chunks], arrow_type)

@@ -125,16 +125,29 @@ def _in_folder(locations: Sequence[Location]) -> dict[str, Count]:
         def build() -> Index:
             return {"counts": np.array([count or 0 for count in overlapped(_successes, rest)], np.int64)}
 
-        key, origin = digest_of(os.fsencode(it.identity) for it in rest), f"{folder}/{_STATS}"
-        stats = (cached(f"stats:{key}", build) if rest[0].remote else build())["counts"].tolist()
+        key, origin = _key_of_stats(rest), f"{folder}/{_STATS}"
+        stats = (build() if key is None else cached(f"stats:{key}", build))["counts"].tolist()
         counts |= {it.path: Count(count, origin) for it, count in zip(rest, stats, strict=True) if count > 0}
     return counts
 
 
+def _stats_path(location: Location) -> str:
+    folder, name = os.path.split(location.path)
+    return f"{folder}/{_STATS.replace('*', name.partition('.')[0])}"
+
+
+def _key_of_stats(locations: Sequence[Location]) -> str | None:
+    """Changes when any of these shards or their files of counts does. None where no listing tells."""
+    if (remote := locations[0].remote) is None:
+        return None
+    listed = remote.listed_among(map(_stats_path, locations))
+    versions = sorted(f"{it.url}:{it.digest or it.version}" for it in listed.values())
+    return digest_of(map(os.fsencode, [*(it.identity for it in locations), *versions])) if listed else None
+
+
 def _successes(location: Location) -> int | None:
     """img2dataset writes a file for each shard, whose "count" includes the downloads that failed."""
-    folder, name = os.path.split(location.path)
-    text = read_whole(f"{folder}/{_STATS.replace('*', name.partition('.')[0])}", is_optional=True)
+    text = read_whole(_stats_path(location), is_optional=True)
     try:
         return int(json.loads(text or "{}")["successes"])
     except _OTHER_CONTENT:

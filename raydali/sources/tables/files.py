@@ -97,17 +97,24 @@ def schema_of(location: Location, is_parquet: bool | None = None) -> Any:
             return schema
 
 
-def values_at(location: Location, is_parquet: bool, name: str, arrow_type: Any, rows: Ints) -> list[Any]:
-    """One column at these rows, which rise, as Arrow arrays of this type. No other column is read."""
-    chunks = []
+def values_at(
+    location: Location, is_parquet: bool, name: str, arrow_type: Any, rows: Ints, stated: Count | None = None
+) -> list[Any]:
+    """One column at these rows, which rise, as Arrow arrays of this type. No other column is read.
+
+    `stated` is an Arrow file's count that was taken on trust. It is checked if the rows reach either's end.
+    """
+    chunks, end = [], 0
     with location.unchanged(), explaining(location.path):
         for first, batch in (_parquet_column if is_parquet else _arrow_column)(location, name, rows):
-            start, stop = rows.searchsorted([first, first + batch.num_rows])
+            start, stop = rows.searchsorted([first, end := first + batch.num_rows])
             if start < stop:
                 values = values_of(_checked(batch, [name]), name).take(rows[start:stop] - first)
                 chunks.append(_as_type(values, name, arrow_type))
-            if stop == len(rows):
-                break
+            if stop == len(rows) and (stated is None or end < stated.samples):
+                return chunks
+    if stated is not None:
+        stated.require(location.path, end)
     return chunks
 
 
