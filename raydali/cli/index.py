@@ -6,6 +6,7 @@ covers are passed over, so it can be interrupted, and run again when data is add
 
 import argparse
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
@@ -17,11 +18,13 @@ from raydali.signatures import WHOLE_URLS, call_knowing
 from raydali.sources.indexing import Indexed, index_shard, shards_at
 from raydali.sources.storage import catalog
 from raydali.sources.storage.catalog import Entry
-from raydali.sources.storage.locations import Location
+from raydali.sources.storage.locations import INDEX_FOLDER, Location
 from raydali.sources.storage.remote import absolute
 
 _LOCAL_THREADS, _MOST_TASKS = 16, 1024
 _TASKS_A_CORE = 2  # They mostly wait for storage.
+_SAVE_SECONDS = 30
+"""The most work that is lost if the command is killed, as at a job's time limit."""
 
 Work = Callable[[str, Location], Indexed]
 
@@ -37,7 +40,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         metavar="FOLDER",
-        help=f"where to write, on a disk or in a store, for a reader's `index`; by default {catalog.FOLDER} "
+        help=f"where to write, on a disk or in a store, for a reader's `index`; by default {INDEX_FOLDER} "
         "beside the shards, which readers find unasked",
     )
     parser.add_argument("--force", action="store_true", help="start the index afresh")
@@ -55,9 +58,13 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     changed = list(dict.fromkeys(folder for _, folder, _ in due))
     on_cluster = cluster.is_available(options.address)
 
+    written: dict[str, int] = {}
+
     def write_manifests() -> None:
         for folder in changed:
-            catalog.write_manifest(folder, manifests[folder])
+            if len(entries := manifests[folder].copy()) != written.get(folder):  # Threads add to it.
+                catalog.write_manifest(folder, entries)
+                written[folder] = len(entries)
 
     def add(work: Work, location: Location, folder: str, key: str) -> int:
         blocks, parts = work(form, location)
@@ -75,8 +82,12 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         bar = stack.enter_context(progress(sum(it.size for it, _, _ in due), "B", unit_scale=True))
         stack.callback(write_manifests)
         stack.callback((threads := ThreadPoolExecutor(count)).shutdown, cancel_futures=True)
+        saved_at = time.monotonic()
         for future in as_completed([threads.submit(add, work, *shard) for shard in due]):
             bar.update(future.result())
+            if time.monotonic() - saved_at >= _SAVE_SECONDS:
+                write_manifests()
+                saved_at = time.monotonic()
     counted = [manifests[folder][key].blocks for _, folder, key in shards]
     return {
         "ok": True,

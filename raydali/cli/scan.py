@@ -27,7 +27,7 @@ from raydali.errors import RaydaliError
 from raydali.graph.graph import Graph
 from raydali.operators.readers.detect import IMAGE_FOLDER
 from raydali.printable import plain
-from raydali.signatures import WHOLE_URLS, call_knowing
+from raydali.signatures import WHOLE_URLS, call_knowing, public_name
 from raydali.sources.files.folders import DEFAULT_FILTERS, Tree
 from raydali.sources.source import Source
 from raydali.sources.storage.remote import absolute
@@ -58,7 +58,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
             found.add(part)
             bar.set_postfix_str(f"{len(found.bad)} bad", refresh=False)
             bar.update(sum(part.kinds.values()) + len(part.bad))
-    about = {"ok": not found.bad, "path": options.path, "format": dataset.format, "on_cluster": on_cluster}
+    path = public_name(options.path)
+    about = {"ok": not found.bad, "path": path, "format": dataset.format, "on_cluster": on_cluster}
     skipped = _skipped_in(absolute(options.path)) if dataset.format == IMAGE_FOLDER else {}
     return about | _report(source, found) | {"skipped": skipped}
 

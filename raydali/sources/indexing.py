@@ -18,7 +18,7 @@ from raydali.sources.storage.compression import compression_of, decompressed
 from raydali.sources.storage.faults import identify
 from raydali.sources.storage.layouts import marks_of
 from raydali.sources.storage.locations import Location, locate
-from raydali.sources.storage.shards import Containers
+from raydali.sources.storage.shards import Containers, probe_of
 from raydali.sources.tables.streamed import block_rows
 from raydali.sources.tables.table import Form, locate_tables
 
@@ -61,7 +61,8 @@ def index_shard(form: str, location: Location) -> Indexed:
         with location.unchanged():
             return Indexed(tuple(block_rows(cast(Form, form), location)), {})
     listing = Containers([location]).walked(0, _LAYOUTS[form].walk)
+    records = packed({**listing, "probe": probe_of(location)})
     if (ends := _LAYOUTS[form].ends(listing)) is None:
-        return Indexed(None, {"records": packed(listing)})
+        return Indexed(None, {"records": records})
     marks = np.empty((0, 2), np.int64) if listing["unpacked"] else marks_of(ends)
-    return Indexed((len(ends),), {"records": packed(listing), "marks": packed({"marks": marks})})
+    return Indexed((len(ends),), {"records": records, "marks": packed({"marks": marks})})

@@ -2,6 +2,7 @@
 
 import io
 import os
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -55,6 +56,28 @@ def test_shards_of_one_name_size_and_time_are_told_apart(store, tmp_path, comman
     assert formats.pairs(formats.read(reader("tar", paths, index=tmp_path))) == SAMPLES[:7]
 
 
+@pytest.mark.parametrize("streaming", [False, True])
+def test_a_file_that_was_rewritten_with_its_size_and_time_is_not_read_by_its_index(
+    streaming, tmp_path, command
+):
+    def put(samples):
+        os.utime(path := write(tmp_path / "a.tar", _tar([(n, *it) for n, it in enumerate(samples)])), (0, 0))
+        return path.stat().st_size
+
+    size = put(SAMPLES[:30])
+    assert not command("index", tmp_path).status
+    assert put(SAMPLES[30:]) == size
+    assert formats.pairs(formats.read(reader("tar", tmp_path, streaming=streaming))) == SAMPLES[30:]
+
+
+def test_reports_hold_no_signature(store, tmp_path, command):
+    put_shards(store, ".tar", _tar, SAMPLES, [3, 3], counts=None)
+    store.before = lambda method, key, query, headers: query.get("sig") != "confidential" and 403
+    url = f"{store.root('http')}/set/{{0000..0001}}.tar?sig=confidential"
+    for outcome in command("index", url, "-o", tmp_path, "--json"), command("scan", url, "--json"):
+        assert outcome.json["samples"] == 6 and "confidential" not in outcome.out + outcome.err
+
+
 def test_a_split_takes_the_names_from_the_index(store, command):
     url = put_shards(store, ".tar", _tar, SAMPLES, [20, 20, 20], counts=None)
     assert not command("index", url).status
@@ -84,6 +107,28 @@ def test_what_was_indexed_before_a_bad_shard_is_kept(store, tmp_path, command):
     assert outcome.status == 1 and "part-002.tar: it is truncated" in outcome.err
     os.remove(root / "part-002.tar")
     assert command("index", root, "--json").json["indexed"] == 0
+
+
+def test_the_manifest_keeps_up_with_the_work_in_case_it_is_killed(store, command, monkeypatch):
+    monkeypatch.setattr("raydali.cli.index._SAVE_SECONDS", 0)
+    url, saved = put_shards(store, ".tar", _tar, SAMPLES, [40, 20], counts=None), threading.Event()
+    waits = []
+
+    def hold_the_last_shard(method, key, query, headers):
+        if key == "set/.raydali-index/manifest.json" and any(it.endswith(".npz") for it in [*store.objects]):
+            saved.set()
+        if method == "GET" and key == "set/0001.tar":
+            waits.append(saved.wait(10))
+
+    store.before = hold_the_last_shard
+    assert command("index", url, "--json").json["samples"] == 60
+    assert waits and all(waits)
+
+
+def test_a_glob_passes_over_the_index(store, command):
+    url = put_shards(store, ".tar", _tar, SAMPLES, [25, 35], counts=None)
+    assert not command("index", url).status
+    assert formats.pairs(formats.read(reader("tar", f"{url}/**/*"))) == SAMPLES
 
 
 def test_other_formats_need_no_index(tmp_path, command):

@@ -20,13 +20,11 @@ from raydali.errors import DatasetError
 from raydali.order.digests import digest_of
 from raydali.sources.storage.faults import FormatError
 from raydali.sources.storage.indexes import Index
-from raydali.sources.storage.locations import Location
+from raydali.sources.storage.locations import INDEX_FOLDER, Location
 from raydali.sources.storage.remote import absolute, overlapped
 from raydali.sources.storage.whole import read_whole, write_whole
 
 IndexFolder: TypeAlias = str | os.PathLike[str] | None
-FOLDER = ".raydali-index"
-"""Where readers look unasked, beside the shards. Listings pass over hidden names."""
 _MANIFEST, _VERSION = "manifest.json", 1
 _AGAIN = "Run `raydali index` again"
 
@@ -67,7 +65,7 @@ def packed(index: Mapping[str, Any]) -> bytes:
 
 
 def default_folder(location: Location) -> str:
-    return f"{os.path.dirname(location.path)}/{FOLDER}"
+    return f"{os.path.dirname(location.path)}/{INDEX_FOLDER}"
 
 
 def key_of(form: str, location: Location, folder: str) -> str:

@@ -23,6 +23,8 @@ from raydali.sources.storage.remote import Remote, absolute, is_remote, is_web, 
 from raydali.sources.storage.splits import require_one_split
 from raydali.sources.storage.stamps import Stamp, Stamps
 
+INDEX_FOLDER = ".raydali-index"
+"""Where readers look for an index unasked, beside the shards. Folders and globs pass over it."""
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _WILDCARD = re.compile(r"[*?[]")
 _MAX_EXPANSION = 1_000_000
@@ -223,7 +225,8 @@ def _glob(pattern: str) -> dict[str, Location | bool]:
     chosen = [entry for entry in entries if entry.url == pattern] or [
         entry
         for entry in entries
-        if _matches(entry.url[len(folder) + 1 :].split("/"), parts) and not _is_hidden(entry.url)
+        if _matches(names := entry.url[len(folder) + 1 :].split("/"), parts)
+        and not (_is_hidden(entry.url) or INDEX_FOLDER in names)
     ]
     return {entry.url: _from_entry(entry, remote) for entry in chosen}
 

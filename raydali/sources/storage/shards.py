@@ -26,6 +26,8 @@ from raydali.sources.storage.store import LocalStore, Store
 from raydali.sources.storage.unpacked import UnpackedStore
 
 _LOCAL, _REMOTE, _UNPACKED = range(3)
+_PROBES, _PROBE_BYTES = 16, 4096
+"""Stored indexes depend on these."""
 _COMPRESSED_NAME = re.compile(r"\.(t?gz|gzip|bz2|xz|zlib)$", re.IGNORECASE)
 
 
@@ -115,9 +117,20 @@ class Containers(Store):
         return str((build() if self._is_plain else cached(key, build))["digest"])
 
 
+def probe_of(location: Location) -> str:
+    """A digest of bytes from all over a file. Unlike an object's version, its time can be set at will."""
+    if location.remote is not None:
+        return ""
+    with location.unchanged(), location.open() as file:
+        starts = (location.size * number // _PROBES for number in range(_PROBES))
+        return digest_of(os.pread(file.fileno(), _PROBE_BYTES, start) for start in starts)
+
+
 def build_index(layout: Layout, store: Containers, file: int, entry: Entry | None) -> Index:
     """The samples of a whole file, from what `raydali index` stored of it, or else by a walk."""
-    listing = store.walked(file, layout.walk) if entry is None else entry.load("records")
+    listing = None if entry is None else entry.load("records")
+    if listing is None or str(listing.pop("probe")) != probe_of(store.locations[file]):
+        listing = store.walked(file, layout.walk)
     with _explaining(store.locations[file]):
         return {**layout.index(listing), "unpacked": listing["unpacked"]}
 
