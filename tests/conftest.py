@@ -1,6 +1,7 @@
 """Settings and fixtures that all tests share."""
 
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,13 @@ from support import images
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Tests share the GPU.
 os.environ["RES_OPTIONS"] = "attempts:0"  # PyTorch's TCP store would ask a name server about loopback.
+# No client may look for a cloud's credentials beyond this machine, even in a test that starts no store.
+_REFUSING = socket.socket()  # It is ours, and never listens.
+_REFUSING.bind(("127.0.0.1", 0))
+_NOWHERE = "{}:{}".format(*_REFUSING.getsockname())
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_METADATA_ENDPOINT=f"http://{_NOWHERE}")
+os.environ.update(NO_GCE_CHECK="true", GCE_METADATA_HOST=_NOWHERE, GCE_METADATA_IP=_NOWHERE)
+os.environ["AZURE_MSI_ENDPOINT"] = f"http://{_NOWHERE}"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
