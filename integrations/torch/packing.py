@@ -17,6 +17,7 @@ import torch
 
 from raydali.actors.pickling import Pickler
 from raydali.batch import HostArray, Ints
+from raydali.integrations.torch.stacking import is_plain
 from raydali.sources.source import Allocate
 
 _ALIGNMENT = 64  # That of PyTorch's own allocator.
@@ -93,7 +94,7 @@ class _Pickler(Pickler):
             if id(value) in self._numbers:
                 return _known_class, (self._numbers[id(value)],)
             self.classes.append(value)
-        elif isinstance(value, torch.Tensor) and _is_plain(value):
+        elif isinstance(value, torch.Tensor) and is_plain(value):
             tensor = value.as_subclass(torch.Tensor).detach().resolve_conj().resolve_neg()
             strides = tensor.stride()  # Their order is kept, as channels_last needs.
             order = sorted(range(tensor.ndim), key=lambda axis: -strides[axis])
@@ -117,13 +118,6 @@ class _Unpickler(pickle.Unpickler):
 
 def _known_class(number: int) -> type:
     raise pickle.UnpicklingError("Only `unpack` knows the classes.")
-
-
-def _is_plain(tensor: torch.Tensor) -> bool:
-    """Whether it is no more than numbers on the host, with a type and attributes."""
-    is_special = tensor.is_quantized or tensor.is_nested or tensor.requires_grad
-    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    return tensor.is_cpu and tensor.layout == torch.strided and not (is_special or is_wrapper)
 
 
 def _tensor(

@@ -31,7 +31,12 @@ def _stack(tensors: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     return torch.stack(list(tensors), out=memory.view(first.dtype).view(len(tensors), *first.shape))
 
 
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether it is no more than numbers on the host, with a type and attributes."""
+    is_special = tensor.is_quantized or tensor.is_nested or tensor.requires_grad
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return tensor.is_cpu and tensor.layout == torch.strided and not (is_special or is_wrapper)
+
+
 def _is_dense(tensor: Any) -> bool:
-    is_plain = type(tensor) is torch.Tensor and tensor.is_cpu and tensor.layout == torch.strided
-    is_special = not is_plain or tensor.is_quantized or tensor.is_nested or tensor.requires_grad
-    return not is_special and tensor.is_contiguous() and tensor.numel() > 0
+    return type(tensor) is torch.Tensor and is_plain(tensor) and tensor.is_contiguous() and tensor.numel() > 0
