@@ -17,7 +17,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raydali import DistributedIterator, fn
+from raydali import fn
 from raydali.errors import DatasetError
 from raydali.order.blocks import Blocks
 from raydali.order.ordering import Ordering
@@ -234,10 +234,11 @@ def too_large(tmp_path, monkeypatch):
 
 
 def test_a_cache_that_thrashes_says_so_and_keeps_to_its_limit(too_large, cache, caplog):
-    with DistributedIterator(too_large(random_shuffle=True), ["x"], actors=0, sample_info=True) as batches:
-        assert "will thrash" in caplog.text and "shuffle_window" in caplog.text
-        for _, batch in zip(range(4), batches, strict=False):
-            assert (batch["x"] == batch["index"][:, None]).all()
+    program = program_of(too_large(random_shuffle=True))
+    assert "will thrash" in caplog.text and "shuffle_window" in caplog.text
+    # An iterator reads as many steps at once as its load allows, and so wastes more or less.
+    for indices in program.ordering().indices(0, 0, np.arange(60)).reshape(-1, 1):
+        assert read_program(program, indices)[0][0][0] == indices[0]
     assert "is thrashing" in caplog.text
     assert 0 < sum(path.stat().st_size for path in entries(cache / "blocks")) <= 700 << 10
 
