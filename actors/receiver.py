@@ -18,6 +18,7 @@ from raydali.engine.device import borrowed_lane, open_device
 from raydali.engine.group import ALIGNMENT
 from raydali.engine.results import Piece, Result
 from raydali.errors import DeviceError
+from raydali.fusion.clips import Clips
 from raydali.fusion.plan import ImagePlan
 from raydali.graph.graph import Graph
 from raydali.operators.values import move, realise
@@ -138,7 +139,9 @@ class Receiver:
             return Batch(data, shapes, parcel.layout, parcel.is_text)
         sent = Batch(parcel.data, shapes, parcel.layout, parcel.is_text)
         if parcel.finish is not None:
-            plan = ImagePlan.of(move(sent, on_gpu), on_gpu).finished(*parcel.finish)
+            pixels = move(sent, on_gpu)
+            bare = Clips.of(pixels) if pixels.ndim == 4 else ImagePlan.of(pixels, on_gpu)
+            plan = bare.finished(*parcel.finish)
             assert plan is not None, "A new plan takes any step."
             return realise(plan, empty(int(plan.shapes.prod(axis=1).sum()), plan.dtype))
         out: Array = empty(parcel.size, parcel.dtype)

@@ -21,6 +21,7 @@ from raydali.engine.passes import Course, Pass
 from raydali.engine.program import Program
 from raydali.engine.results import Piece
 from raydali.engine.scheduler import Scheduler, Stage
+from raydali.fusion.clips import Clips
 from raydali.fusion.plan import ImagePlan
 from raydali.fusion.verdicts import Verdicts
 from raydali.operators.context import Context
@@ -196,7 +197,7 @@ class Engine:
     def _write(self, job: Job, value: Value, first: int, sizes: tuple[int, ...]) -> Piece:
         """An output in memory of its own, since a value may share a constant's or the user's array."""
         finish = None
-        if not self._settings.finishes and isinstance(value, ImagePlan) and value.dtype.itemsize > 1:
+        if not self._settings.finishes and isinstance(value, ImagePlan | Clips) and value.dtype.itemsize > 1:
             bare = value.without_finish()
             if bare is not None and value.finish is not None:
                 finish, value = (value.finish, value.layout), bare

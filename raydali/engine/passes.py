@@ -15,6 +15,7 @@ from raydali.engine.cut import Cut, Phase
 from raydali.engine.evaluation import Evaluation, blaming, sample_name
 from raydali.engine.results import Piece
 from raydali.errors import BadRowsError, SampleError
+from raydali.fusion.clips import Clips
 from raydali.fusion.plan import EncodedImages, ImagePlan
 from raydali.graph.graph import Graph
 from raydali.graph.operator import Operator
@@ -214,6 +215,7 @@ def _error_of(context: Context, row: int, reason: str) -> SampleError:
 
 def _batches_in(values: list[Value]) -> Iterator[Batch]:
     for value in values:
-        source = value.source if isinstance(value, ImagePlan) else value
+        plan = value.frames if isinstance(value, Clips) else value
+        source = plan.source if isinstance(plan, ImagePlan) else plan
         parts = (source.files, *source.pixels) if isinstance(source, EncodedImages) else (source,)
         yield from (part for part in parts if isinstance(part, Batch))

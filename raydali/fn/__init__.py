@@ -5,6 +5,7 @@ import sys
 from raydali.fn import (
     _images,
     _python,
+    _sequences,
     _tensors,
     decoders,
     io,
@@ -18,11 +19,13 @@ from raydali.fn._aliases import ALIASES
 from raydali.fn._catalogue import functions_in, publish
 from raydali.fn._images import *  # noqa: F403
 from raydali.fn._python import *  # noqa: F403
+from raydali.fn._sequences import *  # noqa: F403
 from raydali.fn._tensors import *  # noqa: F403
 
 __all__ = ["decoders", "io", "noise", "random", "readers", "reductions", "transforms"]
 __all__ += _images.__all__
 __all__ += _python.__all__
+__all__ += _sequences.__all__
 __all__ += _tensors.__all__
 
 _functions = functions_in(sys.modules[__name__])

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import BadRowsError, OperatorError
+from raydali.fusion.clips import Clips
 from raydali.fusion.plan import ImagePlan
 from raydali.fusion.verdicts import Verdicts
 from raydali.graph.node import DataNode
@@ -174,7 +175,7 @@ class Context:
         for index in range(operator.output_count):
             value = outer.peek(node := DataNode(operator, index))
             shares.append(
-                (value if isinstance(value, ImagePlan | Selection) else outer.batch(node)).part(rows)
+                (value if isinstance(value, ImagePlan | Clips | Selection) else outer.batch(node)).part(rows)
             )
         return shares
 

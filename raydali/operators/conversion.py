@@ -8,6 +8,7 @@ import numpy as np
 
 from raydali.batch import Batch, Ints, saturate
 from raydali.errors import ArgumentError, OperatorError
+from raydali.fusion.clips import Clips
 from raydali.fusion.plan import Finish, ImagePlan
 from raydali.fusion.terms import saturated
 from raydali.graph.enums import DALIDataType
@@ -75,7 +76,7 @@ def cast(context: Context, data: DataNode | Value, dtype: np.dtype[Any]) -> Valu
         if value.dtype == dtype:
             return value
         # A plan's finish works in float32, which holds every uint8 exactly.
-        if isinstance(value, ImagePlan) and value.dtype == np.uint8:
+        if isinstance(value, ImagePlan | Clips) and value.dtype == np.uint8:
             fused = value.finished(Finish.conversion(dtype), value.layout)
             if fused is not None:
                 return fused

@@ -10,13 +10,16 @@ import numpy as np
 
 from raydali.batch import HostArray, Ints
 from raydali.errors import ArgumentError, OperatorError
+from raydali.fusion.clips import Clips
 from raydali.fusion.plan import Finish, ImagePlan
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.jit import brief
 from raydali.operators.base import FloatArgument, Floats, FloatsArgument, IntArgument, Op
 from raydali.operators.context import Context
+from raydali.operators.frames import frame_by_frame
 from raydali.operators.images import MAX_EXTENT, extend, pairs, plan_of
+from raydali.operators.values import Value
 
 
 class CropWindow(Op):
@@ -75,7 +78,7 @@ class Crop(CropWindow, name="crop"):
     """Crops images.
 
     Args:
-        images: Images with layout HWC, CHW or HW.
+        images: Images with layout HWC, CHW or HW, or sequences of them.
         out_of_bounds_policy: What becomes of a window larger than its image: an error, a smaller window, or
             padding with `fill_values`.
         fill_values: What padding holds: one value a channel, or one for all.
@@ -91,6 +94,7 @@ class Crop(CropWindow, name="crop"):
     tuning_hints = frozenset({"image_type"})
     argument_aliases: ClassVar[Mapping[str, str]] = {"output_dtype": "dtype"}
 
+    @frame_by_frame
     def run(self, context: Context) -> ImagePlan:
         plan = self.cropped(context, plan_of(context, self.images), self.out_of_bounds_policy)
         dtype = plan.dtype if self.dtype is None else self.dtype.numpy
@@ -120,7 +124,8 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
         scale: Multiplies the normalised value.
         shift: Is added last.
         dtype: The output's type.
-        output_layout: The order of the output's axes; "" keeps the input's.
+        output_layout: The order of the output's axes; "" keeps the input's. For sequences, "CHW" and "HWC"
+            give the order within each frame.
         pad_output: Adds channels, up to a power of two. They hold 0, or under `out_of_bounds_policy="pad"`,
             `fill_values`.
     """
@@ -132,7 +137,7 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
     scale: float = 1.0
     shift: float = 0.0
     dtype: DALIDataType = DALIDataType.FLOAT
-    output_layout: Literal["CHW", "HWC", ""] = "CHW"
+    output_layout: Literal["CHW", "HWC", "FCHW", "FHWC", "CFHW", ""] = "CHW"
     pad_output: bool = False
 
     @property
@@ -148,7 +153,18 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
         if mean and std and len(mean) > 1:
             self.require_length("std", 1, len(mean))
 
-    def run(self, context: Context) -> ImagePlan:
+    def run(self, context: Context) -> Value:
+        value = self._run_on_images(context)
+        if "F" not in self.output_layout:
+            return value
+        if not isinstance(value, Clips):
+            raise OperatorError(
+                f"`output_layout` is {self.output_layout!r}, but the samples are images and have no frames."
+            )
+        return value.in_layout(self.output_layout)
+
+    @frame_by_frame
+    def _run_on_images(self, context: Context) -> ImagePlan:
         plan = self.cropped(context, plan_of(context, self.images), self.out_of_bounds_policy)
         if self.constant("mirror") != (0,):
             flips = np.zeros((len(plan), 2), np.bool_)
@@ -160,7 +176,7 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
         )
         _check_channels("`mean` or `std`", offset.shape[1], plan)
         finish = Finish(multiplier, offset, self.dtype.numpy, self.fill(plan, channels), channels)
-        layout = self.output_layout or plan.layout
+        layout = self.output_layout.replace("F", "") or plan.layout
         return extend(context, plan, lambda plan: plan.finished(finish, layout))
 
     @cached_property
@@ -184,7 +200,7 @@ class Flip(Op, name="flip"):
     """Flips images.
 
     Args:
-        images: Images with layout HWC, CHW or HW.
+        images: Images with layout HWC, CHW or HW, or sequences of them.
         horizontal: Reverses the columns where it is not 0.
         vertical: Reverses the rows where it is not 0.
     """
@@ -194,6 +210,7 @@ class Flip(Op, name="flip"):
     horizontal: IntArgument = 1
     vertical: IntArgument = 0
 
+    @frame_by_frame
     def run(self, context: Context) -> ImagePlan:
         return plan_of(context, self.images).flipped(pairs(context, "vertical", "horizontal") != 0)
 

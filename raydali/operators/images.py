@@ -64,7 +64,9 @@ def plan_over(context: Context, images: Batch) -> ImagePlan:
     layout = images.layout or {2: "HW", 3: ""}.get(images.ndim)
     if layout is None or layout not in ("HWC", "CHW", "HW", ""):
         found = f"layout {images.layout!r}" if images.layout else f"{images.ndim} axes"
-        raise OperatorError(f"It takes images with layout HWC, CHW or HW, but the samples have {found}.")
+        raise OperatorError(
+            f"It takes images with layout HWC, CHW or HW, or sequences of them, but found {found}."
+        )
     if layout == "HW":
         images = Batch(images.data, np.column_stack([images.shapes, np.ones(len(images), np.int64)]))
     elif layout == "CHW":

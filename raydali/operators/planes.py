@@ -5,7 +5,7 @@ import numpy as np
 from raydali.batch import Batch, Ints
 from raydali.errors import OperatorError
 
-_LAYOUTS = ("HWC", "CHW", "HW", "FHWC", "FCHW", "FHW")
+_LAYOUTS = ("HWC", "CHW", "HW", "FHWC", "FCHW", "CFHW", "FHW")
 _UNNAMED = {2: "HW", 3: "HWC", 4: "FHWC"}
 
 

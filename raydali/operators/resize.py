@@ -15,6 +15,7 @@ from raydali.jit import brief
 from raydali.operators.base import FloatArgument, Floats, FloatsArgument, Op
 from raydali.operators.class_ids import Content, content_of, default_filter
 from raydali.operators.context import Context
+from raydali.operators.frames import frame_by_frame
 from raydali.operators.images import MAX_EXTENT, extend, pairs, plan_of
 from raydali.operators.random_window import RandomWindow
 
@@ -28,7 +29,7 @@ class Resampler(Op):
     """An operator that resamples images.
 
     Args:
-        images: Images with layout HWC, CHW or HW.
+        images: Images with layout HWC, CHW or HW, or sequences of them.
         interp_type: The filter: nearest, linear, cubic, Lanczos or Gaussian. By default linear, and nearest
             for a mask of class ids.
         min_filter: The filter for an axis that shrinks, in place of `interp_type`.
@@ -131,7 +132,11 @@ class Resize(Resampler, name="resize"):
             self.require_within(name, -MAX_EXTENT, MAX_EXTENT)
         self.require_within("max_size", 1)
 
+    @frame_by_frame
     def run(self, context: Context) -> ImagePlan:
+        return self.resized(context)
+
+    def resized(self, context: Context) -> ImagePlan:
         plan = plan_of(context, self.images)
         return self.resample(context, plan, *self.geometry(context, plan.sizes))
 
@@ -178,6 +183,7 @@ class RandomResizedCrop(RandomWindow, Resampler, name="random_resized_crop"):
         self.require_length("size", 1, 2)
         self.require_within("size", 1, MAX_EXTENT)
 
+    @frame_by_frame
     def run(self, context: Context) -> ImagePlan:
         plan = plan_of(context, self.images)
         windows, sizes = self.windows(context, plan.sizes), pairs(context, "size").astype(np.int64)

@@ -7,8 +7,11 @@ from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from raydali.batch import Array, Batch, Ints
+from raydali.batch import Array, Batch, Ints, offsets_of, strides_of
+from raydali.cpu.arrange import allocate, place
 from raydali.cpu.render import render
+from raydali.errors import BadRowsError
+from raydali.fusion.clips import Clips, by_clip
 from raydali.fusion.plan import ImagePlan
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,7 +42,7 @@ class LazyValue(Protocol):
         """Computes the batch on its own device, in the flat buffer `out` if one is given."""
 
 
-Value: TypeAlias = Batch | ImagePlan | LazyValue
+Value: TypeAlias = Batch | ImagePlan | Clips | LazyValue
 
 
 def kernel_on(gpu: bool, cpu_kernel: F) -> F:
@@ -51,6 +54,8 @@ def realise(value: Value, out: Array | None = None) -> Batch:
     """The value as a batch, in the flat buffer `out` if one is given."""
     if isinstance(value, ImagePlan):
         return kernel_on(value.on_gpu, render)(value, out)
+    if isinstance(value, Clips):
+        return _render_clips(value, out)
     if not isinstance(value, Batch):
         return value.render(out)
     if out is None:
@@ -65,6 +70,22 @@ def move(batch: Batch, to_gpu: bool) -> Batch:
     from raydali.cuda.lane import download, upload
 
     return batch.with_data(upload(batch.data) if to_gpu else download(batch.data))
+
+
+def _render_clips(clips: Clips, out: Array | None) -> Batch:
+    is_in_order = clips.layout != "CFHW"
+    try:
+        data = realise(clips.frames, out if is_in_order else None).data
+    except BadRowsError as error:
+        raise by_clip(error, clips.lengths) from None
+    if is_in_order:
+        return Batch(data, clips.shapes, clips.layout)
+    out = kernel_on(clips.on_gpu, allocate)(data.size, data.dtype) if out is None else out
+    channels, frames, area = clips.shapes[:, 0], clips.shapes[:, 1], clips.shapes[:, 2:].prod(axis=1)
+    planes, starts = np.column_stack([channels, frames, area]), offsets_of(clips.shapes)[:-1]
+    strides = np.column_stack([area, channels * area, np.ones_like(area)])
+    kernel_on(clips.on_gpu, place)(data, starts, strides, planes, out, starts, strides_of(planes))
+    return Batch(out, clips.shapes, clips.layout)
 
 
 @functools.cache

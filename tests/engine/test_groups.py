@@ -65,6 +65,10 @@ TAILS = {
     "branch on a function": branch_on_a_function,
     "read twice": lambda x: fn.cat(x, fn.pad(x, axes=[2], align=3), axis=2),
     "branches": in_branches,
+    "sequences": lambda x: fn.pad(fn.random_resized_crop(fn.stack(x, fn.flip(x), axis_name="F"), size=6)),
+    "sequences, normalised": lambda x: fn.crop_mirror_normalize(
+        fn.stack(x, fn.flip(x), axis_name="F"), mean=fn.random.uniform(range=(0, 9)), output_layout="CFHW"
+    ),
 }
 
 

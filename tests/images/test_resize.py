@@ -171,7 +171,7 @@ def test_bad_arguments_are_named(arguments, message):
 
 
 @pytest.mark.parametrize(
-    ("shape", "layout", "message"), [((0, 4, 3), "HWC", "no pixels"), ((2, 4, 4, 3), "FHWC", "layout 'FHWC'")]
+    ("shape", "layout", "message"), [((0, 4, 3), "HWC", "no pixels"), ((2, 4, 4, 3), "ABHW", "layout 'ABHW'")]
 )
 def test_bad_images_are_named(shape, layout, message):
     define = chain([("resize", {"size": 4})], [np.zeros(shape, np.uint8)], layout)

@@ -14,6 +14,7 @@ from raydali.jit import brief
 from raydali.operators.base import FloatArgument, Op
 from raydali.operators.colour.chain import ColourChain
 from raydali.operators.context import Context
+from raydali.operators.frames import with_frame_arguments
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
 # In YIQ, a twist keeps the luma and turns the two chroma axes. In RGB it is a sum of these three matrices.
@@ -71,6 +72,7 @@ class Adjustment(Op):
 
 
 class _Gain(Adjustment):
+    @with_frame_arguments
     def run(self, context: Context) -> ColourChain:
         chain = ColourChain.of(context, self.images)
         dtype = self.output_type(chain)
@@ -120,6 +122,7 @@ class _Twist(Adjustment):
         images: RGB images, sequences or volumes, with the channels last.
     """
 
+    @with_frame_arguments
     def run(self, context: Context) -> ColourChain:
         chain = ColourChain.of(context, self.images)
         hue, saturation, value, brightness, contrast = self.settings(

@@ -14,6 +14,7 @@ from raydali.graph.node import DataNode
 from raydali.jit import borrowing, brief
 from raydali.operators.base import FloatsArgument, IntsArgument, Op
 from raydali.operators.context import Context
+from raydali.operators.frames import with_frame_arguments
 from raydali.operators.images import pairs
 from raydali.operators.planes import height_axis, planes_of
 
@@ -24,7 +25,7 @@ class GaussianBlur(Op, name="gaussian_blur"):
     """Blurs images. Past an edge, an image is mirrored about its outermost pixels.
 
     Args:
-        images: Images or sequences, with layout HWC, CHW, HW, FHWC, FCHW or FHW.
+        images: Images or sequences, with layout HWC, CHW, HW, FHWC, FCHW, CFHW or FHW.
         sigma: The standard deviation in pixels: one for both axes, or (y, x). Where it is 0, it is
             `0.3 * (radius - 1) + 0.8`.
         window_size: The odd number of pixels that the filter spans: one for both axes, or (y, x). Where it
@@ -45,6 +46,7 @@ class GaussianBlur(Op, name="gaussian_blur"):
             self.require_length(name, 1, 2)
             self.require_within(name, 0)
 
+    @with_frame_arguments
     def run(self, context: Context) -> Batch:
         images = context.input(self.images)
         if not images.layout and images.ndim > 2:

@@ -15,7 +15,7 @@ class Equalize(Op, name="equalize"):
     """Flattens the histogram of each channel of each image. A channel with only one level stays as it is.
 
     Args:
-        images: uint8 images or sequences, with layout HWC, CHW, HW, FHWC, FCHW or FHW.
+        images: uint8 images or sequences, with layout HWC, CHW, HW, FHWC, FCHW, CFHW or FHW.
     """
 
     images: DataNode

@@ -10,6 +10,7 @@ from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.node import DataNode
 from raydali.operators.base import FloatArgument, FloatsArgument, Op
 from raydali.operators.context import Context
+from raydali.operators.frames import following_frame_arguments
 from raydali.operators.sizes import MOST_TRANSFORM_AXES
 
 
@@ -29,6 +30,7 @@ class Transform(Op):
         """This operator's own square matrices, given the dimensions of `transform` if there is one."""
         raise TypeError(f"{type(self).__name__} names no transform.")
 
+    @following_frame_arguments
     def run(self, context: Context) -> Batch:
         if self.transform is None:
             return _product([self.matrices(context, None)], False)
@@ -198,6 +200,7 @@ class Combine(Op, name="transforms.combine"):
         if len(self.transforms) < 2:
             raise ArgumentError(f"needs at least 2 matrices, but got {len(self.transforms)}.")
 
+    @following_frame_arguments
     def run(self, context: Context) -> Batch:
         return _product([_square(context.host(node)) for node in self.transforms], self.reverse_order)
 

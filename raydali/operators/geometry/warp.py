@@ -19,6 +19,7 @@ from raydali.jit import brief, compiled
 from raydali.operators.base import FloatArgument, FloatsArgument, Op
 from raydali.operators.class_ids import Content, content_of, default_filter
 from raydali.operators.context import Context
+from raydali.operators.frames import FrameContext, with_frame_arguments
 from raydali.operators.images import MAX_EXTENT
 from raydali.operators.planes import height_axis, planes_of
 
@@ -27,7 +28,7 @@ class Sampler(Op):
     """An operator that reads images between their pixels.
 
     Args:
-        images: Images or sequences, with layout HWC, CHW, HW, FHWC, FCHW or FHW.
+        images: Images or sequences, with layout HWC, CHW, HW, FHWC, FCHW, CFHW or FHW.
         interp_type: `INTERP_LINEAR` or `INTERP_NN`. By default linear, and nearest for a mask of class ids.
         fill_value: What lies outside the image, in the input's type. By default the nearest pixel.
     """
@@ -81,6 +82,7 @@ class _Warp(Sampler):
         """The matrices from output to input, and the output's heights and widths."""
         raise TypeError(f"{type(self).__name__} names no map.")
 
+    @with_frame_arguments
     def run(self, context: Context) -> Batch:
         images = context.input(self.images)
         axis, shapes = height_axis(images), images.shapes.copy()
@@ -154,8 +156,11 @@ class Rotate(_Warp, name="rotate"):
         angles = context.scalars("angle")
         if not np.isfinite(angles).all():
             raise OperatorError("`angle` must be finite.")
-        if wanted is None:
-            wanted = sizes if self.keep_size else rotated_sizes(angles, sizes)
+        if wanted is None and self.keep_size:
+            wanted = sizes
+        elif wanted is None:
+            lengths = context.lengths if isinstance(context, FrameContext) else None
+            wanted = rotated_sizes(angles, sizes, lengths)
         return _rotations(angles.astype(np.float64), np.ascontiguousarray(np.hstack([sizes, wanted]))), wanted
 
 
@@ -194,9 +199,22 @@ def _rotations(angles: HostArray, sizes: Ints) -> HostArray:
     return matrices.reshape(-1, 2, 3)
 
 
-def rotated_sizes(angles: HostArray, sizes: Ints) -> Ints:
-    """The least sizes that hold the turned images, and keep the centre on a pixel if it was on one."""
+def rotated_sizes(angles: HostArray, sizes: Ints, lengths: Ints | None = None) -> Ints:
+    """The least sizes that hold the turned images, and keep the centre on a pixel if it was on one.
+
+    Where the images are the frames of sequences with these `lengths`, each sequence has one size.
+    """
     radians = np.radians(angles, dtype=np.float32).astype(np.float64)[:, None]
     cos, sin = np.abs(np.cos(radians)), np.abs(np.sin(radians))
     least = np.ceil(cos * sizes + sin * sizes[:, ::-1] - 0.01).astype(np.int64)
-    return np.asarray(least + (least - np.where(sin <= cos, sizes, sizes[:, ::-1])) % 2)
+    return _canvases(least, np.where(sin <= cos, sizes, sizes[:, ::-1]) % 2, lengths)
+
+
+def _canvases(least: Ints, parities: Ints, lengths: Ints | None) -> Ints:
+    """Extents of at least `least` that are odd or even as `parities` says, or most frames of a sequence."""
+    if lengths is not None:
+        starts = lengths.cumsum() - lengths
+        least = np.maximum.reduceat(least, starts).repeat(lengths, axis=0)
+        are_odd = 2 * np.add.reduceat(parities, starts) > lengths[:, None]
+        parities = are_odd.astype(np.int64).repeat(lengths, axis=0)
+    return np.asarray(least + (least - parities) % 2)

@@ -11,6 +11,7 @@ from raydali.graph.node import DataNode
 from raydali.operators.base import FloatArgument, IntArgument, Op
 from raydali.operators.context import Context
 from raydali.operators.crop import CropWindow
+from raydali.operators.frames import frame_by_frame
 from raydali.operators.images import MAX_EXTENT, extend, plan_of
 from raydali.operators.resize import Resize
 
@@ -19,7 +20,7 @@ class Paste(Op, name="paste"):
     """Places each image on a larger canvas of one colour.
 
     Args:
-        images: Images with layout HWC, CHW or HW.
+        images: Images with layout HWC, CHW or HW, or sequences of them.
         ratio: The canvas's height and width, as a multiple of the image's. At least 1.
         fill_value: The canvas's colour: one value a channel, or one for all.
         paste_x: Where the image lies, from 0 at the left edge to 1 at the right.
@@ -43,6 +44,7 @@ class Paste(Op, name="paste"):
         for name in ("paste_x", "paste_y"):
             self.require_within(name, 0, 1)
 
+    @frame_by_frame
     def run(self, context: Context) -> ImagePlan:
         plan, fill = plan_of(context, self.images), self.constant("fill_value") or ()
         for name, count in (
@@ -79,6 +81,7 @@ class ResizeCropMirror(CropWindow, Resize, name="resize_crop_mirror"):
         super().check()
         self.require_within("mirror", 0, 3)
 
+    @frame_by_frame
     def run(self, context: Context) -> ImagePlan:
         flips = context.scalars("mirror", np.int64)[:, None] & (2, 1)
-        return self.cropped(context, super().run(context)).flipped(flips != 0)
+        return self.cropped(context, self.resized(context)).flipped(flips != 0)

@@ -10,6 +10,7 @@ import numpy as np
 from raydali.batch import Batch, Ints, offsets_of, saturate, strides_of
 from raydali.cpu.arrange import allocate
 from raydali.errors import ArgumentError, OperatorError
+from raydali.fusion.clips import Clips
 from raydali.fusion.plan import ImagePlan
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
@@ -77,9 +78,11 @@ class Transpose(Op, name="transpose"):
                 raise OperatorError(f"`{name}` has {length} entries, but the samples have {rank} axes.")
         moved = layout_of(value.layout, order)
         layout = self.output_layout or (moved if self.transpose_layout else value.layout)
-        is_plan_here = value.on_gpu == context.on_gpu and layout == moved and moved in ("HWC", "CHW")
-        if isinstance(value, ImagePlan) and is_plan_here:
+        is_here = value.on_gpu == context.on_gpu and layout == moved
+        if isinstance(value, ImagePlan) and is_here and moved in ("HWC", "CHW"):
             return replace(value, layout=layout)
+        if isinstance(value, Clips) and is_here and moved in ("FHWC", "FCHW", "CFHW"):
+            return value.in_layout(layout)
         samples = samples_of(context, self.data)
         shapes, strides = samples.shapes[:, order], strides_of(samples.shapes)[:, order]
         return Batch(viewed(context, samples.batch.data, samples.starts, strides, shapes), shapes, layout)
