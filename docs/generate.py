@@ -1,22 +1,33 @@
-"""Rewrites the parts of the docs that follow from the operators' declarations: python docs/generate.py"""
+"""Rewrites the parts of the docs that follow from declarations and docstrings: python docs/generate.py"""
 
 import enum
+import importlib
 import inspect
 import re
 from itertools import groupby
 from pathlib import Path
 
 import raydali.plugin.pytorch  # noqa: F401 - declares torch_python_function
-from raydali import fn, math
+from raydali import data, fn, math
 from raydali.fn._aliases import ALIASES
 from raydali.fn._catalogue import functions_in
-from raydali.graph.functions import argument_docs_of, signature_of, summary_of
+from raydali.graph.functions import argument_docs_of, signature_of, split_docstring, summary_of
 from raydali.graph.registry import OPERATORS
 from raydali.operators.base import Op
 from raydali.operators.readers.reader import Reader
 from raydali.pipeline import TUNING_HINTS
 
 DOCS = Path(__file__).parent
+TRAINING = [
+    "raydali.DistributedIterator",
+    "raydali.integrations.torch.DistributedIterator",
+    "raydali.integrations.torch.DataLoader",
+    "raydali.integrations.jax.DistributedIterator",
+    "raydali.integrations.transformers.Trainer",
+    "raydali.integrations.accelerate.prepare",
+    "raydali.integrations.torchdata.IteratorNode",
+    "raydali.integrations.ray_data.PipelineMapper",
+]
 
 
 def declarations():
@@ -99,7 +110,43 @@ def reference():
     )
 
 
+def call_of(name, member):
+    """How it is called, without annotations."""
+    signature = inspect.signature(member)
+    given = [it.replace(annotation=it.empty) for it in signature.parameters.values() if it.name != "self"]
+    return f"`{name}{signature.replace(parameters=given, return_annotation=signature.empty)}`"
+
+
+def described(member):
+    summary, meanings = split_docstring(member)
+    rows = [(f"`{name}`", meaning) for name, meaning in meanings.items()]
+    return f"{summary}\n\n{table(['Argument', 'Meaning'], rows)}" if rows else summary
+
+
+def members_of(cls):
+    for name, member in vars(cls).items():
+        if not name.startswith("_") and member.__doc__:
+            yield f"**{call_of(name, member) if callable(member) else f'`{name}`'}** {described(member)}"
+
+
+def api():
+    parts = []
+    for path in TRAINING:
+        module, _, name = path.rpartition(".")
+        member = getattr(importlib.import_module(module), name)
+        # The Trainer's arguments are those of whichever transformers is installed.
+        call = [] if name == "Trainer" else [call_of(name, member)]
+        parts += [f"## {path}", *call, described(member), *(members_of(member) if module == "raydali" else ())]
+    parts.append("## raydali.data")
+    for name, member in functions_in(data).items():
+        is_class = isinstance(member, type)
+        parts += [f"### data.{name}", *([] if is_class else [call_of(name, member)]), described(member)]
+        parts += members_of(member) if is_class else ()
+    return "\n\n".join(parts)
+
+
 PARTS = {
+    "api": api,
     "reference": reference,
     "operators": lambda: index("operators.md"),
     "aliases": lambda: listed(f"fn.{name}" for name in ALIASES) + ".",

@@ -22,6 +22,10 @@ def prepare(accelerator: Accelerator, batches: TrainerIterator) -> PreparedLoade
 
     `gather_for_metrics` then gives each sample once and in the epoch's order, `accumulate` knows the epoch's
     end, `save_state` and `load_state` keep the position, and `skip_first_batches` reads none that it skips.
+
+    The last step is short on one rank and padded on several. After `load_state`, continue with `for epoch in
+    range(batches.epoch, epochs)`. `skip_first_batches` counts from the epoch's start, and is then allowed but
+    not needed.
     """
     is_alone = accelerator.num_processes == 1
     loader = PreparedLoader(accelerator, batches, Layout("partial" if is_alone else "pad", contiguous=True))

@@ -26,6 +26,17 @@ __all__ = ["DistributedIterator"]
 class DistributedIterator(iterator.DistributedIterator):
     """`raydali.DistributedIterator` with `jax.Array`s, and the rank of `jax.distributed`.
 
+    - A global array is, row for row, what one process would load with that global batch. A mesh inside one
+      process of several holds that rank's batch.
+    - Each device with rows of its own gets its own actors, and `batch_size` must divide among them. Of a
+      process's replicas, one loads and the others get copies.
+    - Several shardings may split other axes too, but must give a process the same rows.
+    - "index" and "valid" are `jax.Array`s, sharded by row. A sharding refuses `last_batch="partial"`.
+    - 64-bit outputs become 32-bit unless `jax_enable_x64` is set. An integer that would wrap is an error.
+    - A ragged output is cut on the host, since JAX has no views. For `jit`, use `fn.pad` with a `shape`.
+    - A batch on a GPU is a copy, and so safe to donate. The actors live in the quarter of the memory that
+      JAX's preallocation leaves. On a TPU host, GPU operators run on the CPU.
+
     Args:
         pipeline: What to run. Its batch is what this process loads, for all its devices together.
         output_map: A name for each of the pipeline's outputs, unless it returns a dict.

@@ -39,6 +39,11 @@ class PipelineMapper:
     Each `fn.external_source(name=...)` takes the column of its name. The result has the columns that
     `predict` returns, and those that the pipeline did not take. To run a model, override `predict`.
 
+    - Without a subclass the result is the pipeline's outputs: pass `fn_constructor_kwargs={"pipeline": ...}`.
+    - Later steps load while `predict` runs, so make Ray's batch several steps long. The last may be short.
+    - It takes the worker's GPU and `num_cpus` threads, unless the pipeline sets `num_threads`.
+    - A `SampleError`'s `index` is its row in Ray's batch. Random draws depend on how Ray deals out the rows.
+
     Args:
         pipeline: What to run. A batch of Ray's is cut into steps of the pipeline's `batch_size`.
         output_map: A name for each of the pipeline's outputs, unless it returns a dict.

@@ -21,6 +21,13 @@ class Trainer(transformers.Trainer):  # type: ignore[misc, unused-ignore]
     """`transformers.Trainer`, whose datasets may also be loaders from `raydali.integrations.torch`.
 
     Their batches go to the model as they are. For another trainer, derive from both, with this one first.
+
+    - A batch's size must be `per_device_train_batch_size` or `per_device_eval_batch_size`. `data_collator` is
+      not called, and the iterator's `seed` keys the order. An epoch ends in short batches.
+    - Metrics, predictions and `eval_loss` count each sample once, in the reader's order, on any ranks.
+    - `resume_from_checkpoint` goes on at the next sample, and reads none that it skips. The ranks may change
+      if batch size x ranks x `gradient_accumulation_steps` does not. Otherwise, or over other data, it
+      raises.
     """
 
     def get_train_dataloader(self) -> Any:

@@ -35,6 +35,16 @@ class DataLoader(DistributedIterator):
 
     `random`, NumPy and PyTorch are seeded for each sample, so batches do not depend on the workers.
 
+    It has the members of `DistributedIterator`, and finds its rank likewise.
+
+    - `collate_fn` and a dataset's `__getitems__` are seeded once a batch, and PyTorch uses one thread. A
+      generator that the dataset owns is not seeded.
+    - The last batches are short, and all ranks get equally many. A rank with no sample left gets one again,
+      and `is_padding` is then true: leave that batch out of a metric.
+    - Each worker holds a pickled copy of the dataset, whose length must stay. `get_worker_info()` is None.
+    - An error in your code is raised at its step. A further `next()` goes on to the following one.
+    - A sampler must have the dataset's length, and a weighted one must draw with replacement.
+
     Args:
         dataset: Anything with a length and indexing.
         batch_size: The samples in one rank's batch. None delivers each sample as it is.

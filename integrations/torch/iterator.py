@@ -69,7 +69,13 @@ def _copy_stream(gpu: int) -> torch.cuda.Stream:
 
 
 class DistributedIterator(TrainerIterator):
-    """`raydali.DistributedIterator` with `torch.Tensor`s, and the rank of `torch.distributed`."""
+    """`raydali.DistributedIterator` with `torch.Tensor`s, and the rank of `torch.distributed`.
+
+    It also has `sampler.set_epoch`. Under Lightning, if the last step would give a rank fewer than two
+    samples, the last two steps share what is left. A rank can still have none with a batch size of 1, buckets
+    or an external source. In training it then repeats one. In evaluation it takes a step fewer, so steps must
+    not wait for other ranks, as `on_step=True` with `sync_dist=True` does.
+    """
 
     def _detect_ranks(self) -> Ranks:
         if torch.distributed.is_available() and torch.distributed.is_initialized():

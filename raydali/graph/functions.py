@@ -66,14 +66,14 @@ def signature_of(declaration: type[Operator[Any]]) -> inspect.Signature:
 
 def summary_of(declaration: type[Operator[Any]]) -> str:
     """The operator's docstring, without its arguments."""
-    return _split_docstring(declaration)[0]
+    return split_docstring(declaration)[0]
 
 
 def argument_docs_of(declaration: type[Operator[Any]]) -> dict[str, str]:
     """What each input and argument means, gathered from the class and its bases."""
     docs: dict[str, str] = {}
     for base in reversed(declaration.__mro__):
-        docs.update(_split_docstring(base)[1])
+        docs.update(split_docstring(base)[1])
     return {name: docs[name] for name in signature_of(declaration).parameters if name in docs}
 
 
@@ -110,7 +110,8 @@ def _brief(annotation: Any) -> str:
 
 
 @once_a_class
-def _split_docstring(cls: type) -> tuple[str, dict[str, str]]:
-    summary, _, arguments = inspect.cleandoc(vars(cls).get("__doc__") or "").partition("\nArgs:\n")
-    entries = re.findall(r"^    (\w+): (.*(?:\n        .*)*)", arguments, re.MULTILINE)
+def split_docstring(owner: Any) -> tuple[str, dict[str, str]]:
+    """The text before `Args:`, and what each argument means."""
+    summary, _, arguments = inspect.cleandoc(owner.__doc__ or "").partition("\nArgs:\n")
+    entries = re.findall(r"^    ([\w*]+): (.*(?:\n        .*)*)", arguments, re.MULTILINE)
     return summary.strip(), {name: " ".join(text.split()) for name, text in entries}

@@ -44,13 +44,30 @@ class DistributedIterator:
 
     The dataset is opened here. The rank and the GPU are found, and the actors started, at first use.
 
+    All errors derive from `RaydaliError`, except that one raised by your own function keeps its type.
+
+    - Batches are copies. A CuPy array's memory is reused once it and its views are gone, and the streams that
+      were current when you took batches have passed that point. A ragged output is views of one buffer, so
+      keeping one keeps them all.
+    - A reader's `shard_id`, `num_shards` and `seed` must equal the rank, the world size and the seed, except
+      that different seeds unpair readers. If the ranks change, the next loop raises.
+    - At its first loop, each rank compares its seed, dataset, batch size and `last_batch` with those of the
+      first rank to get there. It compares its position at steps 2, 4, 8 and so on, and at an epoch's end. The
+      checks use the key-value store of `torch.distributed`, `jax.distributed` or Ray Train, if there is one,
+      and wait for no rank. They pair iterators that were made by the same lines of code.
+    - For a replaced sample, "index" still names the bad one. A function of whole batches that raises is
+      called again with each sample alone, to find the bad ones. If all or none fail so, its error is raised.
+    - A Python dataset gets an actor for each of the rank's cores, or of `num_threads`, up to 8. They must fit
+      half of the node's free memory, each counted as large as this process, and a tenth of the GPU's, at 2 GB
+      each. With `gpu_memory_limit` or `placement="cluster"` the default stays one.
+
     Args:
         pipeline: What to run. Its batch size is this rank's.
         output_map: A name for each of the pipeline's outputs, unless it returns a dict.
         ragged: The outputs whose samples may differ in shape. Each is a list of arrays, on its device.
         rank: This process's place among those that share the dataset. By default the framework's, Ray
             Train's, or `RANK`. With model parallelism, pass the data-parallel rank.
-        world_size: How many share the dataset. Pass it with `rank`.
+        world_size: How many share the dataset. Pass it with `rank`, or 1 alone to load everything here.
         device: Where GPU operators run: a GPU's number, "cuda:N" or "cpu". By default this rank's GPU.
         seed: Keys the order, and must be equal on all ranks. It also keys augmentation, unless the pipeline
             or the operator has its own.
@@ -59,7 +76,7 @@ class DistributedIterator:
         sample_info: Adds "index", each sample's place in the dataset, and "valid", which is False for
             padding and replacements. Both are on the host.
         on_error: "raise" stops at a bad sample. "replace" logs it and puts another in its place.
-        max_errors: The most samples that a rank replaces in an epoch.
+        max_errors: The most samples that a rank replaces in an epoch, or since a resume.
         actors: Ray actors for each of this rank's devices. 0 runs in this process, without Ray. By default
             one, or several where `fn.readers.dataset` runs the user's Python.
         placement: "colocated" uses the trainer's node and GPU. "cluster" spreads the actors over nodes.
@@ -184,12 +201,28 @@ class DistributedIterator:
         self._agreement.withdraw_places()
 
     def scale(self, actors: int) -> None:
-        """Changes the number of actors for each device, at any step. No batch changes."""
+        """Changes the number of actors for each device, at any step. No batch changes.
+
+        An actor keeps the threads that it started with, so only new ones have the new share of the cores.
+        """
         for loader in self._started().loaders:
             loader.scale(actors)
 
     def stats(self) -> dict[str, Any]:
-        """What loading has done so far, and where its time went. It starts the actors, if no loop has."""
+        """What loading has done so far, and where its time went. It starts the actors, if no loop has.
+
+        The trainer's wait counts as work while its CUDA stream still has over a step to do. The stages are:
+
+        - `read`: reading samples.
+        - `parse`: reading image headers.
+        - `render`: decoding, resizing and normalising on the CPU.
+        - `search`: finding windows for `random_bbox_crop`.
+        - `cpu_decode`: decoding what the GPU leaves to the CPU.
+        - `user`: your functions, datasets and external sources.
+        - `gpu`: waiting for the GPU.
+        - `other`: all other operators, launching kernels, and waiting for the GIL.
+        - `receive`: copying out of a slot or the object store, in the trainer's process.
+        """
         return (self._feed or self._started()).stats()
 
     def close(self) -> None:

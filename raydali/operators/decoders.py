@@ -49,6 +49,21 @@ class Image(_Decoder, name="decoders.image"):
 
     The format is told from the content. JPEG pixels equal libjpeg-turbo's on the CPU and on the GPU.
 
+    - With an integer `dtype`, a file is a bad sample if it has an integer outside 0 to 65535, or a float
+      outside -0.5 to 1.5. Floats that pass black or white by less are clipped, and NaN is black.
+    - Palettes, CMYK and YCbCr become RGB. Other than `ANY_DATA`, an `output_type` is made from the first
+      three bands, or from the first if there are fewer.
+    - Of a 3-D array that tifffile has spread over pages, the bands are the last axis if that is the shortest,
+      and otherwise the pages.
+    - The `tiff` extra is needed for TIFFs with floats, further bands or a layout that Pillow misreads, and
+      under `UINT16` or `FLOAT` for colour TIFF and JPEG 2000, and any AVIF, of more than 8 bits.
+    - 8-bit RGB equals Pillow's, except that 16-bit grey and floats are scaled and not clipped. Pillow's
+      `LOAD_TRUNCATED_IMAGES` has no effect, and `MAX_IMAGE_PIXELS` none but on some animated GIFs.
+    - Pixels equal DALI's, but CMYK and converted 16-bit colour may differ by two levels. Unlike there, a
+      PNG's gamma is ignored for grey, a WebP's orientation is applied, and a deep PNM keeps all its bits.
+    - As in both, a TIFF of more than 8 bits is not inverted where 0 is white, and CMYK, Lab and YCbCr TIFFs
+      have 8 bits of precision.
+
     Args:
         encoded: The files' bytes, on the host.
         device: "mixed" or "gpu" decodes on the GPU.
@@ -164,6 +179,8 @@ class Mask(_Decoder, name="decoders.mask"):
 
     The ids are a palette image's indices or a grey image's values, unscaled. A colour image or a lossy file
     is a bad sample. By default, `fn.resize` takes a mask's nearest pixel.
+
+    Alpha is dropped, and RGB with all three equal gives that value.
 
     Args:
         encoded: The files' bytes, on the host.
