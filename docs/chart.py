@@ -21,7 +21,9 @@ def chart(page):
     marks, y = ['<text x="8" y="18">raydali\'s rate over that of the best peer</text>'], 24
     for title, rows in sections:
         y += ROW
-        marks.append(f'<text x="{LEFT - 8}" y="{y}" text-anchor="end" font-weight="bold">{escape(title)}</text>')
+        marks.append(
+            f'<text x="{LEFT - 8}" y="{y}" text-anchor="end" font-weight="bold">{escape(title)}</text>'
+        )
         for work, ratio in rows:
             y += ROW
             start, end = sorted([one, one + DOUBLING * math.log2(float(ratio))])

@@ -136,7 +136,12 @@ def api():
         member = getattr(importlib.import_module(module), name)
         # The Trainer's arguments are those of whichever transformers is installed.
         call = [] if name == "Trainer" else [call_of(name, member)]
-        parts += [f"## {path}", *call, described(member), *(members_of(member) if module == "raydali" else ())]
+        parts += [
+            f"## {path}",
+            *call,
+            described(member),
+            *(members_of(member) if module == "raydali" else ()),
+        ]
     parts.append("## raydali.data")
     for name, member in functions_in(data).items():
         is_class = isinstance(member, type)
