@@ -3,6 +3,7 @@
 import sys
 
 from raydali.fn import (
+    _audio,
     _images,
     _python,
     _sequences,
@@ -16,6 +17,7 @@ from raydali.fn import (
     transforms,
 )
 from raydali.fn._aliases import ALIASES
+from raydali.fn._audio import *  # noqa: F403
 from raydali.fn._catalogue import functions_in, publish
 from raydali.fn._images import *  # noqa: F403
 from raydali.fn._python import *  # noqa: F403
@@ -23,6 +25,7 @@ from raydali.fn._sequences import *  # noqa: F403
 from raydali.fn._tensors import *  # noqa: F403
 
 __all__ = ["decoders", "io", "noise", "random", "readers", "reductions", "transforms"]
+__all__ += _audio.__all__
 __all__ += _images.__all__
 __all__ += _python.__all__
 __all__ += _sequences.__all__

@@ -10,6 +10,7 @@ from raydali.errors import ArgumentError
 _SPELLINGS = {
     "bbox": "BBox",
     "coco": "COCO",
+    "mfcc": "MFCC",
     "mxnet": "MXNet",
     "rms": "RMS",
     "roi": "ROI",

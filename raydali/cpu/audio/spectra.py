@@ -1,0 +1,160 @@
+"""The power spectra of frames. Each lane of a vector has a frame of its own."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raydali.batch import Array, HostArray, Ints
+from raydali.cpu.audio.fourier import Fourier
+from raydali.cpu.audio.vectors import LANES, load, multiply_add, repeated, root, store, times
+from raydali.cpu.threads import for_each_row
+from raydali.jit import borrowing, compiled
+
+_PLACE = 2 * LANES
+"""The floats of one complex number in every lane: the real parts, and then the imaginary ones."""
+
+
+class Framing(NamedTuple):
+    """How frames are cut from a signal, and how their spectra are stored.
+
+    Attributes:
+        step: From the start of one frame to that of the next.
+        lead: How far before the signal the first frame starts.
+        reflects: Whether the signal's mirror image lies beyond its ends, or else zeros.
+        is_time_major: Whether each frame's bins lie together.
+        takes_root: Whether magnitudes are stored, or else their squares.
+    """
+
+    step: int
+    lead: int
+    reflects: bool
+    is_time_major: bool
+    takes_root: bool
+
+
+def spectra(data: Array, out: Array, jobs: Ints, fourier: Fourier, framing: Framing) -> None:
+    """Transforms samples of the shape (outer, length, inner) to (outer, bins, frames, inner).
+
+    A job is a sample's starts in `data` and in `out`, then outer, length, inner and frames.
+    """
+    for_each_row(lambda row: _spectra(data, out, jobs[row], fourier, framing), range(len(jobs)))
+
+
+@compiled
+def _spectra(data: HostArray, out: HostArray, job: Ints, fourier: Fourier, framing: Framing) -> None:
+    source, target, outer, length, inner, frames = job[0], job[1], job[2], job[3], job[4], job[5]
+    width, bins = frames * inner, fourier.bins
+    floats = (len(fourier.twiddles) + 1) * _PLACE
+    buffers = np.zeros(3 * floats + LANES, np.float32)
+    aligned = -(np.int64(buffers.ctypes.data) // 4) % LANES  # A vector must not straddle cache lines.
+    cut = buffers[aligned : aligned + floats]
+    values, spare = buffers[aligned + floats : aligned + 2 * floats], buffers[aligned + 2 * floats :]
+    for first in range(0, outer * width, LANES):
+        lanes = min(LANES, outer * width - first)
+        for lane in range(lanes):
+            plane, column = divmod(first + lane, width)
+            signal = source + plane * length * inner + column % inner
+            start = column // inner * framing.step - framing.lead
+            _cut(data, signal, inner, length, start, fourier.span, framing.reflects, cut, lane)
+        _weigh(cut, values, fourier)
+        for turn in range(1 if fourier.is_paired else 2):
+            if turn:
+                _filter(values, fourier.factors)
+            done = np.int64(1)
+            for radix in fourier.radices:
+                _stage(values, spare, fourier.twiddles, done, radix)
+                values, spare, done = spare, values, done * radix
+        _powers(values, spare, fourier, framing.takes_root)
+        if not framing.is_time_major and first % width + LANES <= width:
+            place = target + first // width * bins * width + first % width
+            for k in range(bins):
+                store(out, place + k * width, load(spare, k * LANES))
+            continue
+        for lane in range(lanes):
+            plane, column = divmod(first + lane, width)
+            stride = 1 if framing.is_time_major else width
+            place = target + plane * bins * width + column * (bins if framing.is_time_major else 1)
+            for k in range(bins):
+                out[np.uint64(place + k * stride)] = spare[np.uint64(k * LANES + lane)]
+
+
+@borrowing
+def _cut(
+    data: HostArray,
+    signal: int,
+    stride: int,
+    length: int,
+    start: int,
+    span: int,
+    reflects: bool,
+    cut: HostArray,
+    lane: int,
+) -> None:
+    if start >= 0 and start + span <= length:
+        for n in range(span):
+            cut[np.uint64(n * LANES + lane)] = data[np.uint64(signal + (start + n) * stride)]
+        return
+    period = max(2 * length - 2, 1)
+    for n in range(span):
+        at = min((start + n) % period, period - (start + n) % period) if reflects else start + n
+        cut[n * LANES + lane] = data[signal + at * stride] if 0 <= at < length else 0
+
+
+@borrowing
+def _weigh(cut: HostArray, values: HostArray, fourier: Fourier) -> None:
+    weights, step = fourier.weights, _PLACE if fourier.is_paired else LANES
+    for n in range(len(weights)):
+        store(values, n * _PLACE, times(load(cut, n * step), weights[n, 0]))
+        store(values, n * _PLACE + LANES, times(load(cut, (n + 1) * step - LANES), weights[n, 1]))
+
+
+@borrowing
+def _stage(values: HostArray, out: HostArray, twiddles: HostArray, done: int, radix: int) -> None:
+    """Joins transforms of `done` numbers to ones `radix` times as long, in Stockham's order."""
+    size = len(twiddles)
+    rest = size // (done * radix)
+    for part in range(radix):
+        for low in range(done):
+            k = part * done + low
+            for r in range(rest):
+                at, turn = (low * radix * rest + r) * _PLACE, 0
+                real, imaginary = load(values, at), load(values, at + LANES)
+                for _ in range(radix - 1):
+                    at, turn = at + rest * _PLACE, turn + k * rest
+                    turn -= size if turn >= size else 0
+                    x, y = load(values, at), load(values, at + LANES)
+                    cosine, sine = twiddles[np.uint64(turn), 0], twiddles[np.uint64(turn), 1]
+                    real = multiply_add(y, -sine, multiply_add(x, cosine, real))
+                    imaginary = multiply_add(y, cosine, multiply_add(x, sine, imaginary))
+                store(out, (k * rest + r) * _PLACE, real)
+                store(out, (k * rest + r) * _PLACE + LANES, imaginary)
+
+
+@borrowing
+def _filter(values: HostArray, factors: HostArray) -> None:
+    """The products' conjugates, so that a second forward transform serves as the inverse."""
+    for k in range(len(factors)):
+        x, y = load(values, k * _PLACE), load(values, k * _PLACE + LANES)
+        store(values, k * _PLACE, multiply_add(y, -factors[k, 1], times(x, factors[k, 0])))
+        store(values, k * _PLACE + LANES, multiply_add(y, -factors[k, 0], times(x, -factors[k, 1])))
+
+
+@borrowing
+def _powers(values: HostArray, out: HostArray, fourier: Fourier, takes_root: bool) -> None:
+    size, factors = len(fourier.twiddles), fourier.factors
+    for k in range(fourier.bins):
+        at = (k if k < size else 0) * _PLACE
+        real: Any = load(values, at)
+        imaginary: Any = load(values, at + LANES)
+        if fourier.is_paired:
+            x, y, real, imaginary = real, imaginary, repeated(0), repeated(0)
+            a, b = factors[2 * k, 0], factors[2 * k, 1]
+            real = multiply_add(y, -b, multiply_add(x, a, real))
+            imaginary = multiply_add(y, a, multiply_add(x, b, imaginary))
+            at = (size - k if k else 0) * _PLACE
+            x, y = load(values, at), load(values, at + LANES)
+            a, b = factors[2 * k + 1, 0], factors[2 * k + 1, 1]
+            real = multiply_add(y, b, multiply_add(x, a, real))
+            imaginary = multiply_add(y, -a, multiply_add(x, b, imaginary))
+        power = multiply_add(imaginary, imaginary, times(real, real))
+        store(out, k * LANES, root(power) if takes_root else power)
