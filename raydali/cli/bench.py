@@ -1,6 +1,7 @@
 """Measure how fast a dataset or a pipeline loads, and name the bottleneck.
 
-A dataset runs through the ImageNet training recipe. Nothing trains meanwhile, so this is the loader's limit.
+A dataset runs through the ImageNet training recipe, or if it is sound, to log-mel features.
+Nothing trains meanwhile, so this is the loader's limit.
 """
 
 import argparse

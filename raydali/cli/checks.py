@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib.metadata
+import importlib.util
 import mmap
 import os
 import platform
@@ -19,7 +20,7 @@ from PIL import Image
 import raydali
 from raydali import fn
 from raydali.batch import HostArray
-from raydali.cli import cluster
+from raydali.cli import cluster, sound
 from raydali.cli.text import byte_size, counted
 from raydali.cpu.threads import usable_cores
 from raydali.cuda.device import EXCLUSIVE_ADVICE, cuda_extra, gpu_count, is_exclusive
@@ -108,6 +109,12 @@ def _cpu() -> str:
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("numpy", "numba"))
     cores = counted(usable_cores(), "core")
     return f"decodes and resizes on {cores}; Python {platform.python_version()}, {versions}"
+
+
+def _audio() -> str:
+    if importlib.util.find_spec("soundfile") is None:
+        raise _NotApplicableError(f"only sound needs it; {_INSTALL_EXTRA.format(extra='audio')}")
+    return sound.try_a_tone()
 
 
 def _ask_nvidia_smi(field: str) -> list[str]:
@@ -216,5 +223,6 @@ MACHINE_CHECKS = (
         f"use: docker run --shm-size=8g; or run: sudo mount -o remount,size=8G {_SHARED_FOLDER}",
         severity="warning",
     ),
+    Check("Audio", _audio, _INSTALL_EXTRA.format(extra="audio"), "CPU", "warning"),
 )
 RAY_CHECK = Check("Ray", _ray, "check RAY_ADDRESS, or in raydali's checkout, run: pip install .", "CPU")

@@ -4,6 +4,7 @@ from typing import Any
 
 from raydali import fn, types
 from raydali.batch import Batch
+from raydali.cli import sound
 from raydali.cli.outputs import is_planar
 from raydali.data import Dataset
 from raydali.fusion.plan import ImagePlan
@@ -36,8 +37,10 @@ def dataset_at(path: str | Dataset, **arguments: Any) -> Detected:
 
 
 def for_training(path: str | Dataset) -> list[DataNode]:
-    """The ImageNet training recipe."""
+    """The ImageNet training recipe, or for sound, log-mel features."""
     dataset = dataset_at(path, random_shuffle=True)
+    if sound.holds_sound(dataset):
+        return sound.log_mels(dataset, on_gpu=True)
     images = fn.random_resized_crop(_images(dataset, "mixed"), size=_SIDE)
     mirror = fn.random.coin_flip()
     images = fn.crop_mirror_normalize(images, mirror=mirror, mean=114, std=58, dtype=types.FLOAT16)
@@ -47,6 +50,8 @@ def for_training(path: str | Dataset) -> list[DataNode]:
 def for_preview(path: str | Dataset, augment: bool) -> list[DataNode]:
     """A random crop and flip, or where there are boxes, only a flip, which keeps them all in view."""
     dataset = dataset_at(path, random_shuffle=True)
+    if sound.holds_sound(dataset):
+        return sound.log_mels(dataset, on_gpu=False)
     images, boxes = _images(dataset, "cpu"), dataset.boxes
     if augment:
         mirror = fn.random.coin_flip()

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from raydali.cli import cluster, target
+from raydali.cli import cluster, sound, target
 from raydali.cli.recipes import dataset_at
 from raydali.cli.survey import Outputs, Survey, survey
 from raydali.cli.text import byte_size, counted, print_rows, progress
@@ -57,7 +57,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         for part in parts:
             found.add(part)
             bar.set_postfix_str(f"{len(found.bad)} bad", refresh=False)
-            bar.update(sum(part.kinds.values()) + len(part.bad))
+            bar.update(sum(part.kinds.values()) + len(part.recordings) + len(part.bad))
     path = public_name(options.path)
     about = {"ok": not found.bad, "path": path, "format": dataset.format, "on_cluster": on_cluster}
     skipped = _skipped_in(absolute(options.path)) if dataset.format == IMAGE_FOLDER else {}
@@ -129,7 +129,7 @@ def _report(source: Source, found: Survey) -> dict[str, Any]:
     names: dict[int | str, str] = {label: name for label, name in enumerate(source.class_names or ()) if name}
     return {
         "samples": len(source),
-        "good": len(sizes),
+        "good": len(sizes) + len(found.recordings),
         "bytes": int(sizes[:, 2].sum()),
         "kinds": dict(found.kinds.most_common()),
         "gpu_share": (len(sizes) - found.routes[Route.CPU]) / max(len(sizes), 1),
@@ -139,6 +139,7 @@ def _report(source: Source, found: Survey) -> dict[str, Any]:
             for name, column in zip(("height", "width", "bytes"), sizes.T, strict=True)
             if len(column)
         },
+        "sound": sound.report_on(found.recordings),
         "classes": [
             {"label": label, "name": names.get(label), "count": found.labels[label]}
             for label in sorted({*names, *found.labels}, key=lambda label: (isinstance(label, str), label))
@@ -155,7 +156,8 @@ def _rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Format", report["format"]
     yield "Samples", f"{report['samples']:,}"
     yield from _class_rows(report["classes"])
-    if report["good"]:
+    yield from sound.rows_of(report["sound"])
+    if report["kinds"]:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in report["kinds"].items())
         yield "Images", f"{kinds} ({byte_size(report['bytes'])})"
         for title, name in ("Width", "width"), ("Height", "height"), ("File size", "bytes"):

@@ -8,6 +8,7 @@ import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.cli.outputs import is_planar, text_of
+from raydali.cli.sound import Recording, recording_in
 from raydali.cpu.decode import decode, open_images
 from raydali.cuda.routes import Route, routes_of
 from raydali.errors import BadRowsError
@@ -37,6 +38,7 @@ class Survey:
         routes: The same, by the decoder that takes them beside a GPU.
         labels: How often each label occurs in the samples that could be read.
         sizes: A table for each range, with the height, width and bytes of each good image.
+        recordings: The good sound files.
         bad: Why each bad sample is bad, by its index.
     """
 
@@ -44,6 +46,7 @@ class Survey:
     routes: Counter[Route] = field(default_factory=Counter)
     labels: Counter[int | str] = field(default_factory=Counter)
     sizes: list[Ints] = field(default_factory=list)
+    recordings: list[Recording] = field(default_factory=list)
     bad: dict[int, str] = field(default_factory=dict)
 
     def add(self, other: "Survey") -> None:
@@ -51,6 +54,7 @@ class Survey:
         self.routes.update(other.routes)
         self.labels.update(other.labels)
         self.sizes += other.sizes
+        self.recordings += other.recordings
         self.bad.update(other.bad)
 
 
@@ -78,6 +82,9 @@ def survey(source: Source, wanted: Outputs, samples: range) -> Survey:
     for row, index in enumerate(indices.tolist()):
         file = outputs[wanted.image].sample(row)
         try:
+            if recording := recording_in(source, index, file):
+                found.recordings.append(recording)
+                continue
             kind, route, (height, width) = _examine(file.transpose(1, 2, 0) if planar else file)
         except BadRowsError as error:
             found.bad[index] = error.reasons[0]

@@ -1,6 +1,7 @@
 """Old names that DALI still accepts."""
 
 ALIASES = {
+    "audio_decoder": "decoders.audio",
     "caffe2_reader": "readers.caffe2",
     "caffe_reader": "readers.caffe",
     "coco_reader": "readers.coco",
@@ -19,6 +20,7 @@ ALIASES = {
     "image_decoder_random_crop": "decoders.image_random_crop",
     "image_decoder_slice": "decoders.image_slice",
     "mxnet_reader": "readers.mxnet",
+    "nemo_asr_reader": "readers.nemo_asr",
     "normal_distribution": "random.normal",
     "numpy_reader": "readers.numpy",
     "tfrecord_reader": "readers.tfrecord",

@@ -1,11 +1,13 @@
 """Operators that decode files."""
 
-from raydali.graph.functions import function_of
+from raydali.graph.functions import function_of, multi_output_function_of
+from raydali.operators.audio.decoders import Audio
 from raydali.operators.decoders import Image, ImageCrop, ImageRandomCrop, ImageSlice, Mask
 from raydali.operators.text import Text
 
-__all__ = ["image", "image_crop", "image_random_crop", "image_slice", "mask", "text"]
+__all__ = ["audio", "image", "image_crop", "image_random_crop", "image_slice", "mask", "text"]
 
+audio = multi_output_function_of(Audio)
 image = function_of(Image)
 image_crop = function_of(ImageCrop)
 image_random_crop = function_of(ImageRandomCrop)

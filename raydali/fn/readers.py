@@ -7,6 +7,7 @@ from raydali.operators.readers.coco import Coco
 from raydali.operators.readers.dataset import Dataset
 from raydali.operators.readers.file import File
 from raydali.operators.readers.lmdb import Caffe, Caffe2, Lmdb
+from raydali.operators.readers.nemo import NemoAsr, decoded_outputs
 from raydali.operators.readers.numpy import Numpy
 from raydali.operators.readers.tables import Arrow, Parquet
 
@@ -19,6 +20,7 @@ __all__ = [
     "file",
     "lmdb",
     "mxnet",
+    "nemo_asr",
     "numpy",
     "parquet",
     "tfrecord",
@@ -33,6 +35,7 @@ dataset = multi_output_function_of(Dataset)
 file = multi_output_function_of(File)
 lmdb = multi_output_function_of(Lmdb)
 mxnet = multi_output_function_of(MXNet)
+nemo_asr = function_returning(decoded_outputs, NemoAsr)
 numpy = multi_output_function_of(Numpy)
 parquet = multi_output_function_of(Parquet)
 webdataset = multi_output_function_of(Webdataset)

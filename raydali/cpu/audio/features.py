@@ -3,6 +3,7 @@
 import numpy as np
 
 from raydali.batch import Array, HostArray, Ints
+from raydali.counters import timed
 from raydali.cpu.audio.vectors import multiply_add
 from raydali.cpu.threads import for_each_row
 from raydali.jit import compiled
@@ -13,6 +14,7 @@ _ROOT_OF_HALF = 0x3F3504F3  # As a float32's bits.
 _ONE, _INFINITY = np.float32(1), np.float32(np.inf)
 
 
+@timed("audio")
 def project(data: Array, out: Array, jobs: Ints, matrix: HostArray) -> None:
     """Multiplies samples of the shape (outer, length, inner) by a float32 matrix, along their middle axis.
 
@@ -50,6 +52,7 @@ def _project(data: HostArray, out: HostArray, job: Ints, matrix: HostArray, band
                     out[at] = multiply_add(data[np.uint64(line + i)], weight, out[at])
 
 
+@timed("audio")
 def decibels(data: Array, offsets: Ints, references: Array, floor: np.float32, scale: np.float32) -> Array:
     """`scale * log2(max(floor, x / reference))`, with 1 for a sample's reference unless that is positive.
 

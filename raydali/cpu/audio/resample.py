@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from raydali.batch import Array, Batch, HostArray, Ints, offsets_of
+from raydali.counters import timed
 from raydali.cpu.audio.vectors import LANES, load, multiply_add, repeated, total
 from raydali.cpu.threads import for_each_row
 from raydali.jit import compiled
@@ -36,6 +37,7 @@ def _filter(lobes: int, stretch: float, taps: int) -> HostArray:
     return np.stack([weights[:-1], np.diff(weights, axis=0)], axis=1).astype(np.float32)
 
 
+@timed("audio")
 def resample(signals: Batch, lengths: Ints, steps: HostArray, filters: Sequence[HostArray]) -> Array:
     """Resamples float32 samples of the shape (length, channels) to `lengths`."""
     shapes = np.column_stack([lengths, signals.shapes[:, 1]])

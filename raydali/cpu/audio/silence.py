@@ -3,10 +3,12 @@
 import numpy as np
 
 from raydali.batch import Array, HostArray, Ints
+from raydali.counters import timed
 from raydali.cpu.threads import for_each_row
 from raydali.jit import compiled
 
 
+@timed("audio")
 def loud_regions(
     data: Array, offsets: Ints, window: int, ratios: HostArray, references: HostArray
 ) -> tuple[Array, Array]:

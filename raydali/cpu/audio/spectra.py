@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raydali.batch import Array, HostArray, Ints
+from raydali.counters import timed
 from raydali.cpu.audio.fourier import Fourier
 from raydali.cpu.audio.vectors import LANES, load, multiply_add, repeated, root, store, times
 from raydali.cpu.threads import for_each_row
@@ -32,6 +33,7 @@ class Framing(NamedTuple):
     takes_root: bool
 
 
+@timed("audio")
 def spectra(data: Array, out: Array, jobs: Ints, fourier: Fourier, framing: Framing) -> None:
     """Transforms samples of the shape (outer, length, inner) to (outer, bins, frames, inner).
 
@@ -60,7 +62,7 @@ def _spectra(data: HostArray, out: HostArray, job: Ints, fourier: Fourier, frami
         for turn in range(1 if fourier.is_paired else 2):
             if turn:
                 _filter(values, fourier.factors)
-            done = np.int64(1)
+            done: Any = np.int64(1)  # A literal would have `_stage` compiled twice.
             for radix in fourier.radices:
                 _stage(values, spare, fourier.twiddles, done, radix)
                 values, spare, done = spare, values, done * radix

@@ -122,5 +122,5 @@ def _pick(builder: Any, values: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(values, values, ir.VectorType(_INT32, len(lanes))(lanes))
 
 
-load, store, repeated, total = map(intrinsic, (_load, _store, _repeated, _total))
-times, multiply_add, root = map(intrinsic, (_times, _multiply_add, _root))
+load, store, repeated, total = intrinsic(_load), intrinsic(_store), intrinsic(_repeated), intrinsic(_total)
+times, multiply_add, root = intrinsic(_times), intrinsic(_multiply_add), intrinsic(_root)

@@ -191,14 +191,15 @@ class PreemphasisFilter(Op, name="preemphasis_filter"):
         starts, sizes = signals.offsets[:-1], np.diff(signals.offsets)
         zero = move(Batch.from_dense(np.zeros(1, signals.dtype)), context.on_gpu)
         # Each delayed signal is two runs: its border, and all but its last sample.
-        runs = np.zeros((3, len(signals), 2), np.int64)
-        which, firsts, counts = runs
+        which, firsts, counts = np.zeros((3, len(signals), 2), np.int64)
         firsts[:, 1], counts[:, 0], counts[:, 1] = starts, sizes > 0, (sizes - 1).clip(0)
         if self.border == "zero":
             which[:, 0] = 1
         else:
             firsts[:, 0] = starts + (sizes > 1) * (self.border == "reflect")
-        delayed = context.kernel(assemble)([signals.data, zero.data], *runs.reshape(3, -1), None)
+        delayed = context.kernel(assemble)(
+            [signals.data, zero.data], which.ravel(), firsts.ravel(), counts.ravel(), None
+        )
 
         def formula(now: Term, before: Term, share: Term) -> Term:
             return saturated(step("subtract", now, step("multiply", share, before)), self.dtype.numpy)

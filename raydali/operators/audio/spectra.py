@@ -69,7 +69,7 @@ class Spectrogram(Op, name="spectrogram"):
         signals = floats_of(context, self.signal)
         if (wide := (signals.shapes > 1).sum(axis=1) > 1).any():
             raise OperatorError(
-                f"It takes one channel, but a sample has the shape {tuple(signals.shapes[wide][0].tolist())}. "
+                f"It takes one channel, but got the shape {tuple(signals.shapes[wide][0].tolist())}. "
                 "Decode with downmix=True, or choose a channel, as in audio[:, 0]."
             )
         lengths, is_centred = np.diff(signals.offsets), self.center_windows

@@ -15,12 +15,14 @@ from raydali.operators.readers.coco import Coco
 from raydali.operators.readers.fields import Fields
 from raydali.operators.readers.file import File
 from raydali.operators.readers.lmdb import Caffe, Caffe2, Lmdb
+from raydali.operators.readers.nemo import NemoAsr
 from raydali.operators.readers.numpy import Numpy
 from raydali.operators.readers.reader import Reader
 from raydali.operators.readers.tables import Arrow, Parquet
 from raydali.printable import log
 from raydali.sources.files.file_list import has_labels
 from raydali.sources.files.folders import DEFAULT_FILTERS, Tree, matches_default_filters
+from raydali.sources.files.manifest import is_manifest
 from raydali.sources.records.caffe import CaffeSource
 from raydali.sources.records.example import Feature, FeatureType
 from raydali.sources.records.lmdb_keys import MixedKeysError
@@ -37,7 +39,7 @@ from raydali.sources.tables.columns import is_bytes, is_file
 from raydali.sources.tables.partitions import partitions_of
 
 IMAGE_FOLDER = "image folder"
-_IMAGE_NAMES = ("image/encoded", "image", "img", "image_raw", "jpg", "jpeg", "png", "webp", "data")
+_IMAGE_NAMES = ("image/encoded", "image", "img", "image_raw", "jpg", "jpeg", "png", "webp", "data", "audio")
 _LABEL_NAMES = ("image/class/label", "label", "labels", "fine_label", "class", "cls", "target")
 _COCO_NAME = re.compile(r"(instances|coco)[^/]*\.json$")
 _SNIFFED_FILES = 8
@@ -81,6 +83,10 @@ def detect(path: str | os.PathLike[str] | data.Dataset, **arguments: Any) -> Det
         return _dataset("MDS", data.mds(path), arguments)
     if found := _container(path, file, arguments):
         return found
+    if is_manifest(file):
+        return _found(
+            "NeMo manifest", NemoAsr.create(manifest_filepaths=path, **arguments), is_labelled=False
+        )
     if path.lower().endswith(".json"):
         return _coco(path, arguments)
     if identify(file.head()) == "an image" or matches_default_filters(os.fsencode(file.path)):

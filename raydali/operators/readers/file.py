@@ -102,7 +102,7 @@ class File(FilesReader, name="readers.file"):
         label_column: The column of `file_list` that holds the label, by its heading or counted from 0, or
             several that hold numbers. By default the only one besides the path, or the one headed "label".
         file_filters: Patterns that the names of files under `file_root` must match. By default every image
-            that raydali decodes is taken, and FLAC, Ogg and WAV files.
+            and sound file that raydali decodes is taken.
         case_sensitive_filter: Whether the patterns tell capitals apart.
     """
 

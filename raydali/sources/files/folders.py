@@ -19,9 +19,9 @@ def _patterns(suffixes: str) -> tuple[str, ...]:
 
 
 DALI_FILTERS = _patterns("jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp flac ogg wav")
-DEFAULT_FILTERS = DALI_FILTERS + _patterns(
-    "jfif jfi jif jpe pjpeg pjp mpo apng gif avif avifs dib pfm j2k j2c jpc jpf jpx"
-)
+SOUND_FILTERS = _patterns("flac ogg wav mp3 opus oga m4a aac aif aiff sph")
+_FURTHER_IMAGES = _patterns("jfif jfi jif jpe pjpeg pjp mpo apng gif avif avifs dib pfm j2k j2c jpc jpf jpx")
+DEFAULT_FILTERS = tuple(dict.fromkeys(DALI_FILTERS + _FURTHER_IMAGES + SOUND_FILTERS))
 _UNDECODABLE = _patterns("heic heif jxl exr tga dcm")
 # Downloads are often called 1234, photo.jpg_large or photo.jpg?w=640. Only their bytes say what they are.
 _TELLS_NO_TYPE = re.compile(rb"[^.]+|[^.].*\.(?:\d+|\w+[?&:@!][^/]*|(?i:jpe?g|png)[_-]\w+)", re.DOTALL)

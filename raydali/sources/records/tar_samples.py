@@ -21,7 +21,9 @@ _NO_SAMPLE = re.compile(
     rb"|(^|/)(\.[^./][^/]*|__MACOSX)/",
     re.I,
 )
-_MEDIA = re.compile(rb"(^|\.)(jpe?g|jfif|png|webp|bmp|tiff?|gif|avif|jp2|p[bgp]m|flac|ogg|wav|mp3)$", re.I)
+_MEDIA = re.compile(
+    rb"(^|\.)(jpe?g|jfif|png|webp|bmp|tiff?|gif|avif|jp2|p[bgp]m|flac|ogg|wav|mp3|opus|m4a)$", re.I
+)
 _Parts: TypeAlias = dict[bytes, tar.Member]
 """A sample's members, by extension."""
 _Entry: TypeAlias = tuple[int, bytes, tar.Member]

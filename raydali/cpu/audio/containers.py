@@ -1,0 +1,125 @@
+"""Tells from a file's structure what the decoders pass over in silence: a cut, or a length left unwritten."""
+
+import re
+from typing import Literal, NamedTuple
+
+from raydali.batch import HostArray
+
+_UNWRITTEN = 0x7F000000
+"""Programs that write to a pipe cannot go back, and leave a size from here up in the header."""
+_LONGEST_OGG_PAGE, _OGG_HEADER, _LAST_PAGE = 65307, 27, 4
+_ID3V1_BYTES = 128
+_SIGNATURE = re.compile(
+    rb"(RIFF|RIFX|RF64)....WAVE|FORM....AIF[FC]|fLaC|OggS|ID3|\xff[\xe2-\xe7\xf0-\xfd]|....ftypM4[AB] "
+    rb"|NIST_1A|caff|\.snd|riff",
+    re.DOTALL,
+)
+
+
+class BadSoundError(Exception):
+    """A file cannot be decoded. The message is a clause, such as "it is empty"."""
+
+
+class Container(NamedTuple):
+    """How to decode a file.
+
+    Attributes:
+        suits_libsndfile: False where that library would give only a part of it, or knows no such format.
+        start: Where it starts, after any ID3 tags.
+        unwritten_size: Where the four bytes lie that claim it holds nothing, although it does.
+    """
+
+    suits_libsndfile: bool
+    start: int = 0
+    unwritten_size: int | None = None
+
+
+def is_sound(head: bytes) -> bool:
+    """Whether a file that starts so is in one of the usual formats for sound alone."""
+    return _SIGNATURE.match(head) is not None
+
+
+def examine(file: HostArray) -> Container:
+    """Raises BadSoundError if the file is empty, or its structure shows that it was cut short."""
+    if not len(file):
+        raise BadSoundError("it is empty")
+    start = 0
+    while (head := _bytes(file, start, 64)).startswith(b"ID3") and len(head) >= 10:
+        size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(reversed(head[6:10])))
+        start += size + (20 if head[5] & 0x10 else 10)
+    _require(start, len(file))
+    body = file[start:]
+    if head[:4] in (b"RIFF", b"RIFX", b"RF64", b"FORM") and head[8:12] in (b"WAVE", b"AIFF", b"AIFC"):
+        return Container(True, start, _examine_chunks(body, head))
+    if head.startswith(b"OggS"):
+        return Container(_is_one_whole_stream(body), start)
+    if head.startswith(b"\xff"):
+        return Container(_states_its_length(head, len(body)), start)
+    _examine_video(body, head)
+    return Container(is_sound(head) and head[4:8] != b"ftyp", start)
+
+
+def _examine_chunks(file: HostArray, head: bytes) -> int | None:
+    order: Literal["little", "big"] = "big" if head[:4] in (b"RIFX", b"FORM") else "little"
+    at = 12
+    while (chunk := _bytes(file, at, 12))[:4] not in (b"data", b"SSND"):
+        if not chunk[:4].isascii() or len(chunk) < 12 or not any(chunk[:4]):
+            return None  # libsndfile finds its way past odd padding, or says what is wrong.
+        at += 8 + (int.from_bytes(chunk[4:8], order) + 1) // 2 * 2
+    size = int.from_bytes(chunk[4:8], order)
+    if head.startswith(b"RF64"):
+        _require(at + 8 + int.from_bytes(head[28:36], order), len(file))
+    elif size < _UNWRITTEN and size not in (len(file), len(file) - 8):  # Some count the header too.
+        _require(at + 8 + size, len(file))
+    is_closed = int.from_bytes(head[4:8], order) + 8 == len(file) and chunk[8:].strip().isalnum()
+    return at + 4 if size == 0 and not is_closed else None
+
+
+def _is_one_whole_stream(file: HostArray) -> bool:
+    """Of streams that follow each other, or run side by side, libsndfile reads only the first."""
+    tail = file[-_LONGEST_OGG_PAGE - _ID3V1_BYTES :].tobytes()
+    page = tail[max(tail.rfind(b"OggS\0"), 0) :]
+    is_page = page.startswith(b"OggS\0") and len(page) >= _OGG_HEADER
+    lacing = page[_OGG_HEADER : _OGG_HEADER + page[_OGG_HEADER - 1]] if is_page else b""
+    spare = len(page) - _OGG_HEADER - page[_OGG_HEADER - 1] - sum(lacing) if is_page else -1
+    if spare < 0 or (spare and not page[5] & _LAST_PAGE):
+        raise BadSoundError("the Ogg file is truncated")
+    return page[14:18] == _bytes(file, 14, 4)
+
+
+def _states_its_length(head: bytes, size: int) -> bool:
+    """libsndfile stops at an MP3's stated length, or else at a guess, which a variable bit rate foils."""
+    if not (xing := re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", head, re.DOTALL)):
+        return False
+    stated = int.from_bytes(xing[1], "big")
+    if size < stated * 0.99:  # Some encoders count a tag. A smaller loss shows in the decoded length.
+        _require(stated, size)
+    return size <= stated + _ID3V1_BYTES
+
+
+def _examine_video(file: HostArray, head: bytes) -> None:
+    if head[:4] == b"RIFF" and (size := int.from_bytes(head[4:8], "little")) < _UNWRITTEN:
+        _require(8 + size, len(file))
+    elif head.startswith(b"\x1a\x45\xdf\xa3") and (at := head.find(b"\x18\x53\x80\x67") + 4) > 3:
+        width = 9 - _bytes(file, at, 1).ljust(1, b"\xff")[0].bit_length()
+        unknown = (1 << 7 * width) - 1
+        if (size := int.from_bytes(_bytes(file, at, width), "big") & unknown) != unknown:
+            _require(at + width + size, len(file))
+    elif head[4:8] == b"ftyp":
+        at = 0
+        while (box := _bytes(file, at, 16))[4:8].isalnum():
+            size = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4], "big")
+            if size < 8:
+                break
+            at += size
+            if box[4:8] in (b"moov", b"moof", b"mdat"):  # Phones append data of their own.
+                _require(at, len(file))
+
+
+def _require(stated: int, size: int) -> None:
+    if stated > size:
+        raise BadSoundError(f"it is truncated: {size:,} of its {stated:,} bytes are there")
+
+
+def _bytes(file: HostArray, start: int, size: int) -> bytes:
+    return file[start : start + size].tobytes()
