@@ -43,50 +43,51 @@ def declare(parser: argparse.ArgumentParser) -> None:
         help=f"where to write, on a disk or in a store, for a reader's `index`; by default {INDEX_FOLDER} "
         "beside the shards, which readers find unasked",
     )
-    parser.add_argument("--force", action="store_true", help="start the index afresh")
+    parser.add_argument("--force", action="store_true", help="index these shards again")
     parser.add_argument("--address", help='the Ray cluster to work on: HOST:PORT or "auto" (RAY_ADDRESS)')
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
     form, locations = shards_at(options.paths)
+    for location in (it for it in locations if it.is_unversioned):
+        raise RaydaliError(
+            f"Cannot index {location.path}: nothing would show a change to it, as its server gives neither "
+            "an ETag nor a Last-Modified that has passed. Make the server send one, or copy the data."
+        )
     folders = [absolute(options.output) if options.output else catalog.default_folder(it) for it in locations]
-    manifests = {it: {} if options.force else catalog.read_manifest(it) for it in dict.fromkeys(folders)}
+    manifests = {it: catalog.gather(it) for it in dict.fromkeys(folders)}
     shards = [
         (it, folder, catalog.key_of(form, it, folder)) for it, folder in zip(locations, folders, strict=True)
     ]
-    due = [(location, folder, key) for location, folder, key in shards if key not in manifests[folder]]
-    changed = list(dict.fromkeys(folder for _, folder, _ in due))
+    due = [(it, folder, key) for it, folder, key in shards if options.force or key not in manifests[folder]]
+    journals = {folder: catalog.Journal(folder) for folder in dict.fromkeys(folder for _, folder, _ in due)}
     on_cluster = cluster.is_available(options.address)
 
-    written: dict[str, int] = {}
-
-    def write_manifests() -> None:
-        for folder in changed:
-            if len(entries := manifests[folder].copy()) != written.get(folder):  # Threads add to it.
-                catalog.write_manifest(folder, entries)
-                written[folder] = len(entries)
+    def save() -> None:
+        for journal in journals.values():
+            journal.save()
 
     def add(work: Work, location: Location, folder: str, key: str) -> int:
-        blocks, parts = work(form, location)
-        entry = Entry(folder, key, blocks)
-        for part, content in parts.items():
-            entry.save(part, content)
-        manifests[folder][key] = entry
+        blocks, parts, files = work(form, location)
+        manifests[folder][key] = entry = Entry(folder, key, blocks, parts)
+        for name, content in files.items():
+            entry.save(name, content)
+        journals[folder].add(entry)
         return location.size
 
-    write_manifests()  # A place that cannot be written to fails before the work.
+    save()  # A place that cannot be written to fails before the work.
     with contextlib.ExitStack() as stack:
         work, count = (
             stack.enter_context(_on_cluster(options.address)) if on_cluster else (index_shard, _LOCAL_THREADS)
         )
         bar = stack.enter_context(progress(sum(it.size for it, _, _ in due), "B", unit_scale=True))
-        stack.callback(write_manifests)
+        stack.callback(save)
         stack.callback((threads := ThreadPoolExecutor(count)).shutdown, cancel_futures=True)
         saved_at = time.monotonic()
         for future in as_completed([threads.submit(add, work, *shard) for shard in due]):
             bar.update(future.result())
             if time.monotonic() - saved_at >= _SAVE_SECONDS:
-                write_manifests()
+                save()
                 saved_at = time.monotonic()
     counted = [manifests[folder][key].blocks for _, folder, key in shards]
     return {

@@ -86,7 +86,9 @@ class Dataset:
             )
         for place in places[(places < -len(self)) | (places >= len(self))][:1]:
             raise ArgumentError(f"There is no sample {place} among {len(self)}.")
-        return Dataset(Selected(self._samples, self._indices(places.astype(np.int64) % len(self))))
+        rows = self._indices(places.astype(np.int64) % len(self))
+        self._samples.require_true_numbers(int(rows.max()) + 1)
+        return Dataset(Selected(self._samples, rows))
 
     def filter(self, condition: Any) -> Dataset:
         """The samples for which a `pyarrow.compute` expression, or an array of booleans, is true."""
@@ -102,6 +104,7 @@ class Dataset:
                     f"but got {f'{kept.dtype} of shape {kept.shape}' if kept.ndim else repr(condition):.80}."
                 )
             self._require_unmixed("Filter by an array")
+            self._samples.require_true_numbers(len(self))
         if not kept.any():
             raise DatasetError(f"The {shown} leaves none of the {len(self._samples):,} samples.")
         return self._narrowed(kept)
@@ -142,6 +145,7 @@ class Dataset:
         for name, column in added.items():
             if len(column.values) != len(self):
                 raise ArgumentError(f"`{name}` has {len(column.values)} values for {len(self)} samples.")
+        self._samples.require_true_numbers(len(self))
         return Dataset(Extended(self._samples, Arrays(added)))
 
     def balanced(self, by: str = "label", length: int | None = None) -> Dataset:

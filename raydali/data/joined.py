@@ -42,6 +42,11 @@ class Joined(Samples):
         opened = {part: part.for_reader(streaming) for part in set(self._parts)}
         return self._with(_parts=[opened[part] for part in self._parts])
 
+    def require_true_numbers(self, stop: int) -> None:
+        for first, part in zip(self._firsts.tolist(), self._parts, strict=False):
+            if first < stop:
+                part.require_true_numbers(min(stop - first, len(part)))
+
     def open(self, names: Sequence[str]) -> Storage:
         found = [part.open(names) for part in self._parts]
         sizes = [np.diff(storage.blocks) for storage in found if storage.blocks is not None]

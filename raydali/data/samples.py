@@ -80,6 +80,9 @@ class Samples(ABC):
         vars(other := copy.copy(self)).update(attributes)
         return other
 
+    def require_true_numbers(self, stop: int) -> None:  # noqa: B027
+        """As in `Source`."""
+
     def open(self, names: Sequence[str]) -> Storage:
         """Indexes what a query for these fields needs, so that the actors need not."""
         return Storage()

@@ -29,6 +29,9 @@ class FieldSource(Source):
     def __len__(self) -> int:
         return len(self._samples)
 
+    def require_true_numbers(self, stop: int) -> None:
+        self._samples.require_true_numbers(stop)
+
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         return self.read_fitting(indices, allocate, upright=True)
 

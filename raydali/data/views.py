@@ -32,6 +32,9 @@ class _View(Samples):
     def for_reader(self, streaming: bool) -> Samples:
         return self._with(_inner=self._inner.for_reader(streaming))
 
+    def require_true_numbers(self, stop: int) -> None:
+        self._inner.require_true_numbers(stop)
+
     def open(self, names: Sequence[str]) -> Storage:
         return self._inner.open(self._inner_names(names))
 
@@ -79,6 +82,9 @@ class Selected(_View):
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def require_true_numbers(self, stop: int) -> None:
+        self._inner.require_true_numbers(int(self._rows[:stop].max()) + 1)
 
     def open(self, names: Sequence[str]) -> Storage:
         if (storage := super().open(names)).blocks is None:

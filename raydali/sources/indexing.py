@@ -34,10 +34,11 @@ _SNIFFED_FILES = 8
 
 
 class Indexed(NamedTuple):
-    """A shard's blocks and parts, as in `catalog.Entry`."""
+    """A shard's blocks and parts, as in `catalog.Entry`, and the files of that entry."""
 
     blocks: tuple[int, ...] | None
-    parts: dict[str, bytes]
+    parts: tuple[str, ...]
+    files: dict[str, bytes]
 
 
 def shards_at(paths: Sequence[str]) -> tuple[str, list[Location]]:
@@ -59,10 +60,11 @@ def shards_at(paths: Sequence[str]) -> tuple[str, list[Location]]:
 def index_shard(form: str, location: Location) -> Indexed:
     if form not in _LAYOUTS:
         with location.unchanged():
-            return Indexed(tuple(block_rows(cast(Form, form), location)), {})
+            return Indexed(tuple(block_rows(cast(Form, form), location)), (), {})
     listing = Containers([location]).walked(0, _LAYOUTS[form].walk)
     records = packed({**listing, "probe": probe_of(location)})
-    if (ends := _LAYOUTS[form].ends(listing)) is None:
-        return Indexed(None, {"records": records})
-    marks = np.empty((0, 2), np.int64) if listing["unpacked"] else marks_of(ends)
-    return Indexed((len(ends),), {"records": records, "marks": packed({"marks": marks})})
+    if (regular := _LAYOUTS[form].regular(listing)) is None:
+        return Indexed(None, (), {"records": records})
+    marks = np.empty((0, 2), np.int64) if listing["unpacked"] else marks_of(regular.ends)
+    files = {"records": records, "marks": packed({"marks": marks})}
+    return Indexed((len(regular.ends),), regular.parts, files)

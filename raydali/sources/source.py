@@ -65,6 +65,12 @@ class Source(ABC):
         """The same samples, opened for a reader that streams or for one that does not."""
         return self
 
+    def require_true_numbers(self, stop: int) -> None:  # noqa: B027
+        """Checks the counts, if any were taken on trust, on which the numbers of samples below `stop` rest.
+
+        Reading checks a shard's only at its end, which is too late for what is matched to samples by number.
+        """
+
     def require_output(self, number: int) -> None:  # noqa: B027
         """Raises DatasetError if no sample holds this output, which the pipeline uses."""
 

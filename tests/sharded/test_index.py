@@ -3,6 +3,7 @@
 import io
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from raydali import data, fn
+from raydali.cli.main import main
 from raydali.errors import DatasetError
 from support import formats
-from support.containers import write
+from support.containers import tar_bytes, write
 from support.formats import FORMATS, _tar
 from support.streams import of_shards, put_shards, run
 
@@ -123,6 +125,53 @@ def test_the_manifest_keeps_up_with_the_work_in_case_it_is_killed(store, command
     store.before = hold_the_last_shard
     assert command("index", url, "--json").json["samples"] == 60
     assert waits and all(waits)
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize(
+    "members", [["left.jpg"], ["left.jpg", "right.jpg"], ["left.jpg", "right.jpg", "cls"]]
+)
+def test_an_index_changes_no_reading_of_dotted_members(members, streaming, store, command):
+    def encode(rows):
+        return tar_bytes((f"{n}.{ext}", b"%d" % (n + len(ext))) for n, *_ in rows for ext in members)
+
+    def read(ext):
+        found = formats.read(lambda: fn.readers.webdataset(paths=url, ext=ext, streaming=streaming))
+        return [[sample.tobytes() for sample in output] for output in found]
+
+    url = put_shards(store, ".tar", encode, SAMPLES, [25, 35], counts=None)
+    expected = read(["jpg"]), read(members), list(data.webdataset(url))
+    assert not command("index", url).status
+    assert (read(["jpg"]), read(members), list(data.webdataset(url))) == expected
+    store.reset_counts()
+    formats.open_program(lambda: fn.readers.webdataset(paths=url, ext=members, streaming=True))
+    assert not of_shards(store, ".npz")  # The counts serve a reader that takes the members by their names.
+
+
+def test_runs_that_overlap_and_force_keep_each_others_shards(store, command):
+    urls = [put_shards(store, ".tar", _tar, SAMPLES, [20, 40], name, None) for name in ("train", "val")]
+    index, is_held, has_ended = f"{store.url}/index", threading.Event(), threading.Event()
+
+    def hold_the_first_manifest(method, key, query, headers):
+        if (method, key) == ("PUT", "index/manifest.json") and not is_held.is_set() and has_parts():
+            is_held.set()
+            has_ended.wait(60)
+
+    def has_parts():
+        return sum(key.endswith(".npz") for key in [*store.objects]) == 4
+
+    store.before = hold_the_first_manifest
+    with ThreadPoolExecutor(1) as other:
+        first = other.submit(main, ["index", urls[0], "-o", index])
+        assert is_held.wait(60) and not main(["index", urls[1], "-o", index])
+        has_ended.set()
+        assert not first.result()
+    for damage in (None, b"{"):
+        assert [len(data.webdataset(url, index=index)) for url in urls] == [60, 60]
+        if damage:
+            store.put("index/manifest.json", damage)
+        assert not command("index", urls[0], "-o", index, "--force").status
+    assert [len(data.webdataset(url, index=index)) for url in urls] == [60, 60]
 
 
 def test_a_glob_passes_over_the_index(store, command):

@@ -73,6 +73,7 @@ def test_an_index_changes_neither_order_nor_state(name, store, tmp_path, command
 
 COUNTS = {
     "_info.json": lambda names: {"splits": {"train": {"filenames": names, "shard_lengths": SIZES}}},
+    "info.json": lambda names: {"splits": {"val": {"filenames": names, "shard_lengths": SIZES}}},
     "sizes.json": lambda names: dict(zip(names, SIZES, strict=True)),
     "index.json": lambda names: {
         "shardlist": [{"url": name, "nsamples": size} for name, size in zip(names, SIZES, strict=True)]

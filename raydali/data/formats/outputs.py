@@ -48,6 +48,9 @@ class Outputs(Samples, Generic[S]):
     def for_reader(self, streaming: bool) -> Samples:
         return self._with(_source=self._source.for_reader(streaming))
 
+    def require_true_numbers(self, stop: int) -> None:
+        self._source.require_true_numbers(stop)
+
     def open(self, names: Sequence[str]) -> Storage:
         source = self._source_of(names)
         return Storage(source.blocks, {id(source): source.unpacked_bytes})

@@ -6,6 +6,7 @@ from typing import Any
 from raydali.errors import DatasetError
 from raydali.sources.files.whole import FileSource
 from raydali.sources.source import Source
+from raydali.sources.storage.containers import ContainerSource
 
 _UNPAIR = "If the datasets are unrelated, give their readers different seeds."
 
@@ -22,6 +23,10 @@ def paired(sources: Mapping[Any, Source]) -> list[Source]:
     if len({len(source) for source in sources.values()}) > 1:
         lengths = "; ".join(f"{reader} has {len(source)}" for reader, source in sources.items())
         raise DatasetError(f"Paired readers must have equally many samples, but {lengths}. {_UNPAIR}")
+    first, *others = sources.values()
+    if not all(isinstance(other, ContainerSource) and other.is_numbered_like(first) for other in others):
+        for source in sources.values():
+            source.require_true_numbers(len(source))
     return list(result.values())
 
 

@@ -194,7 +194,8 @@ class MdsSource(ContainerSource):
             if location.path != shard.compressed_path and location.size != shard.size:
                 reason = f"it has {location.size:,} bytes, and its index says {shard.size:,}"
                 raise FormatError(reason).naming(location.path)
-        self._locations, self._listed = locations, shards
+        self._store, self._listed = Containers(locations), shards
+        self._counts = [Count(shard.count, f"its {INDEX_NAME}", is_claim=True) for shard in shards]
         self._shards = _Shards(locations, shards, paged=False)
         self._sizes = np.array([shard.size for shard in shards], np.int64)
         self._arrange(locations, [shard.count for shard in shards])
@@ -209,7 +210,7 @@ class MdsSource(ContainerSource):
         if not streaming:
             return self
         other = copy.copy(self)
-        other._shards = _Shards(self._locations, self._listed, paged=True)
+        other._shards = _Shards(self._store.locations, self._listed, paged=True)
         other.blocks, other.is_streamed = self._firsts, True
         return other
 
@@ -245,6 +246,14 @@ class MdsSource(ContainerSource):
         )
         return digest_of([lengths.astype("<i8").tobytes(), *values])
 
+    def _count(self, file: int) -> int:
+        location, shard = self._store.locations[file], self._listed[file]
+        if self._shards.are_compressed[file]:
+            head = next(CompressedShard(location, shard.codec or "", shard.size).pieces())
+        else:
+            head = location.head(_WORD.itemsize)
+        return int.from_bytes(head[: _WORD.itemsize], "little")
+
     @cached_property
     def _offsets(self) -> tuple[HostArray, HostArray]:
         """All shards' offsets, end to end, and which have been read. The rest take no memory."""
@@ -275,7 +284,7 @@ class MdsSource(ContainerSource):
         words = self._shards.read(files.repeat(2), places, np.tile([size, 2 * size], len(files))).data
         stored, starts, stops = words.view(_WORD).astype(np.int64).reshape(-1, 3).T
         for row in np.flatnonzero(stored != counts)[:1]:
-            Count(int(counts[row]), f"its {INDEX_NAME}").require(self._paths[files[row]], int(stored[row]))
+            self._counts[files[row]].require(self._paths[files[row]], int(stored[row]))
         is_inside = (starts >= (counts + 2) * size) & (stops <= self._sizes[files])
         for row in np.flatnonzero(~is_inside | (stops - starts < _head_bytes(self.columns)))[:1]:
             raise FormatError("its table of offsets is damaged").naming(self._paths[files[row]])

@@ -14,7 +14,7 @@ from raydali.sources.storage.catalog import IndexFolder
 from raydali.sources.storage.containers import RecordSource, read_at, spread
 from raydali.sources.storage.faults import FormatError, require_readable_size, stale_index, wrong_format
 from raydali.sources.storage.indexes import Index
-from raydali.sources.storage.layouts import Layout
+from raydali.sources.storage.layouts import Layout, Regular
 from raydali.sources.storage.locations import Location, locate
 from raydali.sources.storage.ragged import copy_ranges, gather, starts_of
 from raydali.sources.storage.row_faults import Faults
@@ -40,8 +40,8 @@ class RecordIOLayout(Layout):
     def walk(self, file: BinaryIO, size: int) -> Index:
         return _walk(file, size)
 
-    def ends(self, listing: Index) -> Ints | None:
-        return None if (listing["sizes"] == _TABLE.itemsize).any() else super().ends(listing)
+    def regular(self, listing: Index) -> Regular | None:
+        return None if (listing["sizes"] == _TABLE.itemsize).any() else super().regular(listing)
 
     def records(self, file: BinaryIO, size: int, at: int) -> Iterator[tuple[int, int]]:
         return _records(file, size, at)

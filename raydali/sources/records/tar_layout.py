@@ -1,5 +1,6 @@
 """Finds the samples of a tar archive: in all of it, or a few at a time where their members lie together."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -7,12 +8,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from raydali.batch import Ints
 from raydali.sources.records import tar
 from raydali.sources.records.tar_samples import Components, index_samples, name_parts
 from raydali.sources.storage.faults import FormatError
 from raydali.sources.storage.indexes import Index
-from raydali.sources.storage.layouts import Layout, Places
+from raydali.sources.storage.layouts import Layout, Places, Regular
 from raydali.sources.storage.names import Names
 
 NUMBERED_NAME = re.compile(r"^(.*\.)?\d[^.]*\.")
@@ -56,7 +56,7 @@ class TarLayout(Layout):
             return places
         return places.take(np.flatnonzero(~strays))
 
-    def ends(self, listing: Index) -> Ints | None:
+    def regular(self, listing: Index) -> Regular | None:
         try:
             records = list(_records(_members(listing)))
         except FormatError:
@@ -69,7 +69,16 @@ class TarLayout(Layout):
         )
         if len(kinds) > 1 or len(stems) < len(records) or not is_plain:
             return None
-        return np.array([end for end, _ in records], np.int64)
+        extensions = tuple(map(os.fsdecode, next(iter(kinds), ())))
+        return Regular(np.array([end for end, _ in records], np.int64), extensions)
+
+    def is_one_sample(self, parts: tuple[str, ...]) -> bool:
+        """`n.left.jpg` and `n.right.jpg` are one sample if a reader names them so, and two for "jpg"."""
+        members = [tar.Member(os.fsencode(f"n.{part}"), tar.BLOCK, 0) for part in parts]
+        try:
+            return len(index_samples(members, replace(self._components, when_missing=None))["starts"]) < 2
+        except FormatError:  # Indexing the archive says what is in doubt.
+            return False
 
     def records(self, file: BinaryIO, size: int, at: int) -> Iterator[tuple[int, Any]]:
         return _records(tar.members(file, size, at))

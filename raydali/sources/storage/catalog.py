@@ -1,16 +1,23 @@
 """The folder that `raydali index` writes: a manifest of counts, and for each shard where its records lie.
 
 A shard is known there by its name, size and version. So the index of a shard that has changed is never used.
+
+Runs may overlap, and no lock reaches across stores. So each lists its shards in a journal of its own, and the
+manifest gathers the journals for readers, which then need one request and no listing.
 """
 
 from __future__ import annotations
 
+import functools
 import io
 import json
+import operator
 import os
+import time
+import uuid
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -20,12 +27,12 @@ from raydali.errors import DatasetError
 from raydali.order.digests import digest_of
 from raydali.sources.storage.faults import FormatError
 from raydali.sources.storage.indexes import Index
-from raydali.sources.storage.locations import INDEX_FOLDER, Location
+from raydali.sources.storage.locations import INDEX_FOLDER, Location, children, look_up
 from raydali.sources.storage.remote import absolute, overlapped
-from raydali.sources.storage.whole import read_whole, write_whole
+from raydali.sources.storage.whole import read_guessed, read_whole, write_whole
 
 IndexFolder: TypeAlias = str | os.PathLike[str] | None
-_MANIFEST, _VERSION = "manifest.json", 1
+_MANIFEST, _JOURNALS, _VERSION = "manifest.json", "journals", 1
 _AGAIN = "Run `raydali index` again"
 
 
@@ -37,29 +44,31 @@ class Entry:
         folder: The index.
         key: The shard's name there.
         blocks: The samples in each of its blocks, or None where that depends on the reader.
+        parts: What each of its records holds, as in `layouts.Regular`.
     """
 
     folder: str
     key: str
     blocks: tuple[int, ...] | None
+    parts: tuple[str, ...]
 
-    def load(self, part: str) -> Index:
-        path = self._path(part)
+    def load(self, name: str) -> Index:
+        path = self._path(name)
         try:
             with np.load(io.BytesIO(read_whole(path) or b""), allow_pickle=False) as arrays:
                 return dict(arrays)
         except (zipfile.BadZipFile, ValueError, EOFError, OSError, zlib.error):
             raise FormatError("it is missing or damaged", f"{_AGAIN}, with --force.").naming(path) from None
 
-    def save(self, part: str, content: bytes) -> None:
-        write_whole(self._path(part), content)
+    def save(self, name: str, content: bytes) -> None:
+        write_whole(self._path(name), content)
 
-    def _path(self, part: str) -> str:
-        return f"{self.folder}/{self.key}.{part}.npz"
+    def _path(self, name: str) -> str:
+        return f"{self.folder}/{self.key}.{name}.npz"
 
 
 def packed(index: Mapping[str, Any]) -> bytes:
-    """A part of an entry, as it is stored."""
+    """A file of an entry, as it is stored."""
     np.savez_compressed(out := io.BytesIO(), **index)
     return out.getvalue()
 
@@ -82,10 +91,18 @@ def entries_for(form: str, locations: Sequence[Location], folder: IndexFolder) -
         folders = list(map(default_folder, locations))
     else:
         folders = [absolute(os.fspath(folder))] * len(locations)
-    distinct = list(dict.fromkeys(folders))
-    manifests = dict(
-        zip(distinct, overlapped(lambda own: read_manifest(own, folder is None), distinct), strict=True)
-    )
+    shards = dict(zip(folders, locations, strict=True))
+
+    def manifest_in(own: str) -> dict[str, Entry]:
+        path = f"{own}/{_MANIFEST}"
+        text = read_guessed(path, shards[own].path) if folder is None else read_whole(path)
+        if text is None or (folder is None and text.lstrip().startswith(b"<")):
+            return {}  # Some web servers answer any path with a page.
+        if (found := _parsed(text, path, own)) is None:
+            raise FormatError("it is damaged", f"{_AGAIN}.").naming(path)
+        return found
+
+    manifests = dict(zip(shards, overlapped(manifest_in, shards), strict=True))
     entries: list[Entry | None] = []
     for location, own in zip(locations, folders, strict=True):
         entries.append(entry := manifests[own].get(key_of(form, location, own)) if manifests[own] else None)
@@ -97,25 +114,59 @@ def entries_for(form: str, locations: Sequence[Location], folder: IndexFolder) -
     return entries
 
 
-def read_manifest(folder: str, is_optional: bool = False) -> dict[str, Entry]:
-    """The entries by key. A folder without a manifest has none."""
-    if (text := read_whole(path := f"{folder}/{_MANIFEST}", is_optional)) is None:
-        return {}
-    if is_optional and text.lstrip().startswith(b"<"):  # Some web servers answer any path with a page.
-        return {}
+class Journal:
+    """What one run adds to an index."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder, self._added, self._saved = folder, list[Entry](), -1
+        self._path = f"{folder}/{_JOURNALS}/{time.time_ns()}-{uuid.uuid4().hex}.json"
+
+    def add(self, entry: Entry) -> None:
+        """Any thread may call this."""
+        self._added.append(entry)
+
+    def save(self) -> None:
+        if len(added := self._added.copy()) > self._saved:
+            write_whole(self._path, _listed(added))
+            self._saved = len(added)
+            gather(self._folder)
+
+
+def gather(folder: str) -> dict[str, Entry]:
+    """Brings the manifest up to date with the journals, of which the newest counts, and returns its entries.
+
+    Whoever writes it looks again afterwards, and so puts back what it has overwritten of another run's.
+    """
+
+    def entries_in(path: str) -> dict[str, Entry]:
+        """The shards of a damaged file are indexed again."""
+        return _parsed(read_whole(path) or b"", path, folder) or {}
+
+    manifest, journals = f"{folder}/{_MANIFEST}", f"{folder}/{_JOURNALS}"
+    while True:
+        paths = [it for it in children(journals) if it.endswith(".json")] if look_up(journals) is True else []
+        stored, *added = overlapped(entries_in, [manifest, *paths])
+        if (entries := functools.reduce(operator.ior, added, stored.copy())) == stored:
+            return entries
+        write_whole(manifest, _listed(entries.values()))
+
+
+def _listed(entries: Iterable[Entry]) -> bytes:
+    shards = {entry.key: (entry.blocks, entry.parts) for entry in entries}
+    return json.dumps({"version": _VERSION, "shards": shards}).encode()
+
+
+def _parsed(text: bytes, path: str, folder: str) -> dict[str, Entry] | None:
+    """The entries of a manifest or a journal by key, unless it is damaged."""
+    shared = functools.cache(lambda *parts: tuple(map(os.fspath, parts)))  # Most shards have the same.
     try:
-        manifest = json.loads(text)
-        if manifest["version"] != _VERSION:
-            reason = f"it has format version {manifest['version']!r}, and this release reads {_VERSION}"
+        document = json.loads(text)
+        if document["version"] != _VERSION:
+            reason = f"it has format version {document['version']!r}, and this release reads {_VERSION}"
             raise FormatError(reason, "Upgrade raydali.").naming(path)
         return {
-            key: Entry(folder, key, None if blocks is None else tuple(map(int, blocks)))
-            for key, blocks in manifest["shards"].items()
+            key: Entry(folder, key, None if blocks is None else tuple(map(int, blocks)), shared(*parts))
+            for key, (blocks, parts) in document["shards"].items()
         }
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise FormatError("it is damaged", f"{_AGAIN}, with --force.").naming(path) from None
-
-
-def write_manifest(folder: str, entries: Mapping[str, Entry]) -> None:
-    manifest = {"version": _VERSION, "shards": {key: entry.blocks for key, entry in entries.items()}}
-    write_whole(f"{folder}/{_MANIFEST}", json.dumps(manifest).encode())
+        return None

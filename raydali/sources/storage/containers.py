@@ -14,7 +14,7 @@ from raydali.errors import ArgumentError
 from raydali.order.digests import digest_of, digest_of_numbers
 from raydali.sources.source import Source
 from raydali.sources.storage.catalog import IndexFolder, entries_for
-from raydali.sources.storage.counts import Count, completed, stated_counts, warn_of_counting
+from raydali.sources.storage.counts import Count, check_claims, completed, stated_counts, warn_of_counting
 from raydali.sources.storage.faults import FormatError
 from raydali.sources.storage.indexes import Index, column, index_each
 from raydali.sources.storage.layouts import Layout, Places
@@ -33,10 +33,29 @@ class ContainerSource(Source):
     """What all such sources share."""
 
     _store: Containers
+    _counts: Sequence[Count] = ()
+    """Each file's, where the files were not all read to open them."""
+    _checked_files = 0
 
     def _arrange(self, locations: Sequence[Location], counts: Sequence[int]) -> None:
         self._paths = [location.path for location in locations]
         self._firsts = starts_of(np.array(counts, np.int64))
+
+    def _count(self, file: int) -> int:
+        """The samples that a file does hold. Only a source that has `_counts` is asked."""
+        raise NotImplementedError
+
+    def require_true_numbers(self, stop: int) -> None:
+        files = int(self._firsts.searchsorted(stop, side="right")) - 1
+        counts = enumerate(self._counts[self._checked_files : files], self._checked_files)
+        check_claims(self._store.locations, {file: it for file, it in counts if it.is_claim}, self._count)
+        self._checked_files = max(self._checked_files, files)
+
+    def is_numbered_like(self, other: Source) -> bool:
+        """Whether each number means the same place in the same file, even if the counts are wrong."""
+        if not isinstance(other, ContainerSource):
+            return False
+        return self._paths == other._paths and np.array_equal(self._firsts, other._firsts)
 
     def require_counts_of(self, other: ContainerSource) -> None:
         """Of two openings of the same files, one may have taken their counts on trust."""
@@ -107,8 +126,8 @@ class RecordSource(ContainerSource):
         self._layout, self._index = layout, index
         self._segments: Segments | None = None
         self._twin: RecordSource | None = None
-        self.blocks, self.unpacked_bytes, self.version_1_listing = None, 0, None
-        self._entries = entries = entries_for(layout.name, locations, index)
+        self.blocks, self.unpacked_bytes, self.version_1_listing, self._counts = None, 0, None, ()
+        self._entries = entries = layout.as_read(entries_for(layout.name, locations, index))
         counts = None
         if streaming is not False and self._side_indexes is None:
             counts = stated_counts(locations, entries) if layout.takes_counts else [None] * len(locations)
@@ -124,15 +143,14 @@ class RecordSource(ContainerSource):
                 store.use_pages()
         else:
             store.use_pages()
-
-            def count(file: int) -> int:
-                return len(layout.places(index_of(layout, store, file, entries[file])).starts)
-
-            known = completed(counts, count)
-            self._arrange(locations, [found.samples for found in known])
-            self._segments = Segments(layout, store, locations, entries, known)
+            self._counts = completed(counts, self._count)
+            self._arrange(locations, [found.samples for found in self._counts])
+            self._segments = Segments(layout, store, locations, entries, self._counts)
         if self.is_streamed and len(self):
             self.blocks = np.unique(self._firsts)
+
+    def _count(self, file: int) -> int:
+        return len(self._layout.places(index_of(self._layout, self._store, file, self._entries[file])).starts)
 
     def for_reader(self: R, streaming: bool) -> R:
         if streaming == self.is_streamed:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,17 +17,25 @@ from raydali.sources.storage.catalog import Entry
 from raydali.sources.storage.indexes import Index, cached
 from raydali.sources.storage.locations import Location
 from raydali.sources.storage.remote import overlapped
-from raydali.sources.storage.whole import read_whole
+from raydali.sources.storage.whole import read_guessed
 
 _NUMBERED = re.compile(r"-([^-.]+)(?:\.\w+)?-([0-9]+)-of-([0-9]+)(?:\.arrow)?$")
 _STATS = "*_stats.json"
+_THREADS = 16
 
 
 class Count(NamedTuple):
-    """A shard's samples, and the file that says so, unless they were counted here."""
+    """A shard's samples.
+
+    Attributes:
+        samples: Their number.
+        origin: The file that says so, unless they were counted here.
+        is_claim: Whether a writer left it, so that the shard may have changed since.
+    """
 
     samples: int
     origin: str | None = None
+    is_claim: bool = False
 
     def require(self, path: str, found: int) -> None:
         if found != self.samples:
@@ -62,6 +70,7 @@ def _of_dataset_info(document: Any, names: Sequence[str]) -> Iterator[tuple[str,
 
 _LISTS: dict[str, Callable[[Any, Sequence[str]], Iterator[tuple[str, Any]]]] = {
     "_info.json": _of_timm,
+    "info.json": _of_timm,
     "sizes.json": _of_open_clip,
     "index.json": _of_wids,
     "dataset_info.json": _of_dataset_info,
@@ -80,13 +89,13 @@ def stated_counts(locations: Sequence[Location], entries: Sequence[Entry | None]
         path: count for found in overlapped(_in_folder, folders.values()) for path, count in found.items()
     }
     return [
-        written.get(location.path)
-        if entry is None
-        else None
-        if entry.blocks is None
-        else Count(sum(entry.blocks), entry.folder)
+        written.get(location.path) if entry is None else _of_entry(entry)
         for location, entry in zip(locations, entries, strict=True)
     ]
+
+
+def _of_entry(entry: Entry) -> Count | None:
+    return None if entry.blocks is None else Count(sum(entry.blocks), entry.folder)
 
 
 def warn_of_counting(uncounted: Sequence[Location]) -> None:
@@ -99,10 +108,24 @@ def warn_of_counting(uncounted: Sequence[Location]) -> None:
         )
 
 
+def check_claims(
+    locations: Sequence[Location], claims: Mapping[int, Count], count: Callable[[int], int]
+) -> None:
+    """Compares what writers say of the shards of these numbers with `count(number)`."""
+    if remote := [file for file in claims if locations[file].remote]:
+        log.warning(
+            "Samples are matched by their numbers here, so every node checks the counts of %s and %d other "
+            "shards. Unless they are MDS, that reads through them: run `raydali index` on the data once.",
+            locations[remote[0]].path,
+            len(remote) - 1,
+        )
+    overlapped(lambda file: claims[file].require(locations[file].path, count(file)), claims, _THREADS)
+
+
 def completed(counts: Sequence[Count | None], count: Callable[[int], int]) -> list[Count]:
     """`count(number)` stands in for those that are not stated."""
     unknown = [number for number, found in enumerate(counts) if found is None]
-    found = dict(zip(unknown, overlapped(count, unknown, 16), strict=True))
+    found = dict(zip(unknown, overlapped(count, unknown, _THREADS), strict=True))
     return [stated or Count(found[number]) for number, stated in enumerate(counts)]
 
 
@@ -110,7 +133,7 @@ def _in_folder(locations: Sequence[Location]) -> dict[str, Count]:
     folder, names = os.path.dirname(locations[0].path), [os.path.basename(it.path) for it in locations]
 
     def listed(file: str) -> dict[str, int]:
-        text = read_whole(f"{folder}/{file}", is_optional=True)
+        text = read_guessed(f"{folder}/{file}", locations[0].path)
         try:
             return {name: int(count) for name, count in _LISTS[file](json.loads(text or "{}"), names)}
         except _OTHER_CONTENT:
@@ -119,7 +142,9 @@ def _in_folder(locations: Sequence[Location]) -> dict[str, Count]:
     counts: dict[str, Count] = {}
     for file, found in zip(_LISTS, overlapped(listed, _LISTS), strict=True):
         origin = f"{folder}/{file}"
-        counts = {f"{folder}/{n}": Count(found[n], origin) for n in names if found.get(n, 0) > 0} | counts
+        counts = {
+            f"{folder}/{n}": Count(found[n], origin, True) for n in names if found.get(n, 0) > 0
+        } | counts
     if (rest := [it for it in locations if it.path not in counts]) and _successes(rest[0]) is not None:
 
         def build() -> Index:
@@ -127,7 +152,9 @@ def _in_folder(locations: Sequence[Location]) -> dict[str, Count]:
 
         key, origin = _key_of_stats(rest), f"{folder}/{_STATS}"
         stats = (build() if key is None else cached(f"stats:{key}", build))["counts"].tolist()
-        counts |= {it.path: Count(count, origin) for it, count in zip(rest, stats, strict=True) if count > 0}
+        counts |= {
+            it.path: Count(count, origin, True) for it, count in zip(rest, stats, strict=True) if count > 0
+        }
     return counts
 
 
@@ -147,7 +174,7 @@ def _key_of_stats(locations: Sequence[Location]) -> str | None:
 
 def _successes(location: Location) -> int | None:
     """img2dataset writes a file for each shard, whose "count" includes the downloads that failed."""
-    text = read_whole(_stats_path(location), is_optional=True)
+    text = read_guessed(_stats_path(location), location.path)
     try:
         return int(json.loads(text or "{}")["successes"])
     except _OTHER_CONTENT:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from raydali.batch import Ints
+from raydali.sources.storage.catalog import Entry
 from raydali.sources.storage.indexes import Index
 from raydali.sources.storage.names import Names
 from raydali.sources.storage.pages import PAGE_BYTES
@@ -40,6 +43,13 @@ class Places(NamedTuple):
         )
 
 
+class Regular(NamedTuple):
+    """Where each of a file's records ends, and the parts that all have, where the format names any."""
+
+    ends: Ints
+    parts: tuple[str, ...] = ()
+
+
 class Layout(ABC):
     """How to find a format's samples: in a whole file, or a segment at a time.
 
@@ -69,9 +79,18 @@ class Layout(ABC):
     def places(self, index: Index) -> Places:
         return Places(index["starts"], index["sizes"])
 
-    def ends(self, listing: Index) -> Ints | None:
-        """Where each of a file's `records` ends, or None unless each is a sample for any reader."""
-        return np.asarray(listing["starts"] + listing["sizes"])
+    def regular(self, listing: Index) -> Regular | None:
+        """A file's `records`, unless they differ so that only a reader can tell which are samples."""
+        return Regular(listing["starts"] + listing["sizes"])
+
+    def is_one_sample(self, parts: tuple[str, ...]) -> bool:
+        """Whether a record of these parts is one sample for this reader."""
+        return True
+
+    def as_read(self, entries: Sequence[Entry | None]) -> list[Entry | None]:
+        """An index counts records. These entries have counts only where they are this reader's samples."""
+        fits = functools.cache(self.is_one_sample)
+        return [it if it is None or fits(it.parts) else replace(it, blocks=None) for it in entries]
 
     @abstractmethod
     def records(self, file: BinaryIO, size: int, at: int) -> Iterator[tuple[int, Any]]:

@@ -9,6 +9,7 @@ import io
 import os
 import re
 import stat
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -41,6 +42,7 @@ class Location:
         remote: How to reach it, unless it is local.
         stamp: What a local file was like when it was found.
         version: What an object was like when it was found. Each read is on the condition that it still is.
+        is_unversioned: Whether its server shows no changes. It then has a new identity each time it is found.
     """
 
     path: str
@@ -49,6 +51,7 @@ class Location:
     remote: Remote | None = None
     stamp: Stamp | None = None
     version: str = ""
+    is_unversioned: bool = False
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -167,8 +170,9 @@ def _is_hidden(path: str) -> bool:
 def _from_entry(entry: Entry, remote: Remote) -> Location | bool:
     if entry.version is None:
         return True
-    identity = f"{remote.server_of(entry.url)}:{entry.url}:{entry.size}:{entry.digest or entry.version}"
-    return Location(entry.url, entry.size, identity, remote, version=entry.version)
+    content = uuid.uuid4().hex if entry.is_unversioned else entry.digest or entry.version
+    identity = f"{remote.server_of(entry.url)}:{entry.url}:{entry.size}:{content}"
+    return Location(entry.url, entry.size, identity, remote, None, entry.version, entry.is_unversioned)
 
 
 def _expand(path: str) -> Iterator[str]:

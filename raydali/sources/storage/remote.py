@@ -25,7 +25,7 @@ from raydali.sources.storage.clients.base import SILENCE_SECONDS, Client, Entry,
 from raydali.sources.storage.clients.buckets import Bucket
 from raydali.sources.storage.clients.hub import Hub, repository_of
 from raydali.sources.storage.clients.web import Web
-from raydali.sources.storage.patience import Patience, StoppedError, patiently
+from raydali.sources.storage.patience import PassingError, Patience, StoppedError, patiently
 from raydali.sources.storage.remote_file import RemoteFile
 from raydali.sources.storage.store import Store
 
@@ -38,6 +38,8 @@ _PIECE_BYTES = 8 << 20
 """One connection to a store carries far less than a node can, so a larger range comes by several."""
 _LISTED_FOR_A_LOOK_UP = 1000 // _REQUESTS_IN_FLIGHT
 """A listing's pages come one after another, and look-ups side by side. So many entries cost one look-up."""
+_GUESSES = 4
+"""So many failures in a row are no chance, while the server gives other files."""
 _CLIENT_VARIABLES = ("AWS_", "GOOGLE_", "AZURE_", "HF_", "SSL_CERT_")
 _clients: dict[tuple[Any, ...], Client] = {}
 _clients_lock = threading.Lock()
@@ -157,6 +159,17 @@ class Remote:
     def read_whole(self, url: str) -> HostArray:
         """An object of unknown size, by one request. FileNotFoundError and TooLargeError are the caller's."""
         return _array(self._call(url, lambda client: client.read(url, None, "")))
+
+    def read_guessed(self, url: str, beside: str) -> bytes | None:
+        """A web server may answer anything for a file that it lacks. In an outage, `beside` fails too."""
+        for _ in range(_GUESSES):
+            try:
+                return bytes(self._client(url).read(url, None, ""))
+            except (FileNotFoundError, DatasetError):
+                break
+            except PassingError:
+                self.look_up(beside)
+        return None
 
     def read_range(self, url: str, start: int, size: int, version: str) -> HostArray:
         """These bytes of that version, by one request."""

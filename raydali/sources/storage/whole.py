@@ -9,20 +9,25 @@ from raydali.sources.storage.clients.base import RefusedError
 from raydali.sources.storage.remote import Remote, is_remote, is_web
 
 
-def read_whole(path: str, is_optional: bool = False) -> bytes | None:
-    """None where there is no such file. A server may also say so by a refusal, if the file `is_optional`."""
+def read_whole(path: str) -> bytes | None:
+    """None where there is no such file."""
     try:
         return Remote().read_whole(path).tobytes() if is_remote(path) else Path(path).read_bytes()
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
-    except DatasetError as error:
-        if is_optional and (isinstance(error, RefusedError) or is_web(path)):
-            return None
-        raise
     except OSError as error:
-        if is_optional and isinstance(error, PermissionError):
-            return None
-        raise DatasetError(f"Cannot read {path}: {error.strerror}.") from None
+        kind = RefusedError if isinstance(error, PermissionError) else DatasetError
+        raise kind(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_guessed(path: str, beside: str) -> bytes | None:
+    """A file that may lie `beside` one that exists. Without leave to list, a missing one is refused."""
+    if is_web(path):
+        return Remote().read_guessed(path, beside)
+    try:
+        return read_whole(path)
+    except RefusedError:
+        return None
 
 
 def write_whole(path: str, content: bytes) -> None:

@@ -129,6 +129,7 @@ class StreamedTable(TableSource):
     def __init__(self, files: Counted, columns: Sequence[str]) -> None:
         locations = files.locations
         self._columns = columns = self._take_partitions(locations, columns)
+        self._form, self._counts = files.form, files.counts
         self._arrange(locations, [count.samples for count in files.counts])
         self._store, self._linked = Containers(locations), WholeFiles("/")
         self.blocks, self._tables, self._unpacked = (
@@ -151,6 +152,9 @@ class StreamedTable(TableSource):
     def contents(self) -> str:
         parts = [self._digest_of_sizes(), *(partition.digest for partition in self._partitions.values())]
         return digest_of(part.encode() for part in parts)
+
+    def _count(self, file: int) -> int:
+        return sum(block_rows(self._form, self._store.locations[file]))
 
     def _in_cache(self, indices: Ints) -> tuple[Ints, Ints]:
         files = self._files_of(indices)

@@ -24,12 +24,14 @@ class Entry(NamedTuple):
         size: Its bytes.
         version: What a read must name to get these bytes. It is None for a folder.
         digest: Stands for its content, where the version also changes for other reasons.
+        is_unversioned: Whether it could change and keep its version.
     """
 
     url: str
     size: int = 0
     version: str | None = None
     digest: str = ""
+    is_unversioned: bool = False
 
     @property
     def is_file(self) -> bool:

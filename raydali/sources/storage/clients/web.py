@@ -10,8 +10,10 @@ import functools
 import logging
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextvars import ContextVar
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from typing_extensions import Buffer
@@ -52,7 +54,7 @@ class Web(Client):
                 return Entry(url, 0, "")
             if (size := _whole_size(answer)) is None:
                 raise _lacks_ranges(url)
-            return Entry(url, size, _version(answer))
+            return Entry(url, size, _version(answer), is_unversioned=not _shows_changes(answer))
 
     def read(self, url: str, span: tuple[int, int] | None, version: str) -> Buffer:
         headers = range_header(span) | ({"If-Match": version} if version.startswith('"') else {})
@@ -156,6 +158,13 @@ def _version(answer: Any) -> str:
     if etag.startswith('"'):
         return str(etag)
     return f"{_whole_size(answer)}@{etag or answer.headers.get('Last-Modified', '')}"
+
+
+def _shows_changes(answer: Any) -> bool:
+    """Times count only seconds, so a file can change again within that of its last change."""
+    modified, now = (parsedate_tz(answer.headers.get(name, "")) for name in ("Last-Modified", "Date"))
+    has_passed = modified is not None and mktime_tz(modified) < (mktime_tz(now) if now else int(time.time()))
+    return "ETag" in answer.headers or has_passed
 
 
 def _lacks_ranges(url: str) -> DatasetError:
