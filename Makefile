@@ -3,14 +3,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install --quiet
-# The CUDA extra that suits the NVIDIA driver, if there is one. CUDA 13 needs driver 580.
-DRIVER := nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null
-CUDA := $(shell $(DRIVER) | awk 'NR == 1 && $$1 + 0 { print ",cuda" ($$1 + 0 < 580 ? 12 : 13) }')
+# The CUDA extra that suits the NVIDIA driver, if there is one. CUDA 12 needs driver 525, and CUDA 13 needs 580.
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | \
+	awk 'NR == 1 && $$1 + 0 { print int($$1) }')
+CUDA := $(shell echo $(DRIVER) | awk '$$1 >= 525 { print ",cuda" ($$1 < 580 ? 12 : 13) }')
+TOO_OLD := $(if $(CUDA),,$(DRIVER))
 
 .PHONY: demo test lint
 
 demo: $(VENV)/installed-torch
-	$(BIN)/python examples/train_ddp.py
+	$(if $(TOO_OLD),$(warning NVIDIA driver $(DRIVER) is too old for CUDA 12, so the demo runs on the CPU. \
+		To use the GPU, install driver 580 or later (on Ubuntu: sudo ubuntu-drivers install) and remove $(VENV)))
+	$(if $(findstring cuda12,$(CUDA)),$(warning PyTorch's default build needs NVIDIA driver 580, and this is \
+		$(DRIVER). To train on the GPU, upgrade the driver or install PyTorch's CUDA 12 build in $(VENV)))
+	$(if $(TOO_OLD),CUDA_VISIBLE_DEVICES= )$(BIN)/python examples/train_ddp.py
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder

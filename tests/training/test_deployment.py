@@ -61,6 +61,21 @@ def test_the_driver_chooses_what_is_installed(answer, build, extra, tmp_path):
     assert f"'.[torch{extra}]'" in output_of(["make", "-n", "demo", f"VENV={tmp_path}/venv"], tmp_path, ROOT)
 
 
+@pytest.mark.parametrize(
+    ("driver", "extra", "advice"),
+    [
+        ("470.256.02", "", "install driver 580"),
+        ("550.54", ",cuda12", "CUDA 12 build"),
+        ("580.1", ",cuda13", ""),
+    ],
+)
+def test_the_demo_names_the_fix_for_an_old_driver(driver, extra, advice, tmp_path):
+    program(tmp_path / "nvidia-smi", f"echo {driver}")
+    said = output_of(["bash", "-c", 'make -n demo VENV="$0" 2>&1', tmp_path / "venv"], tmp_path, ROOT)
+    assert f"'.[torch{extra}]'" in said and advice in said and ("NVIDIA" in said) == bool(advice)
+    assert ("CUDA_VISIBLE_DEVICES= " in said) == (not extra)
+
+
 @pytest.mark.slow
 def test_the_slurm_script_trains_and_resumes(tmp_path, image_folder):
     """srun is a stand-in that starts its task here, with two ranks on the CPU for want of GPUs."""
