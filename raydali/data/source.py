@@ -8,8 +8,7 @@ from raydali.batch import Batch, Ints
 from raydali.data.samples import Query, Samples
 from raydali.order.mixtures import Mixture
 from raydali.sources.source import Allocate, Source, filled
-from raydali.sources.storage.posix import UnsteadyError
-from raydali.sources.storage.retries import attempts
+from raydali.sources.storage.patience import briefly
 
 
 class FieldSource(Source):
@@ -51,15 +50,9 @@ class FieldSource(Source):
 
 
 def read(samples: Samples, query: Query) -> dict[str, Batch]:
-    for _ in attempts():
-        try:
-            batches = [filled(found, query.allocate) for found in samples.locate(query)]
-        except UnsteadyError as error:
-            failure = error
-            continue
-        fields = (samples.fields[name] for name in query.names)
-        return {
-            name: Batch(batch.data, batch.shapes, field.layout, field.is_text)
-            for name, batch, field in zip(query.names, batches, fields, strict=True)
-        }
-    raise failure
+    batches = briefly(lambda: [filled(found, query.allocate) for found in samples.locate(query)])
+    fields = (samples.fields[name] for name in query.names)
+    return {
+        name: Batch(batch.data, batch.shapes, field.layout, field.is_text)
+        for name, batch, field in zip(query.names, batches, fields, strict=True)
+    }

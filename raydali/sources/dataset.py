@@ -20,8 +20,8 @@ from raydali.sources.files.whole import WholeFiles
 from raydali.sources.source import Allocate, Source
 from raydali.sources.storage import posix
 from raydali.sources.storage.names import Names
+from raydali.sources.storage.patience import DiskError, briefly
 from raydali.sources.storage.ragged import host_bytes
-from raydali.sources.storage.retries import attempts, given_up
 
 _PROBED_ITEMS, _DIGESTED_ITEMS, _DIGESTED_BYTES = 8, 1024, 4096
 _NUMBER_KINDS = "buif"
@@ -121,7 +121,7 @@ class DatasetSource(Source):
         raise DatasetError(f"Cannot read {self.describe(0)}: {failures[0]}.") from failures[0].__cause__
 
     def _item(self, index: int, replaces: bool = False) -> Any:
-        for _ in attempts():
+        def get() -> Any:
             try:
                 return self._dataset[index]
             except StopIteration as error:  # It would pass for the end of the epoch.
@@ -134,8 +134,9 @@ class DatasetSource(Source):
                     return failure
                 if not _may_pass(error):
                     raise
-                passing = error
-        raise given_up(self.describe(index), passing) from passing
+                raise DiskError.of(self.describe(index), error) from error
+
+        return briefly(get)
 
     def _pick(self, item: Any) -> list[Any]:
         if item is None:

@@ -15,7 +15,6 @@ from raydali import data, fn, pipeline_def
 from raydali.data import samples
 from raydali.data.dataset import insides
 from raydali.errors import ArgumentError, DatasetError, SampleError, StateError
-from raydali.sources.storage import retries
 from raydali.sources.storage.sharing import is_shared
 from support import formats
 from support.clusters import shared_ray  # noqa: F401
@@ -212,8 +211,7 @@ def test_a_bad_sample_is_named_or_replaced_from_its_own_part(photos, web, tmp_pa
     assert replaced and all(image.startswith(b"photo") for image in replaced)
 
 
-def test_a_file_that_changes_between_measuring_and_reading_is_read_again(photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(retries, "DELAYS", (0,))
+def test_a_file_that_changes_between_measuring_and_reading_is_read_again(photos, tmp_path):
     (source,) = formats.open_program(
         lambda: fn.readers.dataset(source=photos, fields="image")
     ).sources.values()

@@ -14,7 +14,7 @@ def cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("raydali.sources.storage.retries.DELAYS", (0, 0, 0))
+    monkeypatch.setattr("raydali.sources.storage.patience._DISK_PAUSES", (0, 0))
 
 
 @pytest.fixture

@@ -1,28 +1,40 @@
-"""Waits out a store's outage, and tells whoever watches this process that it is waiting and not hung."""
+"""Says which failures are tried again and for how long, and tells watchers that a wait is no hang.
+
+tenacity does the repeating. A client's own retries cannot stand in for it, as they give no notice and cannot
+be stopped when an iterator is closed.
+"""
 
 from __future__ import annotations
 
 import concurrent.futures.thread  # noqa: F401 (Its exit function is to run after ours.)
 import contextlib
-import random
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from raydali.errors import DatasetError
 from raydali.printable import log
 
 T = TypeVar("T")
 
-_POLL_SECONDS, _LEAST_PAUSE, _LONGEST_PAUSE = 0.05, 0.2, 10.0
+_POLL_SECONDS, _LEAST_PAUSE, _LONGEST_PAUSE = 0.05, 0.1, 10.0
 _NOTICE_AFTER, _NOTICE_EVERY = 2.0, 30.0
+_DISK_PAUSES = (0.5, 2.0)
 
 
 class PassingError(Exception):
     """A request failed in a way that waiting may mend. Its text holds no credentials."""
+
+
+class DiskError(DatasetError):
+    """A local read failed in a way that another try may mend."""
+
+    @classmethod
+    def of(cls, name: str, reason: object) -> DiskError:
+        return cls(f"Cannot read {name}: {reason}.")
 
 
 class StoppedError(DatasetError):
@@ -91,29 +103,54 @@ vars(threading)["_register_atexit"](_exiting.set)
 
 def patiently(url: str, request: Callable[[], T], verb: str = "read") -> T:
     """Repeats a request for as long as its errors may pass."""
-    global _noticed_at
     patience = Patience.current()
     _waits[threading.get_ident()] = wait = _Wait(url, time.monotonic())
+
+    def give_notice(state: Any) -> None:
+        global _noticed_at
+        wait.reason, now = str(state.outcome.exception()), time.monotonic()
+        if now - wait.since >= _NOTICE_AFTER and now - _noticed_at >= _NOTICE_EVERY:
+            _noticed_at = now
+            log.warning("%s It is tried again for up to %g s.", _describe(wait), patience.seconds)
+
     try:
-        while True:
-            try:
-                return request()
-            except PassingError as error:
-                wait.reason = str(error)
-            waited = (now := time.monotonic()) - wait.since
-            if waited >= patience.seconds:
-                raise DatasetError(
-                    f"Cannot {verb} {url}: {wait.reason}, for {waited:.0f} s. Check the store and the "
-                    "network, or to wait out a longer outage, raise the iterator's `timeout`."
-                )
-            if waited >= _NOTICE_AFTER and now - _noticed_at >= _NOTICE_EVERY:
-                _noticed_at = now
-                log.warning("%s It is tried again for up to %g s.", _describe(wait), patience.seconds)
-            # Pauses grow with the outage, and are random so that the ranks do not all come back at once.
-            longest = min(max(waited / 4, _LEAST_PAUSE), _LONGEST_PAUSE)
-            patience.pause(min(random.SystemRandom().uniform(0, longest), patience.seconds - waited))
+        with contextlib.suppress(PassingError):  # tenacity would cost every request some CPU.
+            return request()
+        import tenacity
+
+        # Pauses grow with the outage, and are random so that the ranks do not all come back at once.
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(PassingError),
+            wait=tenacity.wait_random_exponential(_LEAST_PAUSE, min(_LONGEST_PAUSE, patience.seconds / 4)),
+            stop=lambda state: time.monotonic() - wait.since >= patience.seconds,
+            sleep=patience.pause,
+            before_sleep=give_notice,
+            reraise=True,
+        )(request)
+    except PassingError as error:
+        raise DatasetError(
+            f"Cannot {verb} {url}: {error}, for {time.monotonic() - wait.since:.0f} s. Check the store and "
+            "the network, or to wait out a longer outage, raise the iterator's `timeout`."
+        ) from None
     finally:
         del _waits[threading.get_ident()]
+
+
+def briefly(read: Callable[[], T]) -> T:
+    """Repeats a read of a disk a few times. Unlike a store's, its errors seldom pass."""
+    with contextlib.suppress(DiskError):
+        return read()
+    import tenacity
+
+    try:
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(DiskError),
+            wait=tenacity.wait_chain(*map(tenacity.wait_fixed, _DISK_PAUSES)),
+            stop=tenacity.stop_after_attempt(len(_DISK_PAUSES) + 1),
+            reraise=True,
+        )(read)
+    except DiskError as error:
+        raise DatasetError(f"{error} Tried {len(_DISK_PAUSES) + 2} times.") from error.__cause__
 
 
 def longest_wait() -> tuple[float, str] | None:

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from raydali.jit import compiled
 from raydali.sources.source import Allocate, Unread
 from raydali.sources.storage import transfers
 from raydali.sources.storage.names import Names
+from raydali.sources.storage.patience import DiskError, briefly
 from raydali.sources.storage.ragged import starts_of
-from raydali.sources.storage.retries import attempts, given_up
 from raydali.sources.storage.transfers import (
     ADDRESS,
     ERROR,
@@ -41,17 +41,25 @@ _OWN_REASONS = {
 def read_files(root: str, names: Names, indices: Ints, allocate: Allocate) -> Batch:
     """The whole files at `indices` of `names`, which are absolute or relative to the folder `root`."""
     paths = names.text.ctypes.data + names.starts[indices]
-    return _retrying(
-        lambda: _read_files(root, paths, allocate), lambda row: os.path.join(root, names[indices[row]])
-    )
 
+    def read() -> Batch:
+        batch, errors = _read_files(root, paths, allocate)
+        failed = {int(row): int(errors[row]) for row in np.flatnonzero(errors)}
+        for row, code in failed.items():
+            if code not in SAMPLE_FAULTS:
+                raise DiskError.of(os.path.join(root, names[indices[row]]), reason_for(code))
+        if failed:
+            raise BadRowsError({row: reason_for(code) for row, code in failed.items()})
+        return batch
 
-class UnsteadyError(DatasetError):
-    """A file that was measured could not then be read. Measuring it again settles why."""
+    return briefly(read)
 
 
 def measure_files(root: str, names: Names, indices: Ints) -> Unread | None:
-    """The same files, still to be read. None where any fails, which `read_files` explains."""
+    """The same files, still to be read. None where any fails, which `read_files` explains.
+
+    Reading them raises DiskError if that fails. Measuring them again settles why.
+    """
     with _opened(root) as folder:
         measured = Transfers(len(indices), folder)
         measured.rows[:, PATH] = names.text.ctypes.data + names.starts[indices]
@@ -65,7 +73,7 @@ def measure_files(root: str, names: Names, indices: Ints) -> Unread | None:
             table.run(transfers.COPY_WHOLE)
         for row in np.flatnonzero(table.rows[:, ERROR])[:1]:
             reason = reason_for(int(table.rows[row, ERROR]))
-            raise UnsteadyError(str(given_up(os.path.join(root, names[indices[row]]), reason)))
+            raise DiskError.of(os.path.join(root, names[indices[row]]), reason)
 
     if measured.rows[:, ERROR].any():
         return None
@@ -127,19 +135,6 @@ def _read_files(root: str, paths: Ints, allocate: Allocate) -> tuple[Batch, Ints
         table.rows[:, ADDRESS] = buffer.ctypes.data + places[:-1]
         table.run(transfers.COPY_WHOLE)
     return Batch(buffer, sizes[:, None]), table.rows[:, ERROR]
-
-
-def _retrying(read: Callable[[], tuple[Batch, Ints]], path_of: Callable[[int], str]) -> Batch:
-    """Sorts failures into the samples' own faults and I/O errors, which may pass."""
-    for _ in attempts():
-        batch, errors = read()
-        if not errors.any():
-            return batch
-        failed = {int(row): int(errors[row]) for row in np.flatnonzero(errors)}
-        passing = [row for row, code in failed.items() if code not in SAMPLE_FAULTS]
-        if not passing:
-            raise BadRowsError({row: reason_for(code) for row, code in failed.items()})
-    raise given_up(path_of(passing[0]), reason_for(failed[passing[0]]))
 
 
 @compiled

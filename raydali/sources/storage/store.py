@@ -13,8 +13,8 @@ from raydali.errors import DatasetError
 from raydali.sources.source import Allocate, Unread
 from raydali.sources.storage import crc32c, posix
 from raydali.sources.storage.names import Names
+from raydali.sources.storage.patience import DiskError, briefly
 from raydali.sources.storage.ragged import host_bytes, starts_of
-from raydali.sources.storage.retries import attempts, given_up
 from raydali.sources.storage.stamps import Stamp, Stamps
 
 
@@ -57,16 +57,17 @@ class LocalStore(Store):
         self._stamps = Stamps(self._paths, stamps)
 
     def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
-        for _ in attempts():
+        def read() -> None:
             errors = posix.read_ranges(self._paths, files, starts, sizes, addresses)
-            if not errors.any():
-                self._stamps.require_unchanged(files)
-                return
-            row = errors.argmax()
-            path, reason = self._paths[files[row]], posix.reason_for(int(errors[row]))
-            if errors[row] == errno.ENOENT:
-                raise DatasetError(f"Cannot read {path}: {reason}. Every node needs the data at this path.")
-        raise given_up(path, reason)
+            for row in np.flatnonzero(errors)[:1]:
+                path, reason = self._paths[files[row]], posix.reason_for(int(errors[row]))
+                if errors[row] == errno.ENOENT:
+                    advice = "Every node needs the data at this path."
+                    raise DatasetError(f"Cannot read {path}: {reason}. {advice}")
+                raise DiskError.of(path, reason)
+
+        briefly(read)
+        self._stamps.require_unchanged(files)
 
     def fill_summing(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints, sums: Ints) -> Ints:
         if not posix.read_ranges(self._paths, files, starts, sizes, addresses, updated := sums.copy()).any():
