@@ -25,8 +25,8 @@ def paired(sources: Mapping[Any, Source]) -> list[Source]:
         raise DatasetError(f"Paired readers must have equally many samples, but {lengths}. {_UNPAIR}")
     first, *others = sources.values()
     if not all(isinstance(other, ContainerSource) and other.is_numbered_like(first) for other in others):
-        for source in sources.values():
-            source.require_true_numbers(len(source))
+        for each in sources.values():
+            each.require_true_numbers(len(each))
     return list(result.values())
 
 
