@@ -12,10 +12,10 @@ from raydali import data, fn, math
 from raydali.fn._aliases import ALIASES
 from raydali.fn._catalogue import functions_in
 from raydali.graph.functions import argument_docs_of, signature_of, split_docstring, summary_of
+from raydali.graph.hints import TUNING_HINTS
 from raydali.graph.registry import OPERATORS
 from raydali.operators.base import Op
 from raydali.operators.readers.reader import Reader
-from raydali.pipeline import TUNING_HINTS
 
 DOCS = Path(__file__).parent
 TRAINING = [

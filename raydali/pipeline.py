@@ -7,6 +7,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any, overload
@@ -16,42 +17,34 @@ from raydali.errors import ArgumentError
 from raydali.graph.arguments import conform, require_integer
 from raydali.graph.conditionals import convert, do_not_convert
 from raydali.graph.constants import as_node
+from raydali.graph.dot import dot_of
 from raydali.graph.enums import DALIDataType
 from raydali.graph.graph import Graph
+from raydali.graph.hints import TUNING_HINTS, OperatorConcurrency, StreamPolicy, hint_attributes
 from raydali.graph.node import DataNode
+from raydali.graph.sinks import collect_into
+from raydali.graph.streams import made_current
 from raydali.loading.cursor import Place
 from raydali.loading.delivery import OpenMemory, cupy_memory
 from raydali.loading.setup import Loadable, Setup, require_pipeline, setup_of
 from raydali.loading.stream import Stream
-from raydali.operators.declared import DeclaredOutput
+from raydali.operators.declared import After, DeclaredOutput
 from raydali.operators.external import ExternalSource
+from raydali.operators.foreign import is_on_gpu
 from raydali.operators.readers.reader import Reader
 from raydali.order.schedule import Schedule
 from raydali.tensors import Describe, tensor_list
 
-__all__ = ["DataNode", "Pipeline", "do_not_convert", "experimental", "pipeline_def"]
+__all__ = [
+    "DataNode",
+    "OperatorConcurrency",
+    "Pipeline",
+    "StreamPolicy",
+    "do_not_convert",
+    "experimental",
+    "pipeline_def",
+]
 
-TUNING_HINTS = frozenset(
-    {
-        "bytes_per_sample",
-        "concurrency",
-        "default_cuda_stream_priority",
-        "enable_checkpointing",
-        "enable_memory_stats",
-        "exec_async",
-        "exec_dynamic",
-        "exec_pipelined",
-        "experimental_exec_dynamic",
-        "max_streams",
-        "prefetch_queue_depth",
-        "py_callback_pickler",
-        "py_num_workers",
-        "py_start_method",
-        "set_affinity",
-        "stream_policy",
-    }
-)
-"""DALI's arguments that only tune its executor, or switch on what is always on: accepted, with no effect."""
 _UNSET = (None, -1, -99999)  # DALI's ways to leave a number out. The last is its CPU_ONLY_DEVICE_ID.
 _defining = threading.local()
 
@@ -70,7 +63,8 @@ class Pipeline(Loadable):
         output_dtype: The type that each output must have.
         output_ndim: Likewise, the number of dimensions of each output's samples.
         output_layout: Likewise, each output's layout.
-        **hints: DALI's tuning arguments, which have no effect.
+        *positional_hints: The first of `hints`, in DALI's order.
+        **hints: DALI's tuning arguments, which have no effect, and can be read back as attributes.
 
     Attributes:
         output_names: The keys of the dict that it returns, or None where its outputs have no names.
@@ -82,7 +76,7 @@ class Pipeline(Loadable):
         num_threads: int | None = None,
         device_id: int | None = None,
         seed: int | None = None,
-        *,
+        *positional_hints: Any,
         checkpoint: bytes | str | None = None,
         output_dtype: DALIDataType | Sequence[DALIDataType | None] | None = None,
         output_ndim: int | Sequence[int | None] | None = None,
@@ -90,6 +84,7 @@ class Pipeline(Loadable):
         **hints: Any,
     ) -> None:
         _refuse_unknown("Pipeline", hints)
+        vars(self).update(hint_attributes(positional_hints, hints))
         if batch_size in _UNSET:
             raise ArgumentError("`batch_size` is required: pass it to @pipeline_def or when calling it.")
         self.batch_size = self.max_batch_size = require_integer("batch_size", batch_size, 1)
@@ -113,6 +108,8 @@ class Pipeline(Loadable):
         self._program: Program | None = None
         self._own_stream: Stream | None = None
         self._latest_stream: Stream | None = None
+        self._sinks: list[DataNode] = []
+        self._scheduled = 0
 
     @staticmethod
     def current() -> Pipeline | None:
@@ -120,12 +117,27 @@ class Pipeline(Loadable):
         stack: list[Pipeline] = vars(_defining).get("stack", [])
         return stack[-1] if stack else None
 
+    @staticmethod
+    def push_current(pipeline: Pipeline | None) -> Pipeline | None:
+        """Makes `pipeline` the current one, as `with` does, and returns the one that was."""
+        previous = Pipeline.current()
+        vars(_defining).setdefault("stack", []).append(pipeline)
+        collect_into(None if pipeline is None else pipeline._sinks)
+        return previous
+
+    @staticmethod
+    def pop_current() -> None:
+        """Undoes the last `push_current`."""
+        _defining.stack.pop()
+        pipeline = Pipeline.current()
+        collect_into(None if pipeline is None else pipeline._sinks)
+
     def __enter__(self) -> Pipeline:
-        vars(_defining).setdefault("stack", []).append(self)
+        Pipeline.push_current(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _defining.stack.pop()
+        Pipeline.pop_current()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process starts afresh, without this one's threads."""
@@ -137,6 +149,10 @@ class Pipeline(Loadable):
 
     def iter_setup(self) -> None:
         """In a subclass, calls `feed_input` before each step."""
+
+    def add_sink(self, edge: DataNode) -> None:
+        """Before `set_outputs`, has this node computed although no output depends on it."""
+        self._sinks.append(conform("edge", edge, DataNode))
 
     def set_outputs(self, *outputs: Any) -> None:
         """Says what a step returns: nodes, or one dict that names them."""
@@ -150,6 +166,8 @@ class Pipeline(Loadable):
         nodes = list(map(_output_node, names or range(len(outputs)), outputs))
         if self._declared:
             nodes = _held_to(self._declared, nodes)
+        if self._sinks:
+            nodes[0] = DataNode(After.create(nodes[0], *self._sinks, device=nodes[0].device))
         self._graph, self.output_names = Graph.leading_to(nodes, self.seed), names
         self._program = self._own_stream = self._latest_stream = None
 
@@ -157,17 +175,30 @@ class Pipeline(Loadable):
     def num_outputs(self) -> int:
         return len(graph_of(self).outputs)
 
+    def output_dtype(self) -> list[DALIDataType | None]:
+        """The type that was declared for each output."""
+        return list(_for_each(self._declared.get("output_dtype"), self.num_outputs))
+
+    def output_ndim(self) -> list[int | None]:
+        """The number of dimensions that was declared for each output."""
+        return list(_for_each(self._declared.get("output_ndim"), self.num_outputs))
+
+    def start_py_workers(self) -> None:
+        """Defines the graph. Nothing is ever forked, so no worker has to start before CUDA does."""
+        graph_of(self)
+
     def build(self) -> None:
         """Finds and indexes the datasets. Whatever needs them calls this itself."""
         program_of(self)
 
-    def run(self, **inputs: Any) -> Any:
+    def run(self, cuda_stream: Any = None, /, **inputs: Any) -> Any:
         """Computes the next batch in this process, and returns a tensor list for each output.
 
         They come in a tuple, or in a dict if the pipeline returns one. Batches are full, and run on from one
         epoch into the next.
 
         Args:
+            cuda_stream: The stream that will read the GPU's outputs. By default CuPy's current one.
             **inputs: A batch for each external source that has no `source`, by its name.
 
         Raises:
@@ -176,7 +207,8 @@ class Pipeline(Loadable):
         for name, data in inputs.items():
             self.feed_input(name, data)
         self._latest_stream = self._own_stream = self._own_stream or open_stream(self)
-        request, outputs = self._own_stream.take()
+        with made_current(None if self._own_stream.gpu is None else cuda_stream):
+            request, outputs = self._own_stream.take()
         describe = describer_of(program_of(self), request.indices)
         lists = tuple(tensor_list(output, describe) for output in outputs)
         return lists if self.output_names is None else dict(zip(self.output_names, lists, strict=True))
@@ -184,12 +216,27 @@ class Pipeline(Loadable):
     def schedule_run(self) -> None:
         """Gets ready for `share_outputs`. Batches are prefetched without further calls."""
         self.build()
+        self._scheduled += 1
 
-    def share_outputs(self) -> Any:
+    _prefetch = schedule_run  # Iterators that were copied from DALI's early ones call this.
+
+    def share_outputs(self, cuda_stream: Any = None) -> Any:
         """The same as `run`."""
-        return self.run()
+        self._scheduled = max(self._scheduled - 1, 0)
+        return self.run(cuda_stream)
 
     outputs = share_outputs
+
+    def empty(self) -> bool:
+        """Whether the outputs of every `schedule_run` have been taken."""
+        return not self._scheduled
+
+    def enable_api_check(self, enable: bool) -> None:
+        """Has nothing to do, since `run`, `share_outputs` and iterators can always be mixed."""
+
+    def _check_api_type_scope(self, type: Any) -> AbstractContextManager[None]:
+        """Subclasses of DALI's iterators call the methods above within this."""
+        return nullcontext()
 
     def release_outputs(self) -> None:
         """Has nothing to do, since outputs belong to the caller."""
@@ -199,19 +246,35 @@ class Pipeline(Loadable):
         if self._own_stream is not None and self._own_stream.cursor.place.ended:
             self._own_stream.reset()
 
-    def feed_input(self, data_node: DataNode | str, data: Any, layout: str | None = None) -> None:
-        """Queues a copy of one batch for an external source, given by its node or its name.
+    def feed_input(
+        self,
+        data_node: DataNode | str,
+        data: Any,
+        layout: str | None = None,
+        cuda_stream: Any = None,
+        use_copy_kernel: bool = False,
+    ) -> None:
+        """Queues a copy of one batch for an external source.
 
-        Its layout is this call's, else the source's, else its own, if another pipeline's `run` returned it.
+        Args:
+            data_node: The source's node, or its name.
+            data: An array whose first axis counts the samples, or a list of samples.
+            layout: By default the source's, else the data's own, if another pipeline's `run` returned it.
+            cuda_stream: The stream on which data on a GPU is being written. It is copied after that work.
+            use_copy_kernel: Has no effect.
         """
-        sources = [op for op in graph_of(self).operators if isinstance(op, ExternalSource)]
-        for source in sources:
-            if source is getattr(data_node, "source", None) or source.name == data_node:
-                return source.feed(data, layout)
-        names = ", ".join(repr(source.name) for source in sources if source.name) or "none"
-        raise ArgumentError(
-            f"No output depends on an external source {data_node!r}. The named ones: {names}."
-        )
+        with made_current(cuda_stream if is_on_gpu(data) else None):
+            self._external_source(data_node).feed(data, layout)
+
+    def input_feed_count(self, input_name: str) -> int:
+        """How many batches an external source must be fed before a run."""
+        return int(self._external_source(input_name).source is None)
+
+    def save_graph_to_dot_file(
+        self, filename: str | Path, *, show_tensors: bool = False, use_colors: bool = False
+    ) -> None:
+        """Writes the graph for Graphviz, with each edge's output number and the GPU's part in colour."""
+        Path(filename).write_text(dot_of(graph_of(self), show_tensors, use_colors), "utf-8")
 
     def epoch_size(self, name: str | None = None) -> Any:
         """A reader's number of samples, with the padding between shards; or all of them, by name."""
@@ -244,23 +307,37 @@ class Pipeline(Loadable):
             Path(filename).write_bytes(state)
         return state
 
+    def _external_source(self, key: DataNode | str) -> ExternalSource:
+        sources = [op for op in graph_of(self).operators if isinstance(op, ExternalSource)]
+        for source in sources:
+            if (
+                source is key.source
+                if isinstance(key, DataNode)
+                else key in (source.name, DataNode(source).name)
+            ):
+                return source
+        names = ", ".join(repr(source.name) for source in sources if source.name) or "none"
+        raise ArgumentError(f"No output depends on an external source {key!r}. The named ones: {names}.")
+
     def _setup(self) -> Setup:
         # A bound method would tie the pipeline and its loader into a cycle, and so keep their threads alive.
         feeds = type(self).iter_setup is not Pipeline.iter_setup
-        before_step = self.iter_setup if feeds else _do_nothing
+        steps = [self.iter_setup] if feeds else []
+        steps += [source.await_feed for source in program_of(self).external_sources if source.blocking]
         return Setup(
             program_of(self),
             self.batch_size,
             self.device_id,
             self.num_threads,
-            before_step,
+            functools.partial(_call_each, steps),
             self._checkpoint,
             self.output_names,
         )
 
 
-def _do_nothing() -> None:
-    pass
+def _call_each(functions: Sequence[Callable[[], None]]) -> None:
+    for function in functions:
+        function()
 
 
 def graph_of(pipeline: Pipeline) -> Graph:
@@ -313,7 +390,9 @@ def pipeline_def(function: Callable[..., Any] | None = None, /, **defaults: Any)
     `Pipeline`'s arguments may be given here or at the call, mixed with the function's own. With
     `enable_conditionals=True`, the function's `if` statements may test nodes, sample by sample.
     """
-    _refuse_unknown("pipeline_def", defaults.keys() - SETTINGS)
+    if defaults.pop("debug", False):
+        raise ArgumentError("`debug` is not supported. raydali.experimental.dynamic runs operators at once.")
+    _refuse_unknown("pipeline_def", {name: defaults[name] for name in defaults.keys() - SETTINGS})
     if function is None:
         return functools.partial(pipeline_def, **defaults)
     own = inspect.signature(function).parameters
@@ -335,13 +414,13 @@ def pipeline_def(function: Callable[..., Any] | None = None, /, **defaults: Any)
 # Code for DALI imports from this as from a submodule.
 experimental = sys.modules[f"{__name__}.experimental"] = ModuleType(f"{__name__}.experimental")
 vars(experimental).update(pipeline_def=pipeline_def)
-_ARGUMENTS = [name for name in inspect.signature(Pipeline).parameters if name != "hints"]
+_ARGUMENTS = [name for name in inspect.signature(Pipeline).parameters if not name.endswith("hints")]
 SETTINGS = frozenset({*_ARGUMENTS, *TUNING_HINTS, "enable_conditionals"})
 """The arguments of a `pipeline_def` function that go to its pipeline."""
 
 
-def _refuse_unknown(where: str, names: Any) -> None:
-    for name in sorted(set(names) - TUNING_HINTS):
+def _refuse_unknown(where: str, given: dict[str, Any]) -> None:
+    for name in sorted(name for name in given.keys() - TUNING_HINTS if given[name] is not None):
         raise ArgumentError(f"{where}: `{name}` is not supported. It takes: {', '.join(_ARGUMENTS)}.")
 
 
@@ -364,7 +443,7 @@ def _output_node(key: int | str, output: Any) -> DataNode:
 
 def _held_to(declared: dict[str, Any], nodes: list[DataNode]) -> list[DataNode]:
     """The outputs behind their checks, which as part of the graph run under every iterator."""
-    each = {name: v if isinstance(v, tuple) else (v,) * len(nodes) for name, v in declared.items()}
+    each = {name: _for_each(value, len(nodes)) for name, value in declared.items()}
     for name, values in each.items():
         if len(values) != len(nodes):
             raise ArgumentError(
@@ -374,6 +453,10 @@ def _held_to(declared: dict[str, Any], nodes: list[DataNode]) -> list[DataNode]:
         DataNode(DeclaredOutput.create(node, number=number, **{name: each[name][number] for name in each}))
         for number, node in enumerate(nodes)
     ]
+
+
+def _for_each(declared: Any, count: int) -> tuple[Any, ...]:
+    return declared if isinstance(declared, tuple) else (declared,) * count
 
 
 def _meta_of(reader: Reader, length: int) -> dict[str, Any]:

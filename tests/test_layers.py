@@ -15,7 +15,7 @@ LAYERS = [
     "operators",
     "engine",
     *("actors", "loading", "pipeline"),
-    *("tfrecord", "types", "math", "fn", "ops", "auto_aug"),
+    *("backend", "data_node", "tfrecord", "types", "math", "fn", "ops", "auto_aug"),
     *("integrations", "plugin", "experimental", "cli"),
     *("__main__", "__init__"),
 ]

@@ -118,6 +118,8 @@ def _convert_scalar(value: Any, kind: Any) -> Any:
                 raise _MismatchError from None
         if isinstance(value, numbers.Integral) or float(value).is_integer():
             return int(value)  # type: ignore[call-overload]
+    elif isinstance(kind, enum.EnumMeta) and type(value) is int and value in list(kind):
+        return kind(value)
     elif isinstance(value, kind):
         return os.fspath(value) if kind is os.PathLike else value
     raise _MismatchError

@@ -14,6 +14,13 @@ class _Named(enum.IntEnum):
     def __repr__(self) -> str:
         return f"types.{self.name}"
 
+    def __str__(self) -> str:
+        return f"{type(self).__name__}.{self.name}"
+
+    def __bool__(self) -> bool:
+        """As in DALI, so that `dtype or types.FLOAT` keeps UINT8, whose value is 0."""
+        return True
+
 
 class DALIDataType(_Named):
     """The type of a tensor's elements."""
@@ -39,6 +46,10 @@ class DALIDataType(_Named):
     def of(cls, dtype: DTypeLike) -> DALIDataType:
         name = np.dtype(dtype).name
         return cls.FLOAT if name == "float32" else cls[name.upper()]
+
+
+# As an argument it asks for the default, which is what None does.
+DALIDataType.NO_TYPE = None  # type: ignore[attr-defined]
 
 
 class DALIImageType(_Named):

@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, TypeVar, Union, cast, get_args, get_origin
 
+from raydali.errors import ArgumentError
 from raydali.graph.node import DataNode
 from raydali.graph.operator import Operator, annotations_of, once_a_class, parameters_of
 
@@ -29,17 +30,43 @@ def multi_output_function_of(declaration: Callable[P, Operator[Any]]) -> Callabl
 def function_returning(
     result_of: Callable[[Any], R], declaration: Callable[P, Operator[Any]]
 ) -> Callable[P, R]:
-    """The function that makes the operator, and returns `result_of(operator)`."""
+    """The function that makes the operator, and returns `result_of(operator)`.
+
+    Given a list of nodes in place of an input, it makes an operator for each, and each output is a list.
+    """
     operator_class = cast(type[Operator[Any]], declaration)
 
-    def function(*inputs: Any, **arguments: Any) -> R:
-        return result_of(operator_class.create(*inputs, **arguments))
+    def function(*inputs: Any, **arguments: Any) -> Any:
+        operators = [operator_class.create(*own, **arguments) for own in _input_sets(operator_class, inputs)]
+        for operator in operators:
+            operator.call_serial = operators[0].call_serial
+        results: list[Any] = list(map(result_of, operators))
+        if len(results) == 1:
+            return results[0]
+        return list(map(list, zip(*results, strict=True))) if isinstance(results[0], list) else results
 
     package, _, function.__name__ = f"raydali.fn.{operator_class.canonical_name}".rpartition(".")
     function.__module__, function.__qualname__ = package, function.__name__
     function.__doc__ = _documentation_of(operator_class)
     vars(function)["__signature__"] = signature_of(operator_class)
     return function
+
+
+def _input_sets(declaration: type[Operator[Any]], inputs: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+    """The inputs of each operator of a call. An input that is not a list of nodes goes to all."""
+    lists = {
+        place: given
+        for place, given in enumerate(inputs)
+        if isinstance(given, list) and any(isinstance(item, DataNode) for item in given)
+    }
+    if len(lengths := set(map(len, lists.values()))) > 1:
+        raise ArgumentError(
+            f"{declaration.title()}: its lists of inputs must be equally long, but have {sorted(lengths)}."
+        )
+    return [
+        tuple(lists[place][number] if place in lists else given for place, given in enumerate(inputs))
+        for number in range(max(lengths, default=1))
+    ]
 
 
 def outputs_of(operator: Operator[Any]) -> DataNode | list[DataNode]:

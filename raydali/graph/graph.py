@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,10 +48,13 @@ class Graph:
         return any(operator.on_gpu for operator in self.operators)
 
     def ordinals(self) -> dict[Operator[Any], int]:
-        """Each operator's place among those of its name, which keys its random draws."""
-        seen: Counter[str] = Counter()
+        """Each operator's place among those of its name, which keys its random draws.
+
+        The operators that one call made of lists of inputs share a place, and so draw alike.
+        """
+        calls: defaultdict[str, dict[int, int]] = defaultdict(dict)
         ordinals = {}
         for operator in self.operators:
-            ordinals[operator] = seen[operator.canonical_name]
-            seen[operator.canonical_name] += 1
+            places = calls[operator.canonical_name]
+            ordinals[operator] = places.setdefault(operator.call_serial, len(places))
         return ordinals

@@ -43,6 +43,12 @@ class DataNode:
     def device(self) -> Literal["cpu", "gpu"]:
         return "gpu" if self.source.on_gpu else "cpu"
 
+    @property
+    def name(self) -> str:
+        """Its operator's `name`, or one that is made up. `Pipeline.feed_input` takes either."""
+        name: str = self.source.name or f"__{type(self.source).__name__}_{self.source.call_serial}"
+        return name if self.source.output_count == 1 else f"{name}[{self.index}]"
+
     def gpu(self) -> DataNode:
         """The same data on the GPU."""
         return self if self.device == "gpu" else apply("copy", self, device="gpu")

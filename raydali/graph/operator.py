@@ -19,6 +19,7 @@ from raydali.graph.arguments import conform, conform_input, require_int64
 from raydali.graph.node import DataNode
 from raydali.graph.registry import OPERATORS
 from raydali.graph.scopes import Scope, current_scope, narrowed
+from raydali.graph.sinks import note_sink
 
 ContextT = TypeVar("ContextT")
 T = TypeVar("T")
@@ -93,6 +94,11 @@ class Operator(_Declared, Generic[ContextT]):
         return False
 
     @property
+    def has_side_effects(self) -> bool:
+        """Whether running it can matter although nothing reads its outputs, so that `preserve` keeps it."""
+        return self.runs_user_code
+
+    @property
     def sees_whole_batch(self) -> bool:
         """Whether one sample's result can depend on the other samples of its batch, or on their number."""
         return False
@@ -106,6 +112,8 @@ class Operator(_Declared, Generic[ContextT]):
             operator.check()
         except ArgumentError as error:
             raise ArgumentError(f"{cls.title()}: {error}") from None
+        if operator.has_side_effects and (arguments.get("preserve") or not operator.output_count):
+            note_sink(DataNode(operator))
         return operator
 
     @classmethod
@@ -143,16 +151,15 @@ class Operator(_Declared, Generic[ContextT]):
         given = dict(zip(names, inputs, strict=False))
         for spelling, value in arguments.items():
             name = cls.argument_aliases.get(spelling, spelling)
-            if name in hints:
+            if name in hints or value is None:  # As in DALI, None asks for the default, of any argument.
                 continue
             if name not in annotations:
                 close = difflib.get_close_matches(name, annotations, n=1)
                 advice = f"Did you mean `{close[0]}`?" if close else f"It takes: {', '.join(annotations)}."
                 raise ArgumentError(f"the argument `{name}` is not supported. {advice}")
-            if value is not None:  # As in DALI, None asks for the default.
-                if name in given:
-                    raise ArgumentError(f"`{name}` was given twice.")
-                given[name] = value
+            if name in given:
+                raise ArgumentError(f"`{name}` was given twice.")
+            given[name] = value
         for name, parameter in parameters_of(cls).items():
             if parameter.default is parameter.empty and name not in given:
                 raise ArgumentError(f"`{name}` is required.")
@@ -183,7 +190,7 @@ class Operator(_Declared, Generic[ContextT]):
         self._nodes = (*inputs, *arguments, *(self.scope.conditions() if self.scope else ()))
         follows_input = self.device is None and any(node.device == "gpu" for node in inputs)
         self.on_gpu = follows_input or self.device in ("gpu", "mixed")
-        self.serial = next(_serials)
+        self.serial = self.call_serial = next(_serials)
         self.defined_at = users_line()
 
 

@@ -100,7 +100,7 @@ class Reshape(Op, name="reshape"):
     _: KW_ONLY
     shape: IntsArgument | None = None
     rel_shape: Sequence[float] | DataNode | None = None
-    src_dims: Sequence[int] | None = None
+    src_dims: Sequence[int] | DataNode | None = None
     layout: str | None = None
 
     def check(self) -> None:
@@ -136,9 +136,10 @@ class Reshape(Op, name="reshape"):
         for name in self.given("shape_input", "shape"):
             return context.per_sample(name, np.int64)
         if self.src_dims is not None:
-            if max(self.src_dims, default=-1) >= shapes.shape[1]:
+            axes = context.per_sample("src_dims", np.int64)
+            if ((axes < -1) | (axes >= shapes.shape[1])).any():
                 raise OperatorError(f"`src_dims` names an axis that {shapes.shape[1]}-D samples lack.")
-            shapes = np.column_stack([shapes, np.ones(len(shapes), np.int64)])[:, list(self.src_dims)]
+            shapes = np.take_along_axis(np.column_stack([shapes, np.ones(len(shapes), np.int64)]), axes, 1)
         if self.rel_shape is None:
             return shapes
         factors = context.per_sample("rel_shape")

@@ -1,5 +1,6 @@
-"""Holds a pipeline's outputs to its `output_dtype`, `output_ndim` and `output_layout`."""
+"""What a pipeline puts behind its outputs: checks of what it declared, and the operators that it keeps."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 
 from raydali.errors import OperatorError
@@ -44,3 +45,20 @@ class DeclaredOutput(Op, name="_declared_output"):
                     f"`{name}` says {expected!r} for output {self.number}, but it is {found!r}."
                 )
         return value
+
+
+class After(Op, name="_after"):
+    """Passes an output on as it is, once other operators have run.
+
+    Args:
+        output: What is passed on.
+        sinks: A node of each of those operators.
+    """
+
+    output: DataNode
+    sinks: Sequence[DataNode] = ()
+
+    variadic = crosses_scopes = gives_text = True
+
+    def run(self, context: Context) -> Value:
+        return context.peek(self.output)

@@ -20,7 +20,7 @@ from raydali.errors import ArgumentError, OperatorError, RaydaliError
 from raydali.graph.enums import DALIDataType
 from raydali.operators.base import Op
 from raydali.operators.context import Context
-from raydali.operators.foreign import batch_of, copy_of, delivered, outputs_in
+from raydali.operators.foreign import batch_of, copy_of, delivered, is_on_gpu, outputs_in
 from raydali.operators.generators import Seed, States, global_generators
 from raydali.operators.tape import EndOfTapeError, Stretch, Tape, is_generator_function, is_iterable
 from raydali.operators.user_code import call_each
@@ -74,6 +74,7 @@ class _Progress:
         self.generators: States = {}
         self.digest: tuple[Any, str] | None = None
         self.fed: deque[tuple[Batch, ...]] = deque()
+        self.was_fed = threading.Condition()
         self.last: tuple[Batch, ...] | None = None
         self.by_turn: weakref.WeakKeyDictionary[Turn, tuple[Batch, ...]] = weakref.WeakKeyDictionary()
 
@@ -103,6 +104,9 @@ class ExternalSource(Op, name="external_source"):
         dtype: The type that each output must have.
         ndim: The number of dimensions that each output's samples must have.
         repeat_last: Without a source, repeats the last batch where no new one was fed.
+        blocking: Without a source, waits until another thread feeds a batch, rather than raising.
+        cuda_stream: Where the source writes its GPU arrays on a stream of its own, any value here makes each
+            copy wait for the GPU's work.
         parallel: Makes `batch=False` the default, as in DALI. To run a source in parallel, use more actors.
         sharded: Whether the source gives only this rank's share, so that `DistributedIterator` takes all of
             it, and tells a function the rank's own count of steps or samples.
@@ -119,6 +123,8 @@ class ExternalSource(Op, name="external_source"):
     dtype: DALIDataType | Sequence[DALIDataType] | None = None
     ndim: int | Sequence[int] | None = None
     repeat_last: bool = False
+    blocking: bool = False
+    cuda_stream: Any = None
     parallel: bool = False
     sharded: bool | None = None
 
@@ -160,6 +166,9 @@ class ExternalSource(Op, name="external_source"):
             raise ArgumentError("`num_outputs` and `batch=False` need a `source`.")
         if self.repeat_last and self.source is not None:
             raise ArgumentError("`repeat_last` applies to data that is fed, so it excludes `source`.")
+        if self.blocking and (self.repeat_last or self.source is not None):
+            raise ArgumentError("`blocking` waits to be fed, so it excludes `source` and `repeat_last`.")
+        self.cuda_stream = self.cuda_stream is not None  # A stream means nothing in an actor's process.
         # Its batch may be short, which every other operator must know, so it runs before them all.
         self.serial -= 1 << 62
 
@@ -167,11 +176,18 @@ class ExternalSource(Op, name="external_source"):
         """Gives a source that has no `source` of its own the batch for that turn, or else queues it."""
         if self.source is not None:
             raise ArgumentError(f"{self} has a `source`, so it cannot be fed.")
-        outputs = (self._checked(0, batch_of(data, layout or self._of("layout", 0) or "")),)
+        outputs = (self._checked(0, batch_of(self._written(data), layout or self._of("layout", 0) or "")),)
         if turn is None:
-            self._progress.fed.append(outputs)
+            with self._progress.was_fed:
+                self._progress.fed.append(outputs)
+                self._progress.was_fed.notify_all()
         else:
             self._progress.by_turn[turn] = outputs
+
+    def await_feed(self) -> None:
+        """Returns once a batch is queued. The trainer waits here, where Ctrl-C reaches it, not the engine."""
+        with self._progress.was_fed:
+            self._progress.was_fed.wait_for(lambda: self._progress.fed)
 
     def run(self, context: Context) -> tuple[Batch, ...]:
         request = context.request
@@ -308,15 +324,22 @@ class ExternalSource(Op, name="external_source"):
             )
         return progress.last
 
+    def _written(self, data: Any) -> Any:
+        if self.cuda_stream and is_on_gpu(data):
+            import cupy
+
+            cupy.cuda.runtime.deviceSynchronize()
+        return data
+
     def _kept(self, item: Any) -> Any:
         if self.num_outputs is None:
-            return copy_of(item)
-        return [copy_of(output) for output in outputs_in(item, self.num_outputs)]
+            return copy_of(self._written(item))
+        return [copy_of(self._written(output)) for output in outputs_in(item, self.num_outputs)]
 
     def _from_batch(self, result: Any) -> tuple[Batch, ...]:
         outputs = [result] if self.num_outputs is None else outputs_in(result, self.num_outputs)
         return tuple(
-            self._checked(number, batch_of(output, self._of("layout", number) or ""))
+            self._checked(number, batch_of(self._written(output), self._of("layout", number) or ""))
             for number, output in enumerate(outputs)
         )
 

@@ -10,7 +10,7 @@ from raydali.batch import Array, Batch
 from raydali.errors import OperatorError
 from raydali.graph.constants import with_default_type
 from raydali.operators.tensors.axes import require_layout
-from raydali.tensors import TensorListCPU, TensorListGPU, layout_of, tensor_list
+from raydali.tensors import TensorListCPU, TensorListGPU, gpu_array_of, layout_of, tensor_list
 
 _DLPACK_CUDA = 2
 _READY_TYPES = frozenset(map(np.dtype, "?bBhHiIlLefd"))
@@ -22,10 +22,8 @@ def array_of(value: Any) -> Array:
         return value
     if isinstance(value, bytes | bytearray | memoryview):
         return np.frombuffer(value, np.uint8)
-    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA:
-        import cupy
-
-        return value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)
+    if _is_gpu_array(value):
+        return gpu_array_of(value)
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     try:
@@ -40,6 +38,17 @@ def array_of(value: Any) -> Array:
     if _is_plain_python(value):
         return with_default_type(array)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def is_on_gpu(data: Any) -> bool:
+    """Whether an array, or the first of a list of them, is."""
+    return _is_gpu_array(data[0] if isinstance(data, list | tuple) and data else data)
+
+
+def _is_gpu_array(value: Any) -> bool:
+    if hasattr(value, "__dlpack_device__"):
+        return bool(value.__dlpack_device__()[0] == _DLPACK_CUDA)
+    return hasattr(value, "__cuda_array_interface__")
 
 
 def copy_of(sample: Any) -> Any:

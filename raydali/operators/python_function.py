@@ -26,7 +26,8 @@ class UserFunction(Op):
         device: Where the function's arrays live. By default the GPU if an input is there, else the host.
         function: Must be pure, since steps run in any order, on several threads, and again after a crash.
             It may draw from `random`, `numpy.random` and `torch`, which are seeded for each sample.
-        num_outputs: How many arrays the function returns.
+        num_outputs: How many arrays the function returns. With 0, or with `preserve=True`, it is called
+            although no output depends on it, as for printing.
         output_layouts: The layout of all outputs, or of each.
     """
 
@@ -45,7 +46,7 @@ class UserFunction(Op):
         return self.num_outputs
 
     def check(self) -> None:
-        self.require_within("num_outputs", 1)
+        self.require_within("num_outputs", 0)
         self.require_length("output_layouts", *{1, self.num_outputs})
 
     def input_batches(self, context: Context) -> list[Batch]:
@@ -60,6 +61,8 @@ class UserFunction(Op):
             result = self.function(*arguments)
         except StopIteration as error:  # It would pass for the end of the epoch.
             raise OperatorError("the function raised StopIteration.") from error
+        if result is None and not self.num_outputs:
+            return []
         if self.num_outputs == 1 and not isinstance(result, tuple):
             return [result]
         return outputs_in(result, self.num_outputs)

@@ -208,7 +208,6 @@ def test_iter_setup_feeds_an_iterator():
         (5, {}, "function or an iterable"),
         (by_batch, {"cycle": True}, "can start again"),
         (BATCHES, {"batch_info": True}, "`batch_info` needs"),
-        (BATCHES, {"cuda_stream": 0}, "`cuda_stream` is not supported"),
         (BATCHES, {"dtype": types.FLOAT}, "`dtype` is FLOAT, but output 0 is int32"),
         (BATCHES, {"ndim": 2}, "`ndim` is 2"),
         (BATCHES, {"layout": "HWC"}, "does not suit"),

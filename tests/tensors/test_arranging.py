@@ -163,7 +163,7 @@ def test_wrong_data_is_named(case, message):
     ("case", "message"),
     [
         (lambda fn, x: fn.cat(), "at least one input"),
-        (lambda fn, x: fn.cat([x, x]), "`inputs` must be a DataNode"),
+        (lambda fn, x: fn.cat((x, x)), "`inputs` must be a DataNode"),
         (lambda fn, x: fn.transpose(x, perm=[0, 0]), "each of 0 to 1 once"),
         (lambda fn, x: fn.squeeze(x), "pass `axes`"),
         (lambda fn, x: fn.one_hot(x), "`num_classes` is required"),

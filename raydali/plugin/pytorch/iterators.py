@@ -13,6 +13,7 @@ from raydali.batch import Batch, strides_of
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.arguments import conform
 from raydali.graph.enums import DALIDataType
+from raydali.graph.streams import handle_of
 from raydali.integrations.torch.iterator import TorchMemory, tensor_of, tensors_of
 from raydali.pipeline import Pipeline
 from raydali.plugin.base_iterator import LastBatchPolicy, _DaliBaseIterator
@@ -149,7 +150,7 @@ def feed_ndarray(dali_tensor: Any, arr: torch.Tensor, cuda_stream: Any = None) -
     if not source.is_cuda and not arr.is_cuda:
         return arr.copy_(source)
     device = source.device if source.is_cuda else arr.device
-    handle = getattr(cuda_stream, "cuda_stream", getattr(cuda_stream, "value", cuda_stream))
+    handle = None if cuda_stream is None else handle_of(cuda_stream)
     stream = torch.cuda.ExternalStream(handle, device) if handle else torch.cuda.current_stream(device)
     with torch.cuda.stream(stream):
         arr.copy_(source)
