@@ -61,7 +61,6 @@ class DALIGenericPeekableIterator(DALIGenericIterator):
         with self._lock:
             if self._peeked and self._streams[0].cursor.place.taken == self.batch_size:
                 return self  # Only peeked at, the epoch is untouched.
-            self._peeked = None
             return super().reset()
 
     @property
@@ -83,6 +82,14 @@ class DALIGenericPeekableIterator(DALIGenericIterator):
     def _places(self) -> list[Place]:
         with self._lock:
             return self._peeked.places if self._peeked else super()._places()
+
+    def _begin_epoch(self) -> None:
+        self._peeked = None
+        super()._begin_epoch()
+
+    def _move_to(self, places: list[Place]) -> None:
+        self._peeked = None
+        super()._move_to(places)
 
     def _load(self) -> dict[str, jax.Array]:
         deliveries = self._advance()
