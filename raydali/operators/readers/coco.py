@@ -1,5 +1,6 @@
 """`fn.readers.coco`."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
@@ -14,6 +15,19 @@ from raydali.operators.context import Context
 from raydali.operators.readers.reader import Reader
 from raydali.sources.coco.instances import CocoOptions, CocoSource
 from raydali.sources.storage.locations import locate_folder
+from raydali.sources.storage.remote import is_remote
+
+_SETTLED_BY_SAVING = (
+    "images",
+    "ltrb",
+    "ratio",
+    "size_threshold",
+    "skip_empty",
+    "include_iscrowd",
+    "avoid_class_remapping",
+    "annotation_frame",
+    "save_preprocessed_annotations",
+)
 
 
 class Coco(Reader, name="readers.coco"):
@@ -40,11 +54,15 @@ class Coco(Reader, name="readers.coco"):
         annotation_frame: Whether images with an EXIF orientation were annotated as "stored" or "upright".
             By default the widths and heights in the annotations tell, and an image is a bad sample where
             they cannot.
+        save_preprocessed_annotations: Writes what this reader returns, but the images, in DALI's format.
+        save_preprocessed_annotations_dir: The local folder that it is written to.
+        preprocessed_annotations: Such a folder, in place of `annotations_file`. Images, boxes and labels are
+            returned as they were chosen and saved, and are never turned.
     """
 
     _: KW_ONLY
     file_root: Path
-    annotations_file: Path
+    annotations_file: Path | None = None
     images: Sequence[str] | None = None
     ltrb: bool = False
     ratio: bool = False
@@ -57,8 +75,16 @@ class Coco(Reader, name="readers.coco"):
     pixelwise_masks: bool = False
     image_ids: bool = False
     annotation_frame: Literal["stored", "upright"] | None = None
+    save_preprocessed_annotations: bool = False
+    save_preprocessed_annotations_dir: Path | None = None
+    preprocessed_annotations: Path | None = None
 
-    argument_aliases: ClassVar[Mapping[str, str]] = {"save_img_ids": "image_ids"}
+    argument_aliases: ClassVar[Mapping[str, str]] = {
+        "dump_meta_files": "save_preprocessed_annotations",
+        "dump_meta_files_path": "save_preprocessed_annotations_dir",
+        "meta_files_path": "preprocessed_annotations",
+        "save_img_ids": "image_ids",
+    }
 
     @property
     def output_count(self) -> int:
@@ -68,27 +94,44 @@ class Coco(Reader, name="readers.coco"):
         super().check()
         if self.polygon_masks + self.masks + self.pixelwise_masks > 1:
             raise ArgumentError("`polygon_masks`, `masks` and `pixelwise_masks` exclude each other.")
+        if bool(self.annotations_file) == bool(self.preprocessed_annotations):
+            raise ArgumentError("pass either `annotations_file` or `preprocessed_annotations`.")
+        for name in _SETTLED_BY_SAVING if self.preprocessed_annotations else ():
+            if getattr(self, name) != getattr(Coco, name):
+                raise ArgumentError(
+                    f"`{name}` cannot change `preprocessed_annotations`. Pass it when they are saved."
+                )
+        folder = os.fspath(self.save_preprocessed_annotations_dir or "")
+        if self.save_preprocessed_annotations and (not folder or is_remote(folder)):
+            raise ArgumentError("`save_preprocessed_annotations_dir` must name a local folder to save to.")
 
     def open(self) -> CocoSource:
         root = locate_folder(os.fspath(self.file_root), "file_root")
         masks: Literal["polygons", "coordinates", "pixels"] | None = None
         if self.polygon_masks or self.masks or self.pixelwise_masks:
             masks = "polygons" if self.polygon_masks else "coordinates" if self.masks else "pixels"
+        is_preprocessed, folder = bool(self.preprocessed_annotations), self.save_preprocessed_annotations_dir
         options = CocoOptions(
             images=self.images,
             ltrb=self.ltrb,
             ratio=self.ratio,
-            size_threshold=self.size_threshold,
+            size_threshold=-math.inf if is_preprocessed else self.size_threshold,
             skip_empty=self.skip_empty,
             include_iscrowd=self.include_iscrowd,
-            remap_classes=not self.avoid_class_remapping,
+            remap_classes=not (self.avoid_class_remapping or is_preprocessed),
             masks=masks,
             image_ids=self.image_ids,
             annotation_frame=self.annotation_frame,
+            is_preprocessed=is_preprocessed,
+            save_to=os.fspath(folder) if folder and self.save_preprocessed_annotations else None,
         )
-        return CocoSource(root, os.fspath(self.annotations_file), options)
+        return CocoSource(
+            root, os.fspath(self.annotations_file or self.preprocessed_annotations or ""), options
+        )
 
-    def as_dataset(self) -> data.Dataset:
+    def as_dataset(self) -> data.Dataset | None:
+        if not self.annotations_file:
+            return None
         kept = {name: getattr(self, name) for name in ("size_threshold", "skip_empty", "include_iscrowd")}
         return data.coco(self.annotations_file, self.file_root, **kept)
 

@@ -14,12 +14,12 @@ from raydali.cpu.pixels import turn_upright
 from raydali.errors import BadRowsError, DatasetError
 from raydali.order.digests import digest_of
 from raydali.sources.coco import masks as coco_masks
-from raydali.sources.coco import orientation, parsing
+from raydali.sources.coco import orientation, parsing, preprocessed
 from raydali.sources.files.labels import Labels, narrowed, stored_pieces
 from raydali.sources.files.whole import FileSource
 from raydali.sources.source import Allocate, Unread
 from raydali.sources.storage.containers import spread
-from raydali.sources.storage.indexes import index_each
+from raydali.sources.storage.indexes import Index, index_each
 from raydali.sources.storage.locations import locate_one
 from raydali.sources.storage.names import Names
 from raydali.sources.storage.ragged import host_bytes, runs, starts_of
@@ -44,6 +44,8 @@ class CocoOptions:
     masks: Literal["polygons", "coordinates", "pixels"] | None
     image_ids: bool
     annotation_frame: Literal["stored", "upright"] | None
+    is_preprocessed: bool = False
+    save_to: str | None = None
 
 
 class CocoSource(FileSource):
@@ -52,23 +54,22 @@ class CocoSource(FileSource):
     def __init__(self, root: str, annotations: str, options: CocoOptions) -> None:
         if options.masks == "pixels":
             coco_masks.require_rasteriser()
-        location, with_masks = locate_one(annotations, "annotations file"), options.masks is not None
-        (index,) = index_each([location], f"coco:{with_masks}", lambda _: parsing.parse(location, with_masks))
+        index, path = _index_of(annotations, options)
         names = Names(index["text"], index["text_starts"])
         is_large = (index["boxes"][:, 2:] >= np.float32(options.size_threshold)).all(axis=1)
         kept = np.flatnonzero(is_large & (options.include_iscrowd | ~index["crowds"]))
         kept = kept[index["owners"][kept].argsort(kind="stable")]
         counts = np.bincount(index["owners"][kept], minlength=len(names))
-        images = _chosen(names, index["ids"], options.images, location.path)
+        images = np.arange(len(names))
+        if not options.is_preprocessed:
+            images = _chosen(names, index["ids"], options.images, path)
         if options.skip_empty:
             images = images[counts[images] > 0]
         objects = kept[runs(starts_of(counts)[images], counts[images])]
         firsts, sizes = starts_of(counts[images]), index["sizes"][images]
         if (options.ratio or options.masks == "pixels") and (sizes <= 0).any():
             name = names[images[(sizes <= 0).any(axis=1).argmax()]]
-            raise DatasetError(
-                f"In {location.path}, {name} needs a width and a height, for `ratio` and masks."
-            )
+            raise DatasetError(f"In {path}, {name} needs a width and a height, for `ratio` and masks.")
 
         boxes, scales = (
             index["boxes"][objects],
@@ -80,13 +81,13 @@ class CocoSource(FileSource):
             boxes /= np.tile(scales, 2)
         if not options.remap_classes and index["class_ids"].dtype.kind == "S":
             raise DatasetError(
-                f"The categories of {location.path} have ids that are text, and cannot be labels. Leave out "
+                f"The categories of {path} have ids that are text, and cannot be labels. Leave out "
                 "`avoid_class_remapping`."
             )
         numbers = np.arange(1, len(index["class_ids"]) + 1) if options.remap_classes else index["class_ids"]
         classes = narrowed(numbers)[index["classes"][objects]]
         labels = [Labels(boxes, firsts), Labels(classes, firsts)]
-        self._options, self._sizes, self._masks = options, sizes, None
+        self._options, self._sizes, self._masks, shapes = options, sizes, None, None
         if options.masks is not None:
             shapes = coco_masks.Shapes.of(index, objects, firsts)
             if options.masks == "pixels":
@@ -97,7 +98,12 @@ class CocoSource(FileSource):
                 labels += shapes.as_labels(2 if options.masks == "coordinates" else 1)
         if options.image_ids:
             labels.append(_id_labels(index["ids"][images]))
-        super().__init__(root, names.take(images), labels, _class_names(numbers, index["class_names"]))
+        names = names.take(images)
+        if options.save_to is not None:
+            ids = index["ids"][images] if options.image_ids else None
+            extents = sizes if options.masks == "pixels" else None
+            preprocessed.save(options.save_to, names, labels[0], labels[1], ids, shapes, extents)
+        super().__init__(root, names, labels, _class_names(numbers, index.get("class_names")))
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         return self.read_fitting(indices, allocate, upright=True)
@@ -113,6 +119,8 @@ class CocoSource(FileSource):
     def read_fitting(self, indices: Ints, allocate: Allocate, upright: bool | None) -> tuple[Batch, ...]:
         """With annotations that fit the images when upright, or as stored. None leaves them as written."""
         outputs = list(super().read(indices, allocate))
+        if self._options.is_preprocessed:  # They do not record the form of their boxes.
+            upright = None
         turns, sizes = self._turns(outputs[0], self._sizes[indices], outputs[1].shapes[:, 0] > 0, upright)
         if (turns > 1).any():
             extents = np.ones_like(sizes) if self._options.ratio else sizes[:, ::-1]
@@ -187,6 +195,17 @@ class CocoSource(FileSource):
         return found.pop() if len(found) == 1 else _UNKNOWN
 
 
+def _index_of(annotations: str, options: CocoOptions) -> tuple[Index, str]:
+    """The annotations as arrays, and the path that messages name."""
+    with_masks = options.masks is not None
+    if options.is_preprocessed:
+        index = preprocessed.load(annotations, options.image_ids, with_masks, options.masks == "pixels")
+        return index, annotations
+    location = locate_one(annotations, "annotations file")
+    (index,) = index_each([location], f"coco:{with_masks}", lambda _: parsing.parse(location, with_masks))
+    return index, location.path
+
+
 def _frames(orientations: Ints, stored: Ints, listed: Ints) -> Ints:
     """A sideways image is wider than high in only one frame, and the annotations list its size in theirs."""
     agreement = np.sign(stored[:, 0] - stored[:, 1]) * np.sign(listed[:, 0] - listed[:, 1])
@@ -212,9 +231,9 @@ def _chosen(names: Names, ids: Ints, wanted: Sequence[str] | None, path: str) ->
     return np.array([places[name] for name in wanted], np.int64)
 
 
-def _class_names(numbers: Ints, names: HostArray) -> list[str] | None:
+def _class_names(numbers: Ints, names: HostArray | None) -> list[str] | None:
     """By label, with "" for the background and for gaps."""
-    if not len(numbers) or numbers.min() < 0 or numbers.max() > 1 << 20:
+    if names is None or not len(numbers) or numbers.min() < 0 or numbers.max() > 1 << 20:
         return None
     named = dict(zip(numbers.tolist(), names.tolist(), strict=True))
     return [named.get(label, "") for label in range(numbers.max() + 1)]
