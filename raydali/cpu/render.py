@@ -11,8 +11,10 @@ from raydali.cpu import regions
 from raydali.cpu.decode import decode
 from raydali.cpu.resample import nearest, resample
 from raydali.cpu.threads import for_each_row
+from raydali.cpu.video.frames import for_each_frame
 from raydali.errors import BadRowsError
 from raydali.fusion.plan import EncodedImages, Finish, ImagePlan, Resampling
+from raydali.fusion.video import EncodedFrames
 from raydali.graph.enums import DALIInterpType
 
 _CHUNK = 1 << 17  # The numbers read and written that make a call from Python worth its cost.
@@ -26,7 +28,10 @@ def render(plan: ImagePlan, out: Array | None = None) -> Batch:
     if len(plan):
         with timed("render"):
             rendering = _Rendering(plan, data)
-            for_each_row(rendering.render_chunk, range(len(rendering.bounds) - 1))
+            if isinstance(plan.source, EncodedFrames):
+                for_each_frame(plan.source, plan.needed, rendering.render_frame)
+            else:
+                for_each_row(rendering.render_chunk, range(len(rendering.bounds) - 1))
         if isinstance(plan.source, EncodedImages):
             plan.source.fail(rendering.bad)
             count("images.cpu", len(plan) - len(rendering.bad))
@@ -52,6 +57,8 @@ class _Rendering:
 
         self.source_offsets = offsets_of(plan.source.shapes)
         work = (self.source_offsets[:-1] + places[:, 0]) // _CHUNK
+        if isinstance(plan.source, EncodedFrames):  # Each is rendered as it leaves its decoder.
+            work = np.arange(len(plan))
         self.bounds: list[int] = [0, *(np.flatnonzero(work[1:] != work[:-1]) + 1).tolist(), len(plan)]
 
         def in_chunks(shapes: Ints) -> Ints:
@@ -77,7 +84,13 @@ class _Rendering:
 
     def render_chunk(self, number: int) -> None:
         rows = slice(self.bounds[number], self.bounds[number + 1])
-        pixels, where = self._source(rows), self.windows[rows]
+        self._render(self._source(rows), rows)
+
+    def render_frame(self, row: int, pixels: HostArray) -> None:
+        self._render(pixels, slice(row, row + 1))
+
+    def _render(self, pixels: HostArray, rows: slice) -> None:
+        where = self.windows[rows]
         if self.plan.resampling is not None:
             pixels, where = self._resampled(pixels, self.plan.resampling, rows), self.results[rows]
         if self.fill is not None:
@@ -109,6 +122,7 @@ class _Rendering:
         if isinstance(source, Batch):
             pixels: HostArray = source.data[self.source_offsets[rows.start] : self.source_offsets[rows.stop]]
             return pixels
+        assert isinstance(source, EncodedImages)
         images, source = [], replace(source, windows=self.plan.window)
         for row in range(rows.start, rows.stop):
             try:

@@ -11,7 +11,9 @@ from raydali.cuda.lane import pinned_bytes, upload
 from raydali.cuda.png.decoder import draw_pngs
 from raydali.cuda.routes import Route, host_pixels, routed
 from raydali.cuda.surfaces import packed_surfaces
+from raydali.cuda.video.colour import draw_frames
 from raydali.fusion.plan import EncodedImages, ImagePlan
+from raydali.fusion.video import EncodedFrames
 
 
 def render(plan: ImagePlan, out: Array | None = None) -> Batch:
@@ -21,6 +23,8 @@ def render(plan: ImagePlan, out: Array | None = None) -> Batch:
     canvas = Canvas(plan, data, offsets[:-1])
     if isinstance(plan.source, EncodedImages):
         _draw_files(canvas, plan.source)
+    elif isinstance(plan.source, EncodedFrames):
+        draw_frames(canvas, plan.source)
     else:
         _draw_pixels(canvas, plan.source, np.arange(len(plan)))
     return Batch(data, shapes, plan.layout)

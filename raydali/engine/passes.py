@@ -17,6 +17,7 @@ from raydali.engine.results import Piece
 from raydali.errors import BadRowsError, SampleError
 from raydali.fusion.clips import Clips
 from raydali.fusion.plan import EncodedImages, ImagePlan
+from raydali.fusion.video import EncodedFrames
 from raydali.graph.graph import Graph
 from raydali.graph.operator import Operator
 from raydali.operators.base import Op
@@ -217,5 +218,7 @@ def _batches_in(values: list[Value]) -> Iterator[Batch]:
     for value in values:
         plan = value.frames if isinstance(value, Clips) else value
         source = plan.source if isinstance(plan, ImagePlan) else plan
+        if isinstance(source, EncodedFrames):
+            yield from source.held()
         parts = (source.files, *source.pixels) if isinstance(source, EncodedImages) else (source,)
         yield from (part for part in parts if isinstance(part, Batch))

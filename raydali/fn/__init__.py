@@ -9,6 +9,7 @@ from raydali.fn import (
     _sequences,
     _tensors,
     decoders,
+    experimental,
     io,
     noise,
     random,
@@ -24,7 +25,7 @@ from raydali.fn._python import *  # noqa: F403
 from raydali.fn._sequences import *  # noqa: F403
 from raydali.fn._tensors import *  # noqa: F403
 
-__all__ = ["decoders", "io", "noise", "random", "readers", "reductions", "transforms"]
+__all__ = ["decoders", "experimental", "io", "noise", "random", "readers", "reductions", "transforms"]
 __all__ += _audio.__all__
 __all__ += _images.__all__
 __all__ += _python.__all__

@@ -11,6 +11,7 @@ ALIASES = {
     "experimental.decoders.image_crop": "decoders.image_crop",
     "experimental.decoders.image_random_crop": "decoders.image_random_crop",
     "experimental.decoders.image_slice": "decoders.image_slice",
+    "experimental.decoders.video": "decoders.video",
     "experimental.equalize": "equalize",
     "experimental.peek_image_shape": "peek_image_shape",
     "fast_resize_crop_mirror": "resize_crop_mirror",
@@ -26,5 +27,7 @@ ALIASES = {
     "tfrecord_reader": "readers.tfrecord",
     "transform_translation": "transforms.translation",
     "uniform": "random.uniform",
+    "video_reader": "readers.video",
+    "video_reader_resize": "readers.video_resize",
 }
 """By its old name, each operator's present one."""

@@ -4,8 +4,19 @@ from raydali.graph.functions import function_of, multi_output_function_of
 from raydali.operators.audio.decoders import Audio
 from raydali.operators.decoders import Image, ImageCrop, ImageRandomCrop, ImageSlice, Mask
 from raydali.operators.text import Text
+from raydali.operators.video.decoders import Video, VideoRandomClip
 
-__all__ = ["audio", "image", "image_crop", "image_random_crop", "image_slice", "mask", "text"]
+__all__ = [
+    "audio",
+    "image",
+    "image_crop",
+    "image_random_crop",
+    "image_slice",
+    "mask",
+    "text",
+    "video",
+    "video_random_clip",
+]
 
 audio = multi_output_function_of(Audio)
 image = function_of(Image)
@@ -14,3 +25,5 @@ image_random_crop = function_of(ImageRandomCrop)
 image_slice = function_of(ImageSlice)
 mask = function_of(Mask)
 text = function_of(Text)
+video = function_of(Video)
+video_random_clip = function_of(VideoRandomClip)

@@ -10,6 +10,8 @@ from raydali.operators.readers.lmdb import Caffe, Caffe2, Lmdb
 from raydali.operators.readers.nemo import NemoAsr, decoded_outputs
 from raydali.operators.readers.numpy import Numpy
 from raydali.operators.readers.tables import Arrow, Parquet
+from raydali.operators.video.readers import Video
+from raydali.operators.video.resize import VideoResize, resized_outputs
 
 __all__ = [
     "arrow",
@@ -24,6 +26,8 @@ __all__ = [
     "numpy",
     "parquet",
     "tfrecord",
+    "video",
+    "video_resize",
     "webdataset",
 ]
 
@@ -38,6 +42,8 @@ mxnet = multi_output_function_of(MXNet)
 nemo_asr = function_returning(decoded_outputs, NemoAsr)
 numpy = multi_output_function_of(Numpy)
 parquet = multi_output_function_of(Parquet)
+video = multi_output_function_of(Video)
+video_resize = function_returning(resized_outputs, VideoResize)
 webdataset = multi_output_function_of(Webdataset)
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydali.batch import Batch, HostArray, Ints
-from raydali.errors import BadRowsError
-from raydali.fusion.verdicts import Verdicts
+from raydali.fusion.verdicts import Verdicts, report
+from raydali.fusion.video import EncodedFrames
 from raydali.graph.enums import DALIImageType
 from raydali.jit import brief
 
@@ -86,10 +86,7 @@ class EncodedImages:
 
     def fail(self, reasons: dict[int, str]) -> None:
         """Reports the rows that the CPU could not decode."""
-        if reasons and self.verdicts is None:
-            raise BadRowsError(reasons)
-        if reasons and self.verdicts is not None:
-            self.verdicts.fail(self.positions, reasons)
+        report(self.verdicts, self.positions, reasons)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +140,7 @@ class ImagePlan:
     Rectangles have one row a sample and the columns (y, x, height, width).
 
     Attributes:
-        source: Encoded files, or pixels in HWC order.
+        source: Encoded files, frames of video, or pixels in HWC order.
         on_gpu: Where the plan is carried out.
         window: The rectangle of the source that is kept.
         resampling: The resize of that window, if any.
@@ -154,7 +151,7 @@ class ImagePlan:
         layout: "HWC", "CHW" or "HW", or "" for unnamed axes in HWC order.
     """
 
-    source: Batch | EncodedImages
+    source: Batch | EncodedImages | EncodedFrames
     on_gpu: bool
     window: Ints
     resampling: Resampling | None
@@ -165,7 +162,9 @@ class ImagePlan:
     layout: str
 
     @classmethod
-    def of(cls, source: Batch | EncodedImages, on_gpu: bool, layout: str = "HWC") -> ImagePlan:
+    def of(
+        cls, source: Batch | EncodedImages | EncodedFrames, on_gpu: bool, layout: str = "HWC"
+    ) -> ImagePlan:
         """The plan that leaves `source` as it is."""
         sizes = source.shapes[:, :2]
         whole = _at_origin(sizes)
@@ -197,6 +196,16 @@ class ImagePlan:
     @property
     def dtype(self) -> np.dtype[Any]:
         return (self.finish or self.resampling or self.source).dtype
+
+    @property
+    def needed(self) -> Ints:
+        """A rectangle of each source image outside which no pixel counts."""
+        ends = np.stack([self.view[:, :2], self.view[:, :2] + self.sizes - 1])
+        if (how := self.resampling) is not None:
+            centres, reach = how.origin + (ends + 0.5) * how.step, how.radius + 2
+            ends = np.stack([centres.min(axis=0) - reach, centres.max(axis=0) + reach]).astype(np.int64)
+        first, last = ends.clip(0, np.maximum(self.window[:, 2:] - 1, 0))
+        return np.hstack([self.window[:, :2] + first, (last - first + 1).clip(0, self.window[:, 2:])])
 
     def part(self, rows: range) -> ImagePlan:
         """The plan of consecutive samples."""

@@ -37,3 +37,11 @@ class Verdicts:
         while self._pending:
             self._failed.update(self._pending.pop()())
         return self._failed
+
+
+def report(verdicts: Verdicts | None, positions: Ints, reasons: Mapping[int, str]) -> None:
+    """Passes on the rows that the CPU could not decode, or raises them where no pass keeps verdicts."""
+    if reasons and verdicts is None:
+        raise BadRowsError(reasons)
+    if reasons and verdicts is not None:
+        verdicts.fail(positions, reasons)

@@ -108,7 +108,7 @@ class Image(_Decoder, name="decoders.image"):
 
     def check(self) -> None:
         super().check()
-        _require_on_host(self.encoded)
+        require_on_host(self.encoded)
         if self.decoder == "nvjpeg" and not self.on_gpu:
             raise ArgumentError('decoder="nvjpeg" runs on the GPU. Pass device="mixed" too.')
         if self.dtype not in (DALIDataType.UINT8, DALIDataType.UINT16, DALIDataType.FLOAT):
@@ -195,7 +195,7 @@ class Mask(_Decoder, name="decoders.mask"):
     dtype: DALIDataType = DALIDataType.INT32
 
     def check(self) -> None:
-        _require_on_host(self.encoded)
+        require_on_host(self.encoded)
 
     def run(self, context: Context) -> ImagePlan:
         wanted = PixelFormat(DALIImageType.ANY_DATA, self.dtype.numpy, is_mask=True)
@@ -227,20 +227,25 @@ class PeekImageShape(Op, name="peek_image_shape"):
         return Batch.from_dense(saturate(images.shapes, self.dtype.numpy))
 
 
-def _require_on_host(encoded: DataNode) -> None:
+def require_on_host(encoded: DataNode) -> None:
     if encoded.device == "gpu":
         raise ArgumentError('the encoded bytes must be on the host. Pass device="mixed" instead of .gpu().')
 
 
-def _opened(
-    context: Context, node: DataNode, wanted: PixelFormat, upright: bool, decoder: str
-) -> EncodedImages:
+def encoded_files(context: Context, node: DataNode) -> Batch:
     files = context.host(node)
     if files.dtype != np.uint8 or files.ndim != 1:
         raise OperatorError(
             f"It takes each file's bytes as 1-D uint8, but got {files.ndim}-D {files.dtype}. "
             "Data that is stored as pixels needs no decoder."
         )
+    return files
+
+
+def _opened(
+    context: Context, node: DataNode, wanted: PixelFormat, upright: bool, decoder: str
+) -> EncodedImages:
+    files = encoded_files(context, node)
     with timed("parse"):
         images = open_images(files, wanted.colour, upright, decoder, wanted.dtype, wanted.is_mask)
     return replace(images, positions=context.request.positions, verdicts=context.verdicts)

@@ -30,7 +30,7 @@ def first_step(folder, batch_size=4):
 def test_every_operator_is_there():
     ours = functions_in(ndd)
     for path in functions_in(fn).keys() - ALIASES.keys() - {"external_source"}:
-        assert path in ours or path.startswith("readers."), path
+        assert path in ours or "readers." in path, path
     assert len(ndd.readers.__all__) == len(fn.readers.__all__)
     with pytest.raises(AttributeError, match=r"dynamic\.optical_flow is not supported"):
         ndd.optical_flow  # noqa: B018

@@ -163,7 +163,7 @@ def test_declared_outputs_are_checked():
     ("attempt", "error", "message"),
     [
         (lambda: fn.optical_flow, AttributeError, "fn.optical_flow is not supported"),
-        (lambda: fn.readers.video, AttributeError, "fn.readers.video is not supported"),
+        (lambda: fn.readers.fits, AttributeError, "fn.readers.fits is not supported"),
         (lambda: fn.resise, AttributeError, "Did you mean `resize`"),
         (lambda: ops.decoders.Audio, AttributeError, "ops.decoders.Audio is not supported"),
         (lambda: ops.CoinFlip(odds=1)(), ArgumentError, "`odds` is not supported"),

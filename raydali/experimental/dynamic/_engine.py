@@ -16,7 +16,7 @@ from raydali.engine.evaluation import Evaluation
 from raydali.errors import ArgumentError, BadRowsError, OperatorError, SampleError
 from raydali.experimental.dynamic._device import Device
 from raydali.experimental.dynamic.random import RNG, get_default_rng
-from raydali.fusion.plan import EncodedImages, ImagePlan
+from raydali.fusion.plan import ImagePlan
 from raydali.graph.arguments import require_integer
 from raydali.graph.graph import Graph
 from raydali.graph.node import DataNode
@@ -118,7 +118,7 @@ def evaluate(
 
 def _keeping_plans(value: Value) -> Value:
     """Puts off work on images, but not on pixels in host memory, which the user may write to meanwhile."""
-    if isinstance(value, ImagePlan) and (isinstance(value.source, EncodedImages) or value.source.on_gpu):
+    if isinstance(value, ImagePlan) and (not isinstance(value.source, Batch) or value.source.on_gpu):
         return value
     return realise(value)
 

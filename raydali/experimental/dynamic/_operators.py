@@ -20,7 +20,7 @@ def publish_operators(root: str) -> None:
     functions = functions_in(fn) | {f"math.{name}": function for name, function in functions_in(math).items()}
     members: dict[str, Any] = {dtype.numpy.name: dtype for dtype in DALIDataType}
     for path, function in functions.items():
-        if path.startswith("readers."):
+        if path.removeprefix("experimental.").startswith("readers."):
             members[class_path(path)] = class_of(path, function, root, Reader)
         elif path != "external_source" and path not in _aliases.ALIASES:
             members[path] = _immediate(function, f"{root}.{path}")

@@ -102,7 +102,7 @@ class File(FilesReader, name="readers.file"):
         label_column: The column of `file_list` that holds the label, by its heading or counted from 0, or
             several that hold numbers. By default the only one besides the path, or the one headed "label".
         file_filters: Patterns that the names of files under `file_root` must match. By default every image
-            and sound file that raydali decodes is taken.
+            and sound file that raydali decodes is taken, or where there is none, every video.
         case_sensitive_filter: Whether the patterns tell capitals apart.
     """
 
@@ -157,9 +157,12 @@ class File(FilesReader, name="readers.file"):
         source.version_1_listing = ", ".join(dict.fromkeys(version_1)) or None
         return source
 
+    def filters(self) -> Sequence[str] | None:
+        return self.constant("file_filters")
+
     def _listing(self, class_names: Sequence[str] | None) -> Listing:
         if self.file_list is not None:
             columns = self.constant("label_column") if self.labels is None else ()
             return self.read_list(self.file_list, class_names=class_names, label_columns=columns)
-        filters = self.constant("file_filters"), self.constant("dir_filters")
+        filters = self.filters(), self.constant("dir_filters")
         return list_classes(self.root(), *filters, self.case_sensitive_filter, class_names)

@@ -7,7 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from raydali.errors import DatasetError
-from raydali.sources.files.folders import DALI_FILTERS, DEFAULT_FILTERS, Tree, folders_in, is_hidden, matcher
+from raydali.sources.files.folders import (
+    DALI_FILTERS,
+    DEFAULT_FILTERS,
+    VIDEO_FILTERS,
+    Tree,
+    folders_in,
+    is_hidden,
+    matcher,
+)
 from raydali.sources.files.split_folders import complaint_of_shift, splits_among, training_split
 from raydali.sources.files.whole import Listing
 from raydali.sources.storage.names import Names
@@ -33,6 +41,8 @@ def list_classes(
     filled = [name for name, files in classes.items() if len(files)]
     is_flat = not filled and bool(loose) and dir_filters is None
     if not filled and not is_flat:
+        if tree.found_videos:  # Beside images they are strays, which no saved state has counted.
+            return list_classes(root, VIDEO_FILTERS, dir_filters, case_sensitive, class_names)
         raise tree.nothing_found()
     if dir_filters is None and class_names is None and not is_flat:
         _refuse_splits(tree, classes)

@@ -9,9 +9,9 @@ import itertools
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -40,6 +40,8 @@ from raydali.sources.storage.names import Names
 _LEARNING_LINES = 100
 _PROBED_PATHS = 16
 _EXACT_INTEGERS = 2**53
+Rewrite: TypeAlias = Callable[[Iterator[tuple[int, str]], Dialect, Paths, str], Iterator[tuple[int, str]]]
+"""Changes a list's numbered pieces before they are read. It is told their dialect and the list's path."""
 
 
 def read_file_list(
@@ -49,14 +51,15 @@ def read_file_list(
     class_names: Sequence[str] | None = None,
     label_columns: Sequence[str | int] | None = None,
     with_columns: bool = False,
+    rewrite: Rewrite | None = None,
 ) -> Listing:
     """The files of a list. One without labels, or with no `label_columns`, numbers them."""
-    opened = _open(path, root, encoding, label_columns)
+    opened = _open(path, root, encoding, label_columns, rewrite)
     listing = _Reader(opened, class_names, with_columns).read()
     if class_names is not None or listing.class_names is None or listing.label_error:
         return listing
     training = training_split(opened.text.path)
-    if training and (names := _classes_of(training, root, encoding, label_columns)):
+    if training and (names := _classes_of(training, root, encoding, label_columns, rewrite)):
         own = listing.class_names
         return replace(listing, label_error=complaint_of_shift(own, own, names, opened.text.path, training))
     return listing
@@ -68,12 +71,16 @@ def has_labels(path: str, root: str | None = None, encoding: str | None = None) 
 
 
 def _classes_of(
-    path: str, root: str | None, encoding: str | None, label_columns: Sequence[str | int] | None
+    path: str,
+    root: str | None,
+    encoding: str | None,
+    label_columns: Sequence[str | int] | None,
+    rewrite: Rewrite | None,
 ) -> Sequence[str] | None:
     """The text labels of the training list, whose files lie under `root` or under its training split."""
     for folder in [training, root] if root and (training := training_split(root)) else [root]:
         with contextlib.suppress(DatasetError):  # Then it is no list of this kind, and numbers nothing.
-            return _Reader(_open(path, folder, encoding, label_columns), None).read().class_names
+            return _Reader(_open(path, folder, encoding, label_columns, rewrite), None).read().class_names
     return None
 
 
@@ -87,17 +94,29 @@ class _Opened(NamedTuple):
 
 
 def _open(
-    path: str, root: str | None, encoding: str | None, label_columns: Sequence[str | int] | None
+    path: str,
+    root: str | None,
+    encoding: str | None,
+    label_columns: Sequence[str | int] | None,
+    rewrite: Rewrite | None = None,
 ) -> _Opened:
     text = Text(locate_one(path, "file list"), encoding)
     paths = Paths(root or os.path.dirname(text.path))
-    pieces = ((number, with_rows_joined(piece, paths)) for number, piece in text.pieces())
+    pieces: Iterator[tuple[int, str]] = (
+        (number, with_rows_joined(piece, paths)) for number, piece in text.pieces()
+    )
     _, piece = next(pieces, (1, "\n"))
-    rows = piece[:-1].split("\n")[:_LEARNING_LINES]
-    try:
-        dialect = learn(rows, paths, text.path, label_columns)
-    except DatasetError as error:
-        raise DatasetError(f"{error} {text.guess}" if text.guess else str(error)) from None
+
+    def dialect_of(piece: str) -> Dialect:
+        try:
+            return learn(piece[:-1].split("\n")[:_LEARNING_LINES], paths, text.path, label_columns)
+        except DatasetError as error:
+            raise DatasetError(f"{error} {text.guess}" if text.guess else str(error)) from None
+
+    if rewrite is not None:
+        pieces = rewrite(itertools.chain([(1, piece)], pieces), dialect_of(piece), paths, text.path)
+        _, piece = next(pieces)
+    dialect = dialect_of(piece)
     *above, rest = piece.split("\n", dialect.first_line - 1)
     dialect = replace(dialect, first_line=dialect.first_line + "".join(above).count(INNER_BREAK))
     return _Opened(text, dialect, paths, itertools.chain([(dialect.first_line, rest)], pieces))

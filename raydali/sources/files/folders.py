@@ -22,6 +22,7 @@ DALI_FILTERS = _patterns("jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp fla
 SOUND_FILTERS = _patterns("flac ogg wav mp3 opus oga m4a aac aif aiff sph")
 _FURTHER_IMAGES = _patterns("jfif jfi jif jpe pjpeg pjp mpo apng gif avif avifs dib pfm j2k j2c jpc jpf jpx")
 DEFAULT_FILTERS = tuple(dict.fromkeys(DALI_FILTERS + _FURTHER_IMAGES + SOUND_FILTERS))
+VIDEO_FILTERS = _patterns("mp4 m4v mov mkv webm avi 3gp flv wmv mpg mpeg mts m2ts ts ogv mxf")
 _UNDECODABLE = _patterns("heic heif jxl exr tga dcm")
 # Downloads are often called 1234, photo.jpg_large or photo.jpg?w=640. Only their bytes say what they are.
 _TELLS_NO_TYPE = re.compile(rb"[^.]+|[^.].*\.(?:\d+|\w+[?&:@!][^/]*|(?i:jpe?g|png)[_-]\w+)", re.DOTALL)
@@ -47,6 +48,7 @@ class Tree:
     Attributes:
         is_default: Whether the filters are the default ones, which also take images by their bytes.
         found_beyond_dali: Whether the default filters have taken a file that DALI's would leave.
+        found_videos: Whether they have passed over a video.
         litter: The system folders that `walk` has passed by.
     """
 
@@ -64,7 +66,7 @@ class Tree:
         self._wanted_by_dali = matcher(DALI_FILTERS, case_sensitive)
         self._passed_over: bytes | None = None
         self._undecodable: bytes | None = None
-        self.found_beyond_dali = False
+        self.found_beyond_dali = self.found_videos = False
         self.litter: list[bytes] = []
 
     def entries(self, folder: bytes) -> tuple[list[bytes], list[bytes]]:
@@ -149,6 +151,7 @@ class Tree:
         )
         more = [*filter(self._wanted, others), *itertools.compress(untyped, verdicts)]
         self.found_beyond_dali |= bool(more)
+        self.found_videos = self.found_videos or any(map(is_video, others))
         if undecodable := next(filter(_is_undecodable, others), None):
             self._undecodable = folder + undecodable
         return usual + more
@@ -164,6 +167,7 @@ def matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[bytes], 
 
 
 matches_default_filters = matcher(DEFAULT_FILTERS, case_sensitive=False)
+is_video = matcher(VIDEO_FILTERS, case_sensitive=False)
 _is_undecodable = matcher(_UNDECODABLE, case_sensitive=False)
 
 

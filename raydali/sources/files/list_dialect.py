@@ -104,7 +104,7 @@ class Dialect:
         if self.delimiter == SPACES:
             fields = self._split_at_spaces(line.strip(), paths)
         else:
-            fields = _cells(line, self.delimiter)
+            fields = cells_of(line, self.delimiter)
             extra, at = len(fields) - self.width, self.path_column
             if extra > 0 and paths.find(
                 joined := self.delimiter.join(line.split(self.delimiter)[at : at + extra + 1]).strip()
@@ -196,13 +196,13 @@ def _readings(line: str) -> Iterator[tuple[str, list[str], int]]:
     yield SPACES, [whole], 0
     for delimiter in _DELIMITERS[:-1]:
         if delimiter in line:
-            cells, raw = _cells(line, delimiter), line.split(delimiter)
+            cells, raw = cells_of(line, delimiter), line.split(delimiter)
             for column in range(min(len(cells), _MAX_WORDS)):
                 yield delimiter, cells, column
             for count in range(2, min(len(raw), 8)):
                 yield (
                     delimiter,
-                    [delimiter.join(raw[:count]).strip(), *_cells(delimiter.join(raw[count:]), delimiter)],
+                    [delimiter.join(raw[:count]).strip(), *cells_of(delimiter.join(raw[count:]), delimiter)],
                     0,
                 )
     line = line.strip()
@@ -227,7 +227,7 @@ def _dialect(
     if delimiter == "\t" and column == 0 and len(others) == 1 and len(fields) > 2:  # Tabs align the labels.
         delimiter, fields, others = SPACES, [fields[0], fields[others[0]]], [1]
     split: Callable[[str], list[str]] = (
-        _WORD.findall if delimiter == SPACES else lambda line: _cells(line, delimiter)
+        _WORD.findall if delimiter == SPACES else lambda line: cells_of(line, delimiter)
     )
 
     # A line above that looks like a sample is one, whose file is missing: it must not pass for a title.
@@ -295,7 +295,7 @@ def _unquoted(field: str) -> str:
     return field.strip()
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
+def cells_of(line: str, delimiter: str) -> list[str]:
     cells = line.split(delimiter)
     if '"' in line:
         try:

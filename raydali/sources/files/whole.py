@@ -138,13 +138,16 @@ class FileSource(Source):
 
     def read(self, indices: Ints, allocate: Allocate) -> tuple[Batch, ...]:
         files = self._files.read(self._names, indices, allocate, self._any_remote)
-        return files, *(labels.take(indices) for labels in self._labels)
+        return files, *self.labels(indices)
 
     def locate(self, indices: Ints, allocate: Allocate) -> Sequence[Batch | Unread]:
         files = None if self._any_remote else posix.measure_files(self.root, self._names, indices)
         if files is None:
             return self.read(indices, allocate)
-        return files, *(labels.take(indices) for labels in self._labels)
+        return files, *self.labels(indices)
+
+    def labels(self, indices: Ints) -> tuple[Batch, ...]:
+        return tuple(labels.take(indices) for labels in self._labels)
 
     def describe(self, index: int) -> str:
         return self._files.path(self._names[index])

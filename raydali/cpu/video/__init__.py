@@ -1,0 +1,1 @@
+"""Decodes video on the cores."""

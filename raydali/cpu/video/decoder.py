@@ -1,0 +1,108 @@
+"""Decodes a clip's packets to planes, with FFmpeg's decoders."""
+
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import numpy as np
+
+from raydali.batch import HostArray, Ints
+from raydali.cpu.video.library import pyav
+from raydali.fusion.video import BadVideoError, Clip, Picture, Run, VideoIndex
+
+Planes = tuple[HostArray, HostArray, HostArray]
+"""A frame's three planes. Their rows may be longer than the picture is wide."""
+
+
+def decode(clip: Clip, numbers: Ints) -> Iterator[tuple[int, Planes]]:
+    """Each of these frames of the clip once, with its number, as soon as it is decoded."""
+    video = clip.video
+    pending = dict(zip(video.frames[numbers].tolist(), numbers.tolist(), strict=True))
+    for run in clip.runs:
+        wanted = {packet: pending.pop(packet) for packet in list(pending) if packet in run.span}
+        keys_back = 1
+        while wanted and not (yield from _decode_run(video, run, wanted)):
+            run, keys_back = clip.read(video.widened(run.span, keys_back)), 2 * keys_back
+
+
+def _decode_run(
+    video: VideoIndex, run: Run, wanted: dict[int, int]
+) -> Generator[tuple[int, Planes], None, bool]:
+    """Takes each frame that it gives out of `wanted`, whose keys are packets.
+
+    Returns False if decoding has to start earlier. Streams that refresh a strip at a time have key frames
+    that are not whole, and some writers call every frame a key frame.
+    """
+    ranks, first = video.packets["rank"], run.span.start
+    # What is shown before the key frame may refer to what has not been decoded.
+    least_rank, sound_from = max(int(ranks[first]), 0), None
+    for packet, frame in _frames(video, run, wanted):
+        if ranks[packet] < least_rank:
+            continue
+        is_sound = frame is not None and not frame.is_corrupt
+        # Only the H.264 decoder holds frames back until all that they refer to is there.
+        if (
+            first
+            and sound_from is None
+            and not (is_sound and (frame.key_frame or video.codec.name == "h264"))
+        ):
+            return False
+        if not is_sound:
+            raise _damage(video, packet)
+        sound_from = ranks[packet] if sound_from is None else sound_from
+        if packet in wanted:
+            yield wanted.pop(packet), _planes_of(frame, video.picture)
+    for packet in wanted:
+        if not first or (sound_from is not None and ranks[packet] > sound_from):
+            raise _damage(video, packet)
+    return not wanted
+
+
+def _frames(video: VideoIndex, run: Run, wanted: dict[int, int]) -> Iterator[tuple[int, Any]]:
+    """The frames that come out, each with its packet, or None for a packet that the decoder refuses."""
+    av, data, packets = pyav(), memoryview(run.data), video.packets[run.span.start : run.span.stop]
+    decoder, can_skip = _decoder(video, int(packets["setup"][0])), video.codec.can_skip
+    for number, start, size in zip(run.span, run.starts.tolist(), packets["size"].tolist(), strict=True):
+        packet = av.Packet(size)  # FFmpeg reads past a packet's end, and needs zeros there.
+        packet.update(data[start : start + size])
+        packet.pts = number  # It comes back on the frame.
+        if can_skip:
+            decoder.skip_frame = "DEFAULT" if number in wanted else "NONREF"
+        yield from _outcome(av, decoder, packet, number, run.span)
+    yield from _outcome(av, decoder, None, run.span[-1], run.span)
+
+
+def _outcome(av: Any, decoder: Any, packet: Any, number: int, span: range) -> list[tuple[int, Any]]:
+    try:
+        return [(frame.pts, frame) for frame in decoder.decode(packet) if frame.pts in span]
+    except av.FFmpegError:
+        return [(number, None)]
+
+
+def _decoder(video: VideoIndex, setup: int) -> Any:
+    """A new decoder, so that nothing of an earlier clip can show in a damaged one."""
+    codec, picture = video.codec, video.picture
+    decoder = pyav().CodecContext.create(codec.name, "r")
+    decoder.thread_count = 1  # Clips are decoded side by side.
+    decoder.height, decoder.width, decoder.pix_fmt = picture.height, picture.width, codec.pixel_format
+    decoder.codec_tag, decoder.bits_per_coded_sample = codec.tag, codec.coded_bits
+    decoder.extradata, decoder.reorder_depth = codec.setups[setup] or None, codec.reorder_depth
+    return decoder
+
+
+def _planes_of(frame: Any, picture: Picture) -> Planes:
+    if (frame.height, frame.width, frame.format.name) != picture[:3]:
+        # It is stored in another form than three planes, or the stream has changed its size, as calls do.
+        try:
+            frame = frame.reformat(picture.width, picture.height, picture.pixel_format, threads=1)
+        except pyav().FFmpegError:
+            raise BadVideoError(f"its pixel format, {frame.format.name}, is not supported") from None
+    planes = frame.planes[:3]
+    if planes[0].line_size < 0:
+        raise BadVideoError("it stores its rows from the bottom up, which is not supported")
+    luma, blue, red = (np.frombuffer(plane, picture.dtype).reshape(plane.height, -1) for plane in planes)
+    return luma, blue, red
+
+
+def _damage(video: VideoIndex, packet: int) -> BadVideoError:
+    frame = min(video.packets["rank"][video.frames].searchsorted(video.packets["rank"][packet]), len(video))
+    return BadVideoError(f"the video is damaged at {video.times[frame]:.2f} s")

@@ -1,0 +1,1 @@
+"""Turns decoded video into pixels on the GPU."""

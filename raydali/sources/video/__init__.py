@@ -1,0 +1,1 @@
+"""Finds the packets of clips in video files."""

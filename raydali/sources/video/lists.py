@@ -1,0 +1,170 @@
+"""Lists of videos, whose lines may have a start and an end besides what any file list has."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import math
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+
+from raydali.batch import HostArray
+from raydali.errors import DatasetError
+from raydali.sources.files.file_list import read_file_list
+from raydali.sources.files.list_dialect import (
+    SPACES,
+    SUFFIX,
+    Dialect,
+    LineError,
+    Paths,
+    cells_of,
+    is_comment,
+    number_in,
+)
+from raydali.sources.files.whole import Listing
+
+_NUMBER = r"\d+(?:[.,]\d*)?"
+_CLOCK = re.compile(rf"(?:(\d+):)?(\d+):({_NUMBER})")
+_UNITS = re.compile(
+    rf"(?:({_NUMBER}) ?h)? ?(?:({_NUMBER}) ?m(?:in)?)? ?(?:({_NUMBER}) ?s(?:ecs?)?)? ?(?:({_NUMBER}) ?ms)?",
+    re.I,
+)
+_SECONDS = 3600, 60, 1, 0.001
+_ABSENT = ("", "-", "end", "nan", "none", "null", "n/a", "inf")
+_ROLES = {"start": 0, "begin": 0, "from": 0, "end": 1, "stop": 1, "to": 1}
+_HEADING = re.compile(
+    rf"(?:(?:time|t|clip|segment|frame)[ _-]?)?({'|'.join(_ROLES)})"
+    r"[ _-]?\(?(?:time|timestamp|s|sec|secs|seconds|frame|pts)?\)?",
+    re.I,
+)
+
+
+def read_video_list(
+    path: str,
+    root: str | None,
+    encoding: str | None,
+    class_names: Sequence[str] | None,
+    label_columns: Sequence[str | int] | None,
+    in_frames: bool,
+) -> tuple[Listing, HostArray]:
+    """The files and their labels, and each one's start and end, which are NaN where it has none."""
+    found: list[list[tuple[float, float]]] = []
+
+    def without_times(
+        pieces: Iterator[tuple[int, str]], dialect: Dialect, paths: Paths, name: str
+    ) -> Iterator[tuple[int, str]]:
+        found.append((times := _Times(dialect, paths, name, in_frames)).bounds)
+        for first, piece in pieces:
+            lines = zip(itertools.count(first), piece[:-1].split("\n"))
+            yield first, "".join(f"{times.take_from(line, number)}\n" for number, line in lines)
+
+    listing = read_file_list(path, root, encoding, class_names, label_columns, rewrite=without_times)
+    if len(found[0]) != len(listing.names):
+        raise DatasetError(f"Cannot tell which lines of {path} are videos. Start all the others with #.")
+    return listing, np.array(found[0], np.float64)
+
+
+def time_in(text: str) -> float | None:
+    """The seconds in "90", "90,5", "1:30", "00:01:30.5", "90s" or "1m30s", and NaN for no time."""
+    text = text.strip().replace("\u2212", "-")
+    if text.lower() in _ABSENT:
+        return math.nan
+    unsigned = text.removeprefix("-")
+    if match := _CLOCK.fullmatch(unsigned) or _UNITS.fullmatch(unsigned):
+        parts = zip(match.groups(), _SECONDS, strict=False)
+        seconds = sum(float(part.replace(",", ".")) * unit for part, unit in parts if part)
+        return seconds if unsigned == text else -seconds
+    return number_in(text)
+
+
+class _Times:
+    """Takes the times off a list's lines: those under their headings, or else those after the label."""
+
+    def __init__(self, dialect: Dialect, paths: Paths, name: str, in_frames: bool) -> None:
+        self._dialect, self._paths, self._name, self._in_frames = dialect, paths, name, in_frames
+        self._header = list(dialect.header or ())
+        self._columns: dict[int, int] = {}
+        for place, heading in enumerate(self._header):
+            if match := _HEADING.fullmatch(heading):
+                self._columns.setdefault(_ROLES[match[1].lower()], place)
+                self._require_unit(heading)
+        self.bounds: list[tuple[float, float]] = []
+
+    def take_from(self, line: str, number: int) -> str:
+        if not (fields := self._split(line.lstrip("# ") if number < self._dialect.first_line else line)):
+            return line
+        if fields == self._header:
+            return self._without(self._columns.values(), line, fields)
+        if number < self._dialect.first_line or is_comment(line, self._paths):
+            return line
+        try:
+            places = self._places(fields)
+            start, end = (self._value(fields[at] if 0 <= at < len(fields) else "") for at in places)
+            if start > end > 0:
+                raise LineError("it ends before it starts. The last column is the end, and not a duration")
+        except LineError as error:
+            raise DatasetError(
+                f"Cannot read {self._name}, line {number} ({line[:120]!r}): {error}."
+            ) from None
+        self.bounds.append((start, end))
+        return self._without(places, line, fields)
+
+    def _places(self, fields: list[str]) -> tuple[int, int]:
+        """The fields of the start and the end, or -1."""
+        is_spaced = self._dialect.delimiter == SPACES
+        if self._columns or (self._header and not is_spaced):
+            # Spaces in a path or a label move the fields after it.
+            shift = max(len(fields) - len(self._header), 0) if is_spaced else 0
+            start, end = (self._columns[role] + shift if role in self._columns else -1 for role in (0, 1))
+            return start, end
+        first = len(fields)
+        while first > self._dialect.path_column + 1 and _is_time(fields[first - 1]):
+            first -= 1
+        if first < len(fields) and self._is_label(fields, first):
+            first += 1
+        if len(fields) - first > 2:
+            raise LineError("it has more than a label, a start and an end. Give the columns headings")
+        return first, first + 1
+
+    def _is_label(self, fields: list[str], place: int) -> bool:
+        """Whether this field, which could be a time, is the one that follows the path."""
+        if self._dialect.path_column or _CLOCK.fullmatch(fields[place]):
+            return False
+        if place == 1 or re.search(SUFFIX + "[\"'\u201d]?$", fields[place - 1]):
+            return True
+        return not self._dialect.has_suffix and bool(self._paths.find(" ".join(fields[:place])))
+
+    def _value(self, text: str) -> float:
+        if (value := time_in(text)) is None:
+            raise LineError(f"{text!r} is not a time. Write seconds, or minutes and seconds as in 1:30.5")
+        if self._in_frames and not math.isnan(value) and number_in(text) is None:
+            raise LineError(f"{text!r} is a time, but the reader is told that the list has frame numbers")
+        return value
+
+    def _require_unit(self, heading: str) -> None:
+        if "frame" in heading.lower() and not self._in_frames:
+            raise DatasetError(
+                f"{self._name} has the column {heading!r}, but the reader takes seconds. Pass "
+                'file_list_frame_num=True, or to the experimental reader file_list_format="frames".'
+            )
+
+    def _split(self, line: str) -> list[str]:
+        return line.split() if self._dialect.delimiter == SPACES else cells_of(line, self._dialect.delimiter)
+
+    def _without(self, places: Collection[int], line: str, fields: list[str]) -> str:
+        if self._dialect.delimiter == SPACES:  # The spaces within a path stay as they are.
+            words = re.findall(r"\s*\S+", line.lstrip("# ") if fields == self._header else line)
+            return "".join(word for at, word in enumerate(words) if at not in places)
+        kept = [field for at, field in enumerate(fields) if at not in places]
+        csv.writer(text := io.StringIO(), delimiter=self._dialect.delimiter).writerow(kept)
+        return text.getvalue().removesuffix("\r\n")
+
+
+def _is_time(text: str) -> bool:
+    try:
+        return time_in(text) is not None
+    except LineError:
+        return True

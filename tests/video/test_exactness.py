@@ -1,0 +1,217 @@
+"""Every clip holds the frames of a plain decode, whatever the codec, the container and their oddities."""
+
+import struct
+
+import av
+import numpy as np
+import pytest
+
+from raydali.cpu.video import decoder
+from raydali.sources.storage.locations import look_up
+from raydali.sources.video.files import VideoFile
+from support.running import run
+from support.videos import assert_shows, plain_frames, plain_pixels, remux, scene, write
+
+B_FRAMES = {"x264-params": "bframes=3:b-adapt=0:scenecut=0"}
+OPEN_GROUPS = {"x264-params": "bframes=3:b-adapt=0:scenecut=0:open-gop=1"}
+UNEVEN = np.cumsum(np.random.default_rng(0).integers(1, 6, 40)).tolist()
+
+
+def written(suffix, *inputs, **arguments):
+    return lambda folder: write(folder / f"video.{suffix}", *inputs, **arguments)
+
+
+def remuxed(suffix, codec, options, **arguments):
+    def make(folder):
+        return remux(
+            write(folder / "whole.mp4", codec, options=options), folder / f"cut.{suffix}", **arguments
+        )
+
+    return make
+
+
+def patched(make, change):
+    def patch(folder):
+        data = bytearray((path := make(folder)).read_bytes())
+        change(data)
+        path.write_bytes(data)
+        return path
+
+    return patch
+
+
+def all_keys(data):
+    data[(at := data.rindex(b"stss")) : at + 4] = b"free"
+
+
+def wrong_count(data):
+    struct.pack_into("<I", data, data.index(b"avih") + 24, 1000)
+    struct.pack_into("<I", data, data.index(b"strh") + 40, 1000)
+
+
+def growing(folder):
+    """As in a recorded call, the size changes at a key frame."""
+    sizes = (48, 64), (64, 96)
+    parts = [
+        write(folder / f"{n}.ts", frames=14, size=size, ticks=range(5 + 14 * n, 40))
+        for n, size in enumerate(sizes)
+    ]
+    (path := folder / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    return path
+
+
+VIDEOS = {
+    "h264 mp4": written("mp4", options=B_FRAMES),
+    "h264 mkv": written("mkv", options=B_FRAMES),
+    "h264 avi": written("avi", options=B_FRAMES),
+    "h264 ts": written("ts", options=B_FRAMES),
+    "h264 flv": written("flv", options=B_FRAMES),
+    "h264 bare": written("h264", options=B_FRAMES),
+    "h264 fragments": written("mp4", options=B_FRAMES, muxing={"movflags": "frag_keyframe+empty_moov"}),
+    "h264 indexed fragments": written("mp4", muxing={"movflags": "frag_keyframe+dash+global_sidx"}),
+    "h264 open groups": written("mp4", options=OPEN_GROUPS),
+    "h264 open groups mkv": written("mkv", options=OPEN_GROUPS),
+    "h264 intra refresh": written("mp4", options={"x264-params": "intra-refresh=1"}, size=(64, 160)),
+    "h264 interlaced": written("mp4", options={"x264-params": "interlaced=1"}, size=(64, 64)),
+    "h264 uneven rate": written("mp4", options=B_FRAMES, ticks=UNEVEN),
+    "h264 edit list": remuxed("mp4", "libx264", B_FRAMES, shift=5),
+    "h264 cut in a group": remuxed("mkv", "libx264", B_FRAMES, skipped=3),
+    "h264 cut at an open group": remuxed("mp4", "libx264", OPEN_GROUPS, skipped=9),
+    "h264 all called keys": patched(written("mp4", options=B_FRAMES), all_keys),
+    "h264 10 bits": written("mp4", pixels="yuv420p10le"),
+    "h264 4:4:4 odd": written("mp4", pixels="yuv444p", size=(37, 51)),
+    "h264 4:2:2 full range": written("mp4", pixels="yuv422p", color_range=2, colorspace=1),
+    "h264 rgb": written("mkv", "libx264rgb", pixels="rgb24"),
+    "h264 changing size": growing,
+    "hevc mp4": written("mp4", "libx265"),
+    "hevc mkv 10 bits": written("mkv", "libx265", pixels="yuv420p10le", colorspace=9),
+    "hevc layers": written("mp4", "libx265", options={"x265-params": "temporal-layers=3:b-adapt=0"}),
+    "hevc edit list": remuxed("mp4", "libx265", {"x265-params": "b-adapt=0"}, shift=14),
+    "hevc all called keys": patched(written("mp4", "libx265"), all_keys),
+    "vp9 webm odd": written("webm", "libvpx-vp9", size=(37, 51)),
+    "vp9 mp4": written("mp4", "libvpx-vp9"),
+    "vp9 uneven rate": written("webm", "libvpx-vp9", ticks=UNEVEN, muxing={"live": "1"}),
+    "vp8 webm": written("webm", "libvpx"),
+    "av1 mp4": written("mp4", "libsvtav1", size=(64, 64)),
+    "av1 webm": written("webm", "libsvtav1", size=(64, 64)),
+    "mpeg4 avi": written("avi", "mpeg4", options={"bf": "2"}),
+    "mpeg4 mp4": written("mp4", "mpeg4", options={"bf": "2"}),
+    "mpeg4 mkv odd": written("mkv", "mpeg4", size=(37, 51)),
+    "mpeg4 dropped frames": written("avi", "mpeg4", ticks=UNEVEN),
+    "mpeg4 wrong count": patched(written("avi", "mpeg4"), wrong_count),
+    "mpeg2 ps": written("mpg", "mpeg2video", options={"bf": "2"}, rate=25),
+    "mjpeg avi": written("avi", "mjpeg", pixels="yuvj420p"),
+    "ffv1 grey": written("mkv", "ffv1", pixels="gray"),
+    "one frame": written("mp4", frames=1),
+}
+REAL = [
+    *("RATRACE_wave_f_nm_np1_fr_goo_37.avi", "v_SoccerJuggling_g23_c01.avi", "SOX5yA1l24A.mp4"),
+    *("av1_video.mkv", "bt709_full_range.mp4", "h264_10bits.mp4", "nasa_13013.mp4"),
+]
+
+
+def decoded(path, lists, device="cpu"):
+    def define(dali):
+        files, _ = dali.fn.readers.file(files=[str(path)] * len(lists))
+        frames = dali.fn.external_source(lambda: [np.array(numbers, np.int32) for numbers in lists])
+        return dali.fn.decoders.video(files, frames=frames, pad_mode="none", device=device)
+
+    return run(define, len(lists))[0]
+
+
+def some_clips(count, seed=0):
+    rng = np.random.default_rng(seed)
+    strided = [
+        range(start, count, stride)[:6] for stride in (1, 3, 4) for start in rng.integers(count, size=3)
+    ]
+    return [*strided, rng.integers(count, size=7), [count - 1], [0]]
+
+
+@pytest.mark.parametrize("kind", VIDEOS)
+def test_clips_are_those_of_a_plain_decode(kind, tmp_path, device):
+    expected = plain_pixels(path := VIDEOS[kind](tmp_path))
+    (whole,) = run(lambda d: d.fn.decoders.video(d.fn.readers.file(files=[path])[0], device=device), 1)[0]
+    assert_shows(whole, expected)
+    lists = [*some_clips(len(expected)), *([number] for number in range(len(expected)))]
+    for numbers, clip in zip(lists, decoded(path, lists, device), strict=True):
+        np.testing.assert_array_equal(clip, whole[list(numbers)], str(numbers))
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_files(name, real_data):
+    frames = plain_frames(path := real_data(f"formats/video/{name}"))
+    video = (file := VideoFile.at(look_up(str(path)))).index()
+    assert len(video) == len(frames)
+    for numbers in map(np.array, [*some_clips(len(frames)), range(1, len(frames), 4)]):
+        found = dict(decoder.decode(file.clip(video, numbers), numbers))
+        assert found.keys() == set(numbers.tolist())
+        for number, planes in found.items():
+            expected = decoder._planes_of(frames[number], video.picture)
+            for ours, theirs, (_, width) in zip(planes, expected, video.picture.plane_shapes, strict=True):
+                assert np.array_equal(ours[:, :width], theirs[:, :width]), number
+    ours, theirs = decoded(path, [[len(frames) // 2]])[0][0], ffmpegs_rgb(frames[len(frames) // 2])
+    assert np.median(np.abs(ours - theirs)) <= 1
+
+
+def ffmpegs_rgb(frame):
+    flags = av.video.reformatter.Interpolation
+    return frame.to_ndarray(
+        format="rgb24", interpolation=flags.BILINEAR | flags.ACCURATE_RND | flags.FULL_CHR_H_INT
+    ).astype(int)
+
+
+@pytest.mark.parametrize("pixels", ["yuv420p", "yuv420p10le", "yuv444p"])
+@pytest.mark.parametrize("color_range", [1, 2])
+@pytest.mark.parametrize("colorspace", [1, 2, 4, 6, 7, 9])
+def test_flat_colours_are_ffmpegs(pixels, color_range, colorspace, tmp_path):
+    colours = np.random.default_rng(1).integers(0, 256, (1, 3, 4, 3), np.uint8).repeat(16, 1).repeat(16, 2)
+    settings = {"color_range": color_range, "colorspace": colorspace}
+    path = write(tmp_path / "a.mkv", "ffv1", 1, pixels=pixels, draw=lambda *_: colours[0], **settings)
+    (frame,), ours = plain_frames(path), decoded(path, [[0]])[0][0]
+    assert (frame.colorspace, frame.color_range) == (colorspace, color_range)
+    assert np.abs(ours - ffmpegs_rgb(frame))[8::16, 8::16].max() <= 2
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_frames_are_turned_upright(degrees, mirrored, tmp_path, device):
+    def turn(stream):
+        stream.set_display_rotation(degrees, hflip=mirrored)
+
+    path = write(tmp_path / "phone.mp4", "libvpx-vp9", 3, size=(37, 51), setup=turn)
+    expected = np.rot90(plain_pixels(path), degrees // 90, (1, 2))[:, :, :: -1 if mirrored else 1]
+
+    def define(dali):
+        clips = [dali.fn.readers.video(filenames=[path], sequence_length=3, device=device) for _ in range(2)]
+        return clips[0], dali.fn.crop(clips[1], crop=(20, 15), crop_pos_y=0.3, crop_pos_x=1)
+
+    (whole,), (cropped,) = run(define, 1)
+    assert_shows(whole, expected)
+    top = round(0.3 * (whole.shape[1] - 20))
+    np.testing.assert_array_equal(cropped, whole[:, top : top + 20, -15:])
+
+
+def test_ycbcr_is_that_of_images(tmp_path, device):
+    path = write(tmp_path / "a.mkv", "libx264rgb", 1, pixels="rgb24", options={"qp": "0"})
+
+    def define(dali):
+        ycbcr = dali.fn.readers.video(
+            filenames=[path], sequence_length=1, image_type=dali.types.YCbCr, device=device
+        )
+        rgb = dali.fn.external_source(lambda: [scene(0)], layout="HWC")
+        return ycbcr, dali.fn.color_space_conversion(
+            rgb, image_type=dali.types.RGB, output_type=dali.types.YCbCr
+        )
+
+    (clip,), (image,) = run(define, 1)
+    assert np.abs(clip[0].astype(int) - image).max() <= 1
+
+
+def test_only_the_frames_that_count_are_decoded(tmp_path):
+    path = write(tmp_path / "a.mp4", frames=60, options=B_FRAMES)
+    video = (file := VideoFile.at(look_up(str(path)))).index()
+    (run,) = file.clip(video, np.array([28, 32])).runs
+    assert run.span.start == 24 and run.span.stop <= 34
+    came = [packet for packet, _ in decoder._frames(video, run, {video.frames[28]: 28, video.frames[32]: 32})]
+    assert len(came) <= 5
+    assert [span.start for span in video.spans(np.array([1, 50]))] == [0, 48]
