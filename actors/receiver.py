@@ -18,8 +18,7 @@ from raydali.engine.device import borrowed_lane, open_device
 from raydali.engine.group import ALIGNMENT
 from raydali.engine.results import Piece, Result
 from raydali.errors import DeviceError
-from raydali.fusion.clips import Clips
-from raydali.fusion.plan import ImagePlan
+from raydali.fusion.clips import with_finish
 from raydali.graph.graph import Graph
 from raydali.operators.values import move, realise
 from raydali.printable import log
@@ -139,10 +138,7 @@ class Receiver:
             return Batch(data, shapes, parcel.layout, parcel.is_text)
         sent = Batch(parcel.data, shapes, parcel.layout, parcel.is_text)
         if parcel.finish is not None:
-            pixels = move(sent, on_gpu)
-            bare = Clips.of(pixels) if pixels.ndim == 4 else ImagePlan.of(pixels, on_gpu)
-            plan = bare.finished(*parcel.finish)
-            assert plan is not None, "A new plan takes any step."
+            plan = with_finish(move(sent, on_gpu), *parcel.finish)
             return realise(plan, empty(int(plan.shapes.prod(axis=1).sum()), plan.dtype))
         out: Array = empty(parcel.size, parcel.dtype)
         if not on_gpu:

@@ -15,6 +15,7 @@ from raydali.fn import (
     random,
     readers,
     reductions,
+    segmentation,
     transforms,
 )
 from raydali.fn._aliases import ALIASES
@@ -25,7 +26,17 @@ from raydali.fn._python import *  # noqa: F403
 from raydali.fn._sequences import *  # noqa: F403
 from raydali.fn._tensors import *  # noqa: F403
 
-__all__ = ["decoders", "experimental", "io", "noise", "random", "readers", "reductions", "transforms"]
+__all__ = [
+    "decoders",
+    "experimental",
+    "io",
+    "noise",
+    "random",
+    "readers",
+    "reductions",
+    "segmentation",
+    "transforms",
+]
 __all__ += _audio.__all__
 __all__ += _images.__all__
 __all__ += _python.__all__

@@ -14,6 +14,7 @@ ALIASES = {
     "experimental.decoders.video": "decoders.video",
     "experimental.equalize": "equalize",
     "experimental.peek_image_shape": "peek_image_shape",
+    "experimental.tensor_resize": "tensor_resize",
     "fast_resize_crop_mirror": "resize_crop_mirror",
     "file_reader": "readers.file",
     "image_decoder": "decoders.image",

@@ -79,6 +79,14 @@ class Clips:
         return self.frames.finish
 
 
+def with_finish(pixels: Batch, finish: Finish, layout: str) -> ImagePlan | Clips:
+    """Completes the images or clips that `without_finish` gave, once they are rendered."""
+    bare = Clips.of(pixels) if pixels.ndim == 4 else ImagePlan.of(pixels, pixels.on_gpu)
+    whole = bare.finished(finish, layout)
+    assert whole is not None, "A new plan takes any step."
+    return whole
+
+
 def frames_of(sequences: Batch) -> Batch:
     """A view in which each entry of a sample's first axis is a sample."""
     shapes = sequences.shapes[:, 1:].repeat(sequences.shapes[:, 0], axis=0)

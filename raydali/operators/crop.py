@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import cached_property
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from raydali.batch import HostArray, Ints
+from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import ArgumentError, OperatorError
 from raydali.fusion.clips import Clips
 from raydali.fusion.plan import Finish, ImagePlan
@@ -17,68 +17,122 @@ from raydali.graph.node import DataNode
 from raydali.jit import brief
 from raydali.operators.base import FloatArgument, Floats, FloatsArgument, IntArgument, Op
 from raydali.operators.context import Context
-from raydali.operators.frames import frame_by_frame
-from raydali.operators.images import MAX_EXTENT, extend, pairs, plan_of
-from raydali.operators.values import Value
+from raydali.operators.conversion import cast
+from raydali.operators.frames import frame_by_frame, is_sequence
+from raydali.operators.images import MAX_EXTENT, extend, pairs, per_axis, plan_of
+from raydali.operators.planes import height_axis
+from raydali.operators.selection import Selection
+from raydali.operators.sizes import require_countable
+from raydali.operators.tensors.slicing import trimmed
+from raydali.operators.tensors.views import samples_of
+from raydali.operators.values import Value, realise
+from raydali.operators.volumes import (
+    cut,
+    is_volume,
+    no_depth,
+    on_all_axes,
+    spatial_axes,
+    surrounded,
+    transposed,
+)
+
+_EXTENTS = ("crop_d", "crop_h", "crop_w")
+_IMAGE_LAYOUTS = ("CHW", "HWC", "")
+_DIRECTIONS = ("depthwise", "vertical", "horizontal")
+_POSITIONS = ("crop_pos_z", "crop_pos_y", "crop_pos_x")
 
 
 class CropWindow(Op):
     """An operator that crops a window of a given size.
 
     Args:
-        crop: The window's height and width. By default the whole image.
+        crop: The window's height and width, after its depth for volumes. By default the whole image.
+        crop_d: Its depth, in place of `crop`. In a sequence of images, the depth counts frames.
         crop_h: Its height, in place of `crop`.
         crop_w: Its width, in place of `crop`.
         crop_pos_x: Where it lies, from 0 at the left edge to 1 at the right.
         crop_pos_y: Where it lies, from 0 at the top to 1 at the bottom.
+        crop_pos_z: Where it lies in depth, from 0 to 1.
         rounding: How its corner becomes a whole pixel.
     """
 
     _: KW_ONLY
     crop: Sequence[float] | DataNode | None = None
+    crop_d: FloatArgument | None = None
     crop_h: FloatArgument | None = None
     crop_w: FloatArgument | None = None
     crop_pos_x: FloatArgument = 0.5
     crop_pos_y: FloatArgument = 0.5
+    crop_pos_z: FloatArgument = 0.5
     rounding: Literal["round", "truncate"] = "round"
 
     def check(self) -> None:
         super().check()
-        self.require_at_most_one("crop", "crop_h")
-        self.require_at_most_one("crop", "crop_w")
-        self.require_length("crop", 2)
-        for name in ("crop", "crop_h", "crop_w"):
+        if self.constant("crop_d") == (0,):
+            self.crop_d = None
+        for name in _EXTENTS:
+            self.require_at_most_one("crop", name)
+        self.require_length("crop", 2, 3)
+        for name in ("crop", *_EXTENTS):
             self.require_within(name, 0, MAX_EXTENT)
-        for name in ("crop_pos_x", "crop_pos_y"):
+        for name in _POSITIONS:
             self.require_within(name, 0, 1)
 
     def cropped(self, context: Context, plan: ImagePlan, policy: str = "error") -> ImagePlan:
         """Adds the crop. Under the policy "pad" it may overhang, and the caller must finish the plan."""
+        if self.crop_d is not None:
+            raise no_depth("crop_d", plan.layout)
         if not self.given("crop", "crop_h", "crop_w"):
             return plan
-        sizes = pairs(context, "crop_h", "crop_w") if self.crop is None else pairs(context, "crop")
-        position = pairs(context, "crop_pos_y", "crop_pos_x")
+        rectangles = self._windows(context, plan.sizes, policy)
+        return extend(context, plan, lambda plan: plan.cropped(rectangles))
+
+    def boxes(
+        self, context: Context, shapes: Ints, axes: list[int], policy: str = "error"
+    ) -> tuple[Ints, Ints]:
+        """The window's corners and extents on every axis, given the axes of depth, height and width."""
+        windows = self._windows(context, shapes[:, axes], policy)
+        extents = on_all_axes(windows[:, 3:], axes, shapes)
+        require_countable(extents)
+        return on_all_axes(windows[:, :3], axes, np.zeros_like(shapes)), extents
+
+    def crops_depth(self, context: Context) -> bool:
+        if isinstance(self.crop, DataNode):
+            return bool(context.peek(self.crop).shapes[0].prod() == 3)
+        return self.crop_d is not None or len(self.crop or ()) == 3
+
+    def _windows(self, context: Context, source: Ints, policy: str) -> Ints:
+        """Corners followed by extents, in samples of two extents or three."""
+        axes = source.shape[1]
+        if self.crop is None:
+            sizes = per_axis(context, axes, *_EXTENTS[-axes:])
+        elif axes == 3 and not self.crops_depth(context):
+            sizes = np.pad(pairs(context, "crop"), ((0, 0), (1, 0)))
+        else:
+            sizes = per_axis(context, axes, "crop")
+        position = per_axis(context, axes, *_POSITIONS[-axes:])
         if not (position.min() >= 0 and position.max() <= 1):
-            raise OperatorError("`crop_pos_x` and `crop_pos_y` must lie in [0, 1].")
+            raise OperatorError("`crop_pos_x`, `crop_pos_y` and `crop_pos_z` must lie in [0, 1].")
         if not sizes.max() <= MAX_EXTENT:
             raise OperatorError(f"A crop's size must be a number up to {MAX_EXTENT:,}, not {sizes.max()}.")
-        rectangles = np.empty((len(plan), 4), np.int64)
+        windows = np.empty((len(source), 2 * axes), np.int64)
         trims, rounds = policy == "trim_to_shape", self.rounding == "round"
-        row = _place(np.ascontiguousarray(plan.sizes), sizes, position, trims, rounds, rectangles)
+        row = _place(np.ascontiguousarray(source), sizes, position, trims, rounds, windows)
         if policy == "error" and row >= 0:
             raise OperatorError(
-                f"A crop of {tuple(rectangles[row, 2:].tolist())} does not fit an image of "
-                f"{tuple(plan.sizes[row].tolist())}. Resize first, or set `out_of_bounds_policy` "
-                "on fn.crop or fn.crop_mirror_normalize."
+                f"A crop of {tuple(windows[row, axes:].tolist())} does not fit "
+                f"{'an image' if axes == 2 else 'a volume'} of {tuple(source[row].tolist())}. Resize first, "
+                "or set `out_of_bounds_policy` on fn.crop or fn.crop_mirror_normalize."
             )
-        return extend(context, plan, lambda plan: plan.cropped(rectangles))
+        return windows
 
 
 class Crop(CropWindow, name="crop"):
-    """Crops images.
+    """Crops images or volumes.
 
     Args:
-        images: Images with layout HWC, CHW or HW, or sequences of them.
+        images: Images with layout HWC, CHW or HW, volumes with layout DHWC, CDHW or DHW, or sequences of
+            either.
         out_of_bounds_policy: What becomes of a window larger than its image: an error, a smaller window, or
             padding with `fill_values`.
         fill_values: What padding holds: one value a channel, or one for all.
@@ -94,19 +148,40 @@ class Crop(CropWindow, name="crop"):
     tuning_hints = frozenset({"image_type"})
     argument_aliases: ClassVar[Mapping[str, str]] = {"output_dtype": "dtype"}
 
+    def run(self, context: Context) -> Value:
+        if (found := self._volumes(context)) is None:
+            return self._run_on_images(context)
+        samples, axes = found
+        corners, extents = self.boxes(context, samples.shapes, axes, self.out_of_bounds_policy)
+        inside, overlap = trimmed(corners, extents, samples.shapes)
+        kept = cut(context, samples, inside, overlap, np.zeros_like(inside), samples.layout)
+        kept = realise(cast(context, kept, kept.dtype if self.dtype is None else self.dtype.numpy))
+        return surrounded(context, kept, inside - corners, extents, self.fill(_channels_of(kept)))
+
     @frame_by_frame
-    def run(self, context: Context) -> ImagePlan:
+    def _run_on_images(self, context: Context) -> ImagePlan:
         plan = self.cropped(context, plan_of(context, self.images), self.out_of_bounds_policy)
         dtype = plan.dtype if self.dtype is None else self.dtype.numpy
         if dtype == plan.dtype and (plan.finish is not None or not plan.overhangs):
             return plan
-        finish = Finish.conversion(dtype, self.fill(plan))
+        finish = Finish.conversion(dtype, self.fill(plan.channels))
         return extend(context, plan, lambda plan: plan.finished(finish, plan.layout))
 
-    def fill(self, plan: ImagePlan, channels: int | None = None) -> tuple[float, ...]:
+    def _volumes(self, context: Context) -> tuple[Selection, list[int]] | None:
+        """The input and its axes of depth, height and width, unless only images are to be cropped."""
+        value = context.peek(self.images)
+        if "D" in value.layout:
+            return samples_of(context, self.images), spatial_axes(value.layout)
+        if not (is_sequence(value) and self.crops_depth(context)):
+            return None
+        samples, height = samples_of(context, self.images), height_axis(value)
+        named = replace(samples, batch=replace(samples.batch, layout=value.layout or "DHWC"))
+        return named, [max(value.layout.find("F"), 0), height, height + 1]
+
+    def fill(self, own_channels: Ints, channels: int | None = None) -> tuple[float, ...]:
         values = self.constant("fill_values") or (0.0,)
         if len(values) not in (1, channels):
-            _check_channels("`fill_values`", len(values), plan)
+            _check_channels("`fill_values`", len(values), own_channels)
         if self.out_of_bounds_policy != "pad":
             return (0.0,)
         if channels is None or len(values) == 1:
@@ -124,8 +199,8 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
         scale: Multiplies the normalised value.
         shift: Is added last.
         dtype: The output's type.
-        output_layout: The order of the output's axes; "" keeps the input's. For sequences, "CHW" and "HWC"
-            give the order within each frame.
+        output_layout: The order of the output's axes; "" keeps the input's. "CHW" and "HWC" also put the
+            channels first or last in a volume, or in each frame of a sequence.
         pad_output: Adds channels, up to a power of two. They hold 0, or under `out_of_bounds_policy="pad"`,
             `fill_values`.
     """
@@ -137,7 +212,9 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
     scale: float = 1.0
     shift: float = 0.0
     dtype: DALIDataType = DALIDataType.FLOAT
-    output_layout: Literal["CHW", "HWC", "FCHW", "FHWC", "CFHW", ""] = "CHW"
+    output_layout: Literal[
+        "CHW", "HWC", "FCHW", "FHWC", "CFHW", "CDHW", "DHWC", "FCDHW", "FDHWC", "CFDHW", ""
+    ] = "CHW"
     pad_output: bool = False
 
     @property
@@ -154,13 +231,13 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
             self.require_length("std", 1, len(mean))
 
     def run(self, context: Context) -> Value:
+        if (found := self._volumes(context)) is not None:
+            return self._run_on_volumes(context, *found)
         value = self._run_on_images(context)
-        if "F" not in self.output_layout:
+        if self.output_layout in _IMAGE_LAYOUTS:
             return value
-        if not isinstance(value, Clips):
-            raise OperatorError(
-                f"`output_layout` is {self.output_layout!r}, but the samples are images and have no frames."
-            )
+        if not isinstance(value, Clips) or "D" in self.output_layout:
+            raise self._wrong_layout(context.peek(self.images).layout)
         return value.in_layout(self.output_layout)
 
     @frame_by_frame
@@ -170,14 +247,59 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
             flips = np.zeros((len(plan), 2), np.bool_)
             flips[:, 1] = context.scalars("mirror", np.bool_)
             plan = plan.flipped(flips)
-        channels = 1 << (int(plan.channels.max()) - 1).bit_length() if self.pad_output else None
+        finish = self._finish(context, plan.channels)
+        layout = self.output_layout if self.output_layout in ("CHW", "HWC") else plan.layout
+        return extend(context, plan, lambda plan: plan.finished(finish, layout))
+
+    def _run_on_volumes(self, context: Context, samples: Selection, axes: list[int]) -> Batch:
+        """Normalises each volume as one tall image, and pads it afterwards."""
+        corners, extents = self.boxes(context, samples.shapes, axes, self.out_of_bounds_policy)
+        inside, overlap = trimmed(corners, extents, samples.shapes)
+        flips = on_all_axes(context.scalars("mirror", np.bool_)[:, None], axes[2:], np.zeros_like(inside))
+        margins = np.where(flips, corners + extents - inside - overlap, inside - corners)
+        old, layout = samples.layout, self._volume_layout(samples.layout)
+        places = old.replace("C", "")
+        kept = cut(context, samples, inside, overlap, flips, places + "C" * ("C" in old))
+        finish, counts = self._finish(context, _channels_of(kept)), kept.shapes[:, : len(places)]
+        tall = np.column_stack([counts[:, :-1].prod(axis=1), counts[:, -1], _channels_of(kept)])
+        is_planar = layout.startswith("C")
+        plan = ImagePlan.of(Batch(kept.data, tall), context.on_gpu)
+        plan = extend(context, plan, lambda plan: plan.finished(finish, "CHW" if is_planar else "HWC"))
+        shapes = np.column_stack([plan.channels, counts] if is_planar else [counts, plan.channels])
+        result = Batch(realise(plan).data, shapes, "C" + places if is_planar else places + "C")
+        if "C" not in layout:
+            result = Batch(result.data, counts, places)
+        result = transposed(context, result, layout)
+        # The channels' own axis is neither cropped nor padded here.
+        columns = [old.find(letter) for letter in layout]
+        margins, missing = (
+            np.where([letter == "C" for letter in layout], 0, table[:, columns])
+            for table in (margins, extents - overlap)
+        )
+        return surrounded(context, result, margins, result.shapes + missing, finish.fill)
+
+    def _volume_layout(self, old: str) -> str:
+        if self.output_layout in ("CHW", "HWC"):
+            frames, places = ("F", old[1:]) if old.startswith("F") else ("", old)
+            places = places.replace("C", "")
+            return frames + ("C" + places if self.output_layout == "CHW" else places + "C")
+        if self.output_layout and set(self.output_layout) != {*old, "C"}:
+            raise self._wrong_layout(old)
+        return self.output_layout or old
+
+    def _wrong_layout(self, old: str) -> OperatorError:
+        return OperatorError(
+            f"`output_layout` can only reorder axes, but is {self.output_layout!r} for samples with "
+            f"layout {old!r}."
+        )
+
+    def _finish(self, context: Context, own_channels: Ints) -> Finish:
+        channels = 1 << (int(own_channels.max()) - 1).bit_length() if self.pad_output else None
         multiplier, offset = self._constant_factors or self._factors(
             context.per_sample("mean"), context.per_sample("std")
         )
-        _check_channels("`mean` or `std`", offset.shape[1], plan)
-        finish = Finish(multiplier, offset, self.dtype.numpy, self.fill(plan, channels), channels)
-        layout = self.output_layout.replace("F", "") or plan.layout
-        return extend(context, plan, lambda plan: plan.finished(finish, layout))
+        _check_channels("`mean` or `std`", offset.shape[1], own_channels)
+        return Finish(multiplier, offset, self.dtype.numpy, self.fill(own_channels, channels), channels)
 
     @cached_property
     def _constant_factors(self) -> tuple[HostArray, HostArray] | None:
@@ -197,42 +319,60 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
 
 
 class Flip(Op, name="flip"):
-    """Flips images.
+    """Flips images or volumes.
 
     Args:
-        images: Images with layout HWC, CHW or HW, or sequences of them.
+        images: Images with layout HWC, CHW or HW, volumes with layout DHWC, CDHW or DHW, or sequences of
+            either.
         horizontal: Reverses the columns where it is not 0.
         vertical: Reverses the rows where it is not 0.
+        depthwise: Reverses the depth where it is not 0. An image has a depth of 1.
     """
 
     images: DataNode
     _: KW_ONLY
     horizontal: IntArgument = 1
     vertical: IntArgument = 0
+    depthwise: IntArgument = 0
+
+    def run(self, context: Context) -> Value:
+        if is_volume(context, self.images):
+            samples = samples_of(context, self.images)
+            zeros, chosen = np.zeros_like(samples.shapes), per_axis(context, 3, *_DIRECTIONS) != 0
+            flips = on_all_axes(chosen, spatial_axes(samples.layout), zeros)
+            return cut(context, samples, zeros, samples.shapes, flips, samples.layout)
+        if self.constant("depthwise") != (0,) and is_sequence(value := context.peek(self.images)):
+            raise no_depth("depthwise", value.layout)
+        return self._run_on_images(context)
 
     @frame_by_frame
-    def run(self, context: Context) -> ImagePlan:
+    def _run_on_images(self, context: Context) -> ImagePlan:
         return plan_of(context, self.images).flipped(pairs(context, "vertical", "horizontal") != 0)
 
 
 @brief
 def _place(images: Ints, sizes: HostArray, position: HostArray, trims: bool, rounds: bool, out: Ints) -> int:
-    """Fills `out` with rectangles, and returns the first row in which one overhangs, or else -1."""
-    overhanging = -1
+    """Fills `out` with windows, and returns the first row in which one overhangs, or else -1."""
+    overhanging, axes = -1, images.shape[1]
     for row in range(len(out) - 1, -1, -1):
-        for axis in range(2):
+        for axis in range(axes):
             whole = images[row, axis]
             size = int(sizes[row, axis]) if sizes[row, axis] >= 1 else whole
             size = min(size, whole) if trims else size
             corner = np.float64(position[row, axis]) * (whole - size)
             out[row, axis] = int(corner + math.copysign(0.5, corner) if rounds else corner)
-            out[row, 2 + axis] = size
+            out[row, axes + axis] = size
             if size > whole:
                 overhanging = row
     return overhanging
 
 
-def _check_channels(name: str, values: int, plan: ImagePlan) -> None:
-    if values != 1 and (plan.channels != values).any():
-        found = plan.channels[plan.channels != values][0]
+def _channels_of(volumes: Batch) -> Ints:
+    axis = volumes.layout.find("C")
+    return volumes.shapes[:, axis] if axis >= 0 else np.ones(len(volumes), np.int64)
+
+
+def _check_channels(name: str, values: int, channels: Ints) -> None:
+    if values != 1 and (channels != values).any():
+        found = channels[channels != values][0]
         raise OperatorError(f"{name} has {values} values, but an image has {found} channel(s).")

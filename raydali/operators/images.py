@@ -39,24 +39,38 @@ def pairs(context: Context, name: str, x_name: str | None = None) -> HostArray:
 
     Without `x_name`, `name` holds both numbers, or one that stands for both.
     """
-    names = (name,) if x_name is None else (name, x_name)
+    return per_axis(context, 2, name) if x_name is None else per_axis(context, 2, name, x_name)
+
+
+def per_axis(context: Context, axes: int, *names: str) -> HostArray:
+    """Like `pairs`, for any number of axes: one argument for each, or one that holds them all."""
     arguments = [getattr(context.operator, name) for name in names]
     if not any(isinstance(argument, DataNode) for argument in arguments):
-        return _constant_pairs(context.batch_size, *arguments)
-    both = np.empty((context.batch_size, 2), np.float32)
-    if x_name is not None:
-        both[:, 0], both[:, 1] = (context.scalars(name, default=0) for name in names)
-        return both
-    rows = context.per_sample(name)
-    if rows.shape[1] not in (1, 2):
-        raise OperatorError(f"`{name}` needs 1 or 2 values a sample, but has {rows.shape[1]}.")
-    both[:, 0], both[:, 1] = rows[:, 0], rows[:, -1]
-    return both
+        try:
+            return constant_rows(context.batch_size, axes, *arguments)
+        except ValueError:
+            raise _wrong_length(names[0], axes, len(arguments[0])) from None
+    table = np.empty((context.batch_size, axes), np.float32)
+    if len(names) > 1:
+        for axis, name in enumerate(names):
+            table[:, axis] = context.scalars(name, default=0)
+        return table
+    rows = context.per_sample(names[0])
+    if rows.shape[1] not in (1, axes):
+        raise _wrong_length(names[0], axes, rows.shape[1])
+    table[:] = rows
+    return table
 
 
 @functools.lru_cache(maxsize=256)
-def _constant_pairs(count: int, *arguments: float | tuple[float, ...] | None) -> HostArray:
-    return np.full((count, 2), np.ravel([argument or 0 for argument in arguments]), np.float32)
+def constant_rows(count: int, axes: int, *arguments: float | tuple[float, ...] | None) -> HostArray:
+    """`count` rows of these numbers, as float32. Read-only."""
+    return np.full((count, axes), np.ravel([argument or 0 for argument in arguments]), np.float32)
+
+
+def _wrong_length(name: str, axes: int, length: int) -> OperatorError:
+    advice = " Samples are volumes only where their layout has a D." if (axes, length) == (2, 3) else ""
+    return OperatorError(f"`{name}` needs 1 or {axes} values a sample, but has {length}.{advice}")
 
 
 def plan_over(context: Context, images: Batch) -> ImagePlan:

@@ -2,18 +2,19 @@
 
 import numpy as np
 
-from raydali.batch import Batch, Ints
+from raydali.batch import Ints
 from raydali.errors import OperatorError
+from raydali.operators.values import Value
 
 _LAYOUTS = ("HWC", "CHW", "HW", "FHWC", "FCHW", "CFHW", "FHW")
 _UNNAMED = {2: "HW", 3: "HWC", 4: "FHWC"}
 
 
-def height_axis(batch: Batch) -> int:
+def height_axis(batch: Value) -> int:
     """Which axis is the height. The width follows it."""
-    layout = batch.layout or _UNNAMED.get(batch.ndim)
+    layout = batch.layout or _UNNAMED.get(batch.shapes.shape[1])
     if layout is None or layout not in _LAYOUTS:
-        found = f"layout {batch.layout!r}" if batch.layout else f"{batch.ndim} axes"
+        found = f"layout {batch.layout!r}" if batch.layout else f"{batch.shapes.shape[1]} axes"
         raise OperatorError(
             f"It takes images with layout {', '.join(_LAYOUTS)}, but the samples have {found}."
         )

@@ -2,27 +2,27 @@
 
 from dataclasses import KW_ONLY
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Any
 
 import numpy as np
 
-from raydali.batch import HostArray, Ints
+from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import ArgumentError, OperatorError
 from raydali.fusion.plan import ImagePlan, Resampling
 from raydali.graph.enums import DALIDataType, DALIInterpType
 from raydali.graph.node import DataNode
-from raydali.jit import brief
 from raydali.operators.base import FloatArgument, Floats, FloatsArgument, Op
 from raydali.operators.class_ids import Content, content_of, default_filter
 from raydali.operators.context import Context
 from raydali.operators.frames import frame_by_frame
-from raydali.operators.images import MAX_EXTENT, extend, pairs, plan_of
+from raydali.operators.images import MAX_EXTENT, constant_rows, extend, pairs, per_axis, plan_of
+from raydali.operators.planes import height_axis
 from raydali.operators.random_window import RandomWindow
+from raydali.operators.resampling import RADII, Geometry, Goal, Mode, choose_filters, resample_axes
+from raydali.operators.values import Value
+from raydali.operators.volumes import is_volume, no_depth, spatial_axes
 
-_RADII = np.array([0.5, 1.0, 2.0, 3.0, 1.0, 1.0])  # By DALIInterpType.
-Mode = Literal["default", "stretch", "not_larger", "not_smaller"]
-_MODES = get_args(Mode)
-_DEFAULT, _STRETCH, _NOT_LARGER, _NOT_SMALLER = range(len(_MODES))
+_EXTENTS = ("resize_z", "resize_y", "resize_x")
 
 
 class Resampler(Op):
@@ -54,54 +54,50 @@ class Resampler(Op):
         """Adds the resize in which output pixel i is centred at `origin + (i + 0.5) * step`."""
         if not plan.sizes.all():
             raise OperatorError("It cannot resize an image with no pixels.")
-        kinds, radius = np.empty(step.shape, np.int64), np.empty(step.shape)
-        shrinking, growing = (self._filter(context, name, plan) for name in ("min_filter", "mag_filter"))
-        _choose_filters(step, shrinking, growing, self.antialias, kinds, radius)
-        dtype = plan.dtype if self.dtype is None else self.dtype.numpy
-        resampling = Resampling(origin, step, kinds, radius, dtype)
+        resampling = self.resampling(context, origin, step, plan.dtype)
         return extend(context, plan, lambda plan: plan.resized(resampling, sizes))
+
+    def resampling(
+        self, context: Context, origin: HostArray, step: HostArray, dtype: np.dtype[Any]
+    ) -> Resampling:
+        """Chooses the filter for each axis, for an input of this type."""
+        kinds, radius = np.empty(step.shape, np.int64), np.empty(step.shape)
+        shrinking, growing = (self._filter(context, name, dtype) for name in ("min_filter", "mag_filter"))
+        choose_filters(step, shrinking, growing, self.antialias, kinds, radius)
+        return Resampling(origin, step, kinds, radius, dtype if self.dtype is None else self.dtype.numpy)
 
     @cached_property
     def _content(self) -> Content:
         return content_of(self.images)
 
-    def _filter(self, context: Context, name: str, plan: ImagePlan) -> Ints:
+    def _filter(self, context: Context, name: str, dtype: np.dtype[Any]) -> Ints:
         """One filter for each sample, or one for all."""
         name = name if self.given(name) else "interp_type"
         if not self.given(name):
-            return np.array([default_filter(self._content, plan.dtype)], np.int64)
+            return np.array([default_filter(self._content, dtype)], np.int64)
         if (constant := self.constant(name)) is not None:
             return np.array(constant, np.int64)
         kinds = np.array(context.scalars(name, np.int64))
-        if kinds.min() < 0 or kinds.max() >= len(_RADII):
+        if kinds.min() < 0 or kinds.max() >= len(RADII):
             raise OperatorError(f"`{name}` must be one of types.INTERP_*, but got {set(kinds.tolist())}.")
         return kinds
 
 
-class Resize(Resampler, name="resize"):
-    """Resizes images. Give the size in exactly one way; a negative extent also mirrors its axis.
+class RegionResampler(Resampler):
+    """An operator that resizes a region of each sample.
 
     Args:
-        size: Height and width, or one number for both. An extent of 0 follows the aspect ratio.
-        resize_x: The width.
-        resize_y: The height.
-        resize_shorter: The length of the shorter side.
-        resize_longer: The length of the longer side.
-        mode: "stretch" leaves an extent that is not given as it is. "not_larger" and "not_smaller" keep the
-            aspect ratio, and fit the image inside the size or around it.
-        max_size: A limit on the output's height and width.
+        mode: By default, an extent that is not given follows the mean scale of the others, and "stretch"
+            leaves it as it is. "not_larger" and "not_smaller" keep the aspect ratio, and fit the region
+            inside the size or around it.
+        max_size: A limit on the output's extents.
         subpixel_scale: Keeps the exact scale when the size is rounded, by adjusting the source region.
-        roi_start: The corner (y, x) of the source region.
+        roi_start: The first corner of the source region, in the order of the size: (y, x) for an image.
         roi_end: Its opposite corner.
-        roi_relative: Whether those corners are fractions of the image, rather than pixels.
+        roi_relative: Whether those corners are fractions of the sample, rather than pixels.
     """
 
     _: KW_ONLY
-    size: FloatsArgument | None = None
-    resize_x: FloatArgument | None = None
-    resize_y: FloatArgument | None = None
-    resize_shorter: FloatArgument | None = None
-    resize_longer: FloatArgument | None = None
     mode: Mode | None = None
     max_size: Floats | None = None
     subpixel_scale: bool = True
@@ -111,61 +107,121 @@ class Resize(Resampler, name="resize"):
 
     def check(self) -> None:
         super().check()
-        if not self.given("size", "resize_x", "resize_y", "resize_shorter", "resize_longer"):
-            raise ArgumentError("pass `size`, `resize_x`, `resize_y`, `resize_shorter` or `resize_longer`.")
-        self.require_at_most_one("size", "resize_x", "resize_shorter", "resize_longer")
-        self.require_at_most_one("size", "resize_y", "resize_shorter", "resize_longer")
-        self.require_at_most_one("mode", "resize_shorter", "resize_longer")
         if len(self.given("roi_start", "roi_end")) == 1:
             raise ArgumentError("`roi_start` and `roi_end` must be given together.")
-        for name in ("size", "max_size", "roi_start", "roi_end"):
-            self.require_length(name, 1, 2)
-        for name in (
-            "size",
-            "resize_x",
-            "resize_y",
-            "resize_shorter",
-            "resize_longer",
-            "roi_start",
-            "roi_end",
-        ):
+        for name in ("roi_start", "roi_end"):
             self.require_within(name, -MAX_EXTENT, MAX_EXTENT)
         self.require_within("max_size", 1)
 
-    @frame_by_frame
-    def run(self, context: Context) -> ImagePlan:
-        return self.resized(context)
+    def region(self, context: Context, source: Ints) -> tuple[HostArray, HostArray]:
+        """The source region's corners, in samples of these extents."""
+        axes = source.shape[1]
+        start, end = per_axis(context, axes, "roi_start"), source.astype(np.float32)
+        if self.roi_start is not None:
+            unit = end if self.roi_relative else np.float32(1)
+            start, end = start * unit, per_axis(context, axes, "roi_end") * unit
+            if not ((np.abs(start) <= MAX_EXTENT) & (np.abs(end) <= MAX_EXTENT)).all():
+                raise OperatorError(f"`roi_start` and `roi_end` must be within {MAX_EXTENT:,} pixels of 0.")
+        return start, end
+
+
+class ResizeTo(RegionResampler):
+    """An operator that resizes images or volumes to a size.
+
+    Args:
+        images: Images with layout HWC, CHW or HW, volumes with layout DHWC, CDHW or DHW, or sequences of
+            either.
+        size: Height and width, after the depth for volumes, or one number for all. An extent of 0 follows
+            the aspect ratio.
+        resize_x: The width.
+        resize_y: The height.
+        resize_z: The depth of volumes.
+        resize_shorter: The length of the shortest side.
+        resize_longer: The length of the longest side.
+    """
+
+    _: KW_ONLY
+    size: FloatsArgument | None = None
+    resize_x: FloatArgument | None = None
+    resize_y: FloatArgument | None = None
+    resize_z: FloatArgument | None = None
+    resize_shorter: FloatArgument | None = None
+    resize_longer: FloatArgument | None = None
+
+    def check(self) -> None:
+        if self.constant("resize_z") == (0,):
+            self.resize_z = None
+        sides = ("resize_shorter", "resize_longer")
+        if not self.given("size", *_EXTENTS, *sides):
+            raise ArgumentError("pass `size`, `resize_x`, `resize_y`, `resize_shorter` or `resize_longer`.")
+        for name in reversed(_EXTENTS):
+            self.require_at_most_one("size", name, *sides)
+        self.require_at_most_one("mode", *sides)
+        for name in ("size", "max_size", "roi_start", "roi_end"):
+            self.require_length(name, 1, 2, 3)
+        for name in ("size", *_EXTENTS, *sides):
+            self.require_within(name, -MAX_EXTENT, MAX_EXTENT)
+        super().check()
 
     def resized(self, context: Context) -> ImagePlan:
         plan = plan_of(context, self.images)
         return self.resample(context, plan, *self.geometry(context, plan.sizes))
 
-    def geometry(self, context: Context, source: Ints) -> tuple[HostArray, HostArray, Ints]:
-        """The origin, the step and the output's size, for images of these heights and widths."""
-        start, end = pairs(context, "roi_start"), source.astype(np.float32)
-        if self.roi_start is not None:
-            unit = end if self.roi_relative else np.float32(1)
-            start, end = start * unit, pairs(context, "roi_end") * unit
-            if not ((np.abs(start) <= MAX_EXTENT) & (np.abs(end) <= MAX_EXTENT)).all():
-                raise OperatorError(f"`roi_start` and `roi_end` must be within {MAX_EXTENT:,} pixels of 0.")
-        requested, mode = self._requested(context)
-        origin, step, sizes = np.empty(end.shape), np.empty(end.shape), np.empty(end.shape, np.int64)
-        limits, rule = pairs(context, "max_size"), _MODES.index(mode)
-        row = _fit(start, end, requested, limits, rule, self.subpixel_scale, origin, step, sizes)
-        if row >= 0:
-            raise OperatorError(
-                f"A size must be a number up to {MAX_EXTENT:,}, but {tuple(requested[row].tolist())} "
-                f"for an image of {tuple(source[row].tolist())} gives none."
-            )
-        return origin, step, sizes
+    def resized_volumes(self, context: Context) -> Batch:
+        volumes = context.input(self.images)
+        axes = spatial_axes(volumes.layout)
+        if not volumes.shapes.all():
+            raise OperatorError("It cannot resize a volume with no voxels.")
+        origin, step, sizes = self.geometry(context, volumes.shapes.take(axes, axis=1))
+        how = self.resampling(context, origin, step, volumes.dtype)
+        return resample_axes(volumes, [axes[:1], axes[1:]], how, sizes)
 
-    def _requested(self, context: Context) -> tuple[HostArray, Mode]:
+    def geometry(self, context: Context, source: Ints) -> Geometry:
+        """For samples of these heights and widths, or depths, heights and widths."""
+        axes = source.shape[1]
+        if axes == 2 and self.resize_z is not None:
+            raise no_depth("resize_z", context.peek(self.images).layout)
+        extents, mode = self._requested(context, axes)
+        limits, middles = per_axis(context, axes, "max_size"), constant_rows(len(source), axes, 0.5)
+        return Goal(extents, limits, middles, mode, self.subpixel_scale).geometry(
+            *self.region(context, source)
+        )
+
+    def _requested(self, context: Context, axes: int) -> tuple[HostArray, Mode]:
         if self.resize_shorter is not None:
-            return pairs(context, "resize_shorter"), "not_smaller"
+            return per_axis(context, axes, "resize_shorter"), "not_smaller"
         if self.resize_longer is not None:
-            return pairs(context, "resize_longer"), "not_larger"
-        names = ("resize_y", "resize_x") if self.size is None else ("size",)
-        return pairs(context, *names), self.mode or "default"
+            return per_axis(context, axes, "resize_longer"), "not_larger"
+        names = _EXTENTS[-axes:] if self.size is None else ("size",)
+        return per_axis(context, axes, *names), self.mode or "default"
+
+
+class Resize(ResizeTo, name="resize"):
+    """Resizes images or volumes. Give the size in exactly one way; a negative extent also mirrors its axis.
+
+    Args:
+        save_attrs: Adds a second output: the input's height and width, after the depth for volumes, as int32.
+    """
+
+    _: KW_ONLY
+    save_attrs: bool = False
+
+    @property
+    def output_count(self) -> int:
+        return 1 + self.save_attrs
+
+    def run(self, context: Context) -> Value | tuple[Value, Batch]:
+        has_depth = is_volume(context, self.images)
+        resized = self.resized_volumes(context) if has_depth else self._run_on_images(context)
+        if not self.save_attrs:
+            return resized
+        source = context.peek(self.images)
+        height = spatial_axes(source.layout)[1] if has_depth else height_axis(source)
+        return resized, Batch.from_dense(source.shapes[:, height - has_depth : height + 2].astype(np.int32))
+
+    @frame_by_frame
+    def _run_on_images(self, context: Context) -> ImagePlan:
+        return self.resized(context)
 
 
 class RandomResizedCrop(RandomWindow, Resampler, name="random_resized_crop"):
@@ -188,65 +244,3 @@ class RandomResizedCrop(RandomWindow, Resampler, name="random_resized_crop"):
         plan = plan_of(context, self.images)
         windows, sizes = self.windows(context, plan.sizes), pairs(context, "size").astype(np.int64)
         return self.resample(context, plan, windows[:, :2].astype(np.float64), windows[:, 2:] / sizes, sizes)
-
-
-# These two are compiled because NumPy would take some forty calls, under the GIL, for each batch.
-
-
-@brief
-def _choose_filters(
-    step: HostArray, shrinking: Ints, growing: Ints, antialias: bool, kinds: Ints, radius: HostArray
-) -> None:
-    for row in range(len(step)):
-        for axis in range(2):
-            scale = abs(step[row, axis])
-            choices = shrinking if scale > 1 else growing
-            kinds[row, axis] = choices[row if len(choices) > 1 else 0]
-            radius[row, axis] = _RADII[kinds[row, axis]] * (max(scale, 1.0) if antialias else 1.0)
-
-
-@brief
-def _fit(
-    start: HostArray,
-    end: HostArray,
-    requested: HostArray,
-    limits: HostArray,
-    mode: int,
-    subpixel: bool,
-    origin: HostArray,
-    step: HostArray,
-    sizes: Ints,
-) -> int:
-    """Fills `origin`, `step` and `sizes`, and returns the first row that has no usable size, or else -1.
-
-    The inputs are float32, and lengths and scales are rounded to that too, so that ties fall as DALI's do.
-    A request or a limit of 0 is absent.
-    """
-    spans, scales = np.empty(2, np.float32), np.empty(2, np.float32)
-    for row in range(len(sizes)):
-        for axis in range(2):
-            spans[axis] = max(abs(end[row, axis] - start[row, axis]), 1e-3)
-            scales[axis] = abs(requested[row, axis]) / spans[axis]
-        smaller, larger = min(scales[0], scales[1]), max(scales[0], scales[1])
-        common: float = np.float64(smaller if mode == _NOT_LARGER and smaller else larger)
-        if mode == _STRETCH or not common:
-            common = 1.0
-        keeps_aspect = mode >= _NOT_LARGER
-        for axis in range(2):
-            if keeps_aspect and limits[row, axis]:
-                common = min(common, np.float64(limits[row, axis]) / spans[axis])
-        for axis in range(2):
-            wanted = abs(requested[row, axis])
-            if not wanted or (keeps_aspect and np.isfinite(wanted) and scales[axis] != common):
-                wanted = np.float32(spans[axis] * common)
-            if 0 < limits[row, axis] < wanted:
-                wanted = limits[row, axis]
-            if not wanted <= MAX_EXTENT:
-                return row
-            size = sizes[row, axis] = max(int(np.float64(wanted) + 0.5), 1)
-            covered = spans[axis] * (min(size / np.float64(wanted), 10.0) if subpixel else 1.0)
-            if (requested[row, axis] < 0) != (end[row, axis] < start[row, axis]):
-                covered = -covered
-            origin[row, axis] = (np.float64(start[row, axis]) + end[row, axis] - covered) / 2
-            step[row, axis] = np.float32(covered / size)
-    return -1

@@ -162,7 +162,7 @@ def test_four_unnamed_axes_are_a_sequence():
 @pytest.mark.parametrize(
     ("case", "message"),
     [
-        (lambda d, x: d.fn.crop_mirror_normalize(x[0], output_layout="FCHW"), "have no frames"),
+        (lambda d, x: d.fn.crop_mirror_normalize(x[0], output_layout="FCHW"), "can only reorder axes"),
         (lambda d, x: d.fn.flip(x[:0]), "A sequence has no frames"),
         (
             lambda d, x, factors_host: d.fn.hue(x[:1], hue=d.fn.per_frame(factors_host)),

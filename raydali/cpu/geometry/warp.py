@@ -41,8 +41,8 @@ def _warp(source: HostArray, m: HostArray, linear: bool, fills: bool, fill: Any,
     for row in range(len(target)):
         for column in range(len(line) // channels):
             u, v = np.float32(column) + _HALF, np.float32(row) + _HALF
-            x, right = _split(m[0, 0] * u + m[0, 1] * v + m[0, 2] - shift, width)
-            y, down = _split(m[1, 0] * u + m[1, 1] * v + m[1, 2] - shift, height)
+            x, right = split(m[0, 0] * u + m[0, 1] * v + m[0, 2] - shift, width)
+            y, down = split(m[1, 0] * u + m[1, 1] * v + m[1, 2] - shift, height)
             for c in range(channels):
                 value = at(y, x, c)
                 if linear:
@@ -54,7 +54,7 @@ def _warp(source: HostArray, m: HostArray, linear: bool, fills: bool, fill: Any,
 
 
 @compiled
-def _split(coordinate: Any, size: int) -> tuple[int, Any]:
+def split(coordinate: Any, size: int) -> tuple[int, Any]:
     """A coordinate's pixel and fraction. Far outside the image it is drawn in, to fit an integer."""
     near = min(coordinate, np.float32(size + 1)) if coordinate > -2 else np.float32(-2)
     whole = np.floor(near)

@@ -110,13 +110,9 @@ class Rotation(_Centred, name="transforms.rotation"):
         self.require_length("axis", 3)
 
     def matrices(self, context: Context, ndim: int | None) -> HostArray:
-        radians = np.radians(context.scalars("angle"), dtype=np.float64)[:, None, None]
-        axes = context.per_sample("axis", np.float64, default=(0, 0, 1))
-        if axes.shape[1] != 3 or not axes.any(axis=1).all():
-            raise OperatorError("`axis` needs 3 values a sample, of which one is not 0.")
-        axes = axes / np.linalg.norm(axes, axis=1, keepdims=True)
-        along, across = axes[:, :, None] * axes[:, None], np.cross(np.eye(3), axes[:, None])
-        linear = along + np.cos(radians) * (np.eye(3) - along) + np.sin(radians) * across
+        linear = rotation_matrices(
+            context.scalars("angle"), context.per_sample("axis", np.float64, (0, 0, 1))
+        )
         return self.about_centre(context, linear[:, :2, :2] if self.axis is None else linear)
 
 
@@ -203,6 +199,16 @@ class Combine(Op, name="transforms.combine"):
     @following_frame_arguments
     def run(self, context: Context) -> Batch:
         return _product([_square(context.host(node)) for node in self.transforms], self.reverse_order)
+
+
+def rotation_matrices(degrees: HostArray, axes: HostArray) -> HostArray:
+    """For each sample, the 3 x 3 matrix that turns by its angle about its direction."""
+    if axes.shape[1] != 3 or not axes.any(axis=1).all():
+        raise OperatorError("`axis` needs 3 values a sample, of which one is not 0.")
+    radians = np.radians(degrees, dtype=np.float64)[:, None, None]
+    axes = axes / np.linalg.norm(axes, axis=1, keepdims=True)
+    along, across = axes[:, :, None] * axes[:, None], np.cross(np.eye(3), axes[:, None])
+    return np.asarray(along + np.cos(radians) * (np.eye(3) - along) + np.sin(radians) * across)
 
 
 def _affine(linear: HostArray, offsets: HostArray) -> HostArray:

@@ -11,6 +11,7 @@ import numpy as np
 
 from raydali.batch import Array, Batch, HostArray, Ints, saturate
 from raydali.cpu.geometry.warp import warp
+from raydali.cpu.geometry.warp_volumes import warp_volumes
 from raydali.cpu.jobs import allocate, jobs_of
 from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIDataType, DALIInterpType
@@ -20,8 +21,11 @@ from raydali.operators.base import FloatArgument, FloatsArgument, Op
 from raydali.operators.class_ids import Content, content_of, default_filter
 from raydali.operators.context import Context
 from raydali.operators.frames import FrameContext, with_frame_arguments
+from raydali.operators.geometry.transforms import rotation_matrices
 from raydali.operators.images import MAX_EXTENT
 from raydali.operators.planes import height_axis, planes_of
+from raydali.operators.sizes import require_countable
+from raydali.operators.volumes import no_depth, spatial_axes
 
 
 class Sampler(Op):
@@ -49,21 +53,29 @@ class Sampler(Op):
 
     def sample(self, context: Context, data: Array, out: Array, jobs: Ints, matrices: HostArray) -> None:
         """Carries out these jobs, whose matrices lead from the target to the source."""
+        context.kernel(warp)(data, out, jobs, *self._settings(data.dtype, jobs, matrices))
+
+    def _settings(
+        self, dtype: np.dtype[Any], jobs: Ints, matrices: HostArray
+    ) -> tuple[HostArray, bool, float | None]:
+        """The kernels' last arguments: the matrices, whether to blend, and the fill."""
         if not np.isfinite(matrices).all():
             raise OperatorError("A sample's transform is not finite.")
         if self.fill_value is None and not jobs[jobs[:, 1, 1:].all(axis=1), 0, 1:].all():
             raise OperatorError("An image has no pixels to repeat. Pass `fill_value`.")
-        fill = None if self.fill_value is None else _as_type(self.fill_value, data.dtype)
-        kind = default_filter(self._content, data.dtype) if self.interp_type is None else self.interp_type
-        linear = kind is DALIInterpType.INTERP_LINEAR
-        context.kernel(warp)(data, out, jobs, matrices.astype(np.float32), linear, fill)
+        fill = None if self.fill_value is None else _as_type(self.fill_value, dtype)
+        kind = default_filter(self._content, dtype) if self.interp_type is None else self.interp_type
+        return matrices.astype(np.float32), kind is DALIInterpType.INTERP_LINEAR, fill
 
 
 class _Warp(Sampler):
-    """An operator that applies an affine map to images.
+    """An operator that applies an affine map to images or volumes.
 
     Args:
-        size: The output's height and width. As in DALI, constants are rounded and a node's values truncated.
+        images: Images with layout HWC, CHW or HW, volumes with layout DHWC, CDHW or DHW, or sequences of
+            either.
+        size: The output's height and width, after the depth for volumes. As in DALI, constants are rounded
+            and a node's values truncated.
         dtype: The output's type. By default the input's.
     """
 
@@ -75,44 +87,59 @@ class _Warp(Sampler):
 
     def check(self) -> None:
         super().check()
-        self.require_length("size", 2)
+        self.require_length("size", 2, 3)
         self.require_within("size", 0.5)
 
     def mapping(self, context: Context, sizes: Ints, wanted: Ints | None) -> tuple[HostArray, Ints]:
-        """The matrices from output to input, and the output's heights and widths."""
+        """The matrices from output to input, and the output's extents, given the input's."""
         raise TypeError(f"{type(self).__name__} names no map.")
 
     @with_frame_arguments
     def run(self, context: Context) -> Batch:
         images = context.input(self.images)
+        dtype = images.dtype if self.dtype is None else self.dtype.numpy
+        if "D" in images.layout:
+            return self._run_on_volumes(context, images, dtype)
         axis, shapes = height_axis(images), images.shapes.copy()
         matrices, shapes[:, axis : axis + 2] = self.mapping(
-            context, images.shapes[:, axis : axis + 2], self._wanted_sizes(context)
+            context, images.shapes[:, axis : axis + 2], self._wanted_sizes(context, 2)
         )
         (sources, rows), (targets, _) = planes_of(images.shapes, axis), planes_of(shapes, axis)
         jobs = jobs_of(sources, targets)
-        out = context.kernel(allocate)(jobs, images.dtype if self.dtype is None else self.dtype.numpy)
+        out = context.kernel(allocate)(jobs, dtype)
         self.sample(context, images.data, out, jobs, matrices[rows])
         return Batch(out, shapes, images.layout)
 
-    def _wanted_sizes(self, context: Context) -> Ints | None:
+    def _run_on_volumes(self, context: Context, volumes: Batch, dtype: np.dtype[Any]) -> Batch:
+        axes, shapes = spatial_axes(volumes.layout), volumes.shapes.copy()
+        matrices, shapes[:, axes] = self.mapping(context, shapes[:, axes], self._wanted_sizes(context, 3))
+        require_countable(shapes)
+        (sources, rows), (targets, _) = (_as_tall(table, axes[0]) for table in (volumes.shapes, shapes))
+        jobs = jobs_of(sources, targets)
+        heights = np.column_stack([volumes.shapes[rows, axes[1]], shapes[rows, axes[1]]])
+        out = context.kernel(allocate)(jobs, dtype)
+        settings = self._settings(volumes.dtype, jobs, matrices[rows])
+        context.kernel(warp_volumes)(volumes.data, out, jobs, heights, *settings)
+        return Batch(out, shapes, volumes.layout)
+
+    def _wanted_sizes(self, context: Context, axes: int) -> Ints | None:
         if self.size is None:
             return None
         sizes = context.per_sample("size") + (0 if isinstance(self.size, DataNode) else 0.5)
-        if sizes.shape[1] != 2 or not ((sizes >= 1) & (sizes <= MAX_EXTENT)).all():
-            raise OperatorError(
-                f"`size` needs a height and a width from 1 to {MAX_EXTENT:,}, and no channels."
-            )
+        if sizes.shape[1] != axes or not ((sizes >= 1) & (sizes <= MAX_EXTENT)).all():
+            extents = "a height and a width" if axes == 2 else "a depth, a height and a width"
+            raise OperatorError(f"`size` needs {extents} from 1 to {MAX_EXTENT:,}, and no channels.")
         return sizes.astype(np.int64)
 
 
 class WarpAffine(_Warp, name="warp_affine"):
-    """Applies an affine map to images. The output keeps the input's size unless `size` is given.
+    """Applies an affine map to images or volumes. The output keeps the input's size unless `size` is given.
 
     Args:
         mtx: `matrix`, as an input. One on the GPU is first copied to the host, which waits for the GPU.
         matrix: Two rows of three numbers, which take the point (x, y, 1) to another (x, y). The point (0, 0)
-            is the corner of the first pixel. `fn.transforms` makes such matrices.
+            is the corner of the first pixel. For volumes, three rows of four take (x, y, z, 1).
+            `fn.transforms` makes such matrices.
         inverse_map: Whether the matrix leads from the output to the input, rather than the other way.
     """
 
@@ -125,30 +152,39 @@ class WarpAffine(_Warp, name="warp_affine"):
         super().check()
         if len(self.given("mtx", "matrix")) != 1:
             raise ArgumentError("pass the matrix once: as `matrix`, or as the second input.")
-        self.require_length("matrix", 6)
+        self.require_length("matrix", 6, 12)
 
     def mapping(self, context: Context, sizes: Ints, wanted: Ints | None) -> tuple[HostArray, Ints]:
         numbers = context.per_sample(self.given("mtx", "matrix")[0])
-        if numbers.shape[1] != 6:
-            raise OperatorError(f"The matrix needs 2 x 3 numbers a sample, but has {numbers.shape[1]}.")
-        matrices = numbers.reshape(-1, 2, 3)
-        return matrices if self.inverse_map else _inverted(matrices), sizes if wanted is None else wanted
+        axes = sizes.shape[1]
+        if numbers.shape[1] != axes * (axes + 1):
+            raise OperatorError(
+                f"The matrix needs {axes} x {axes + 1} numbers a sample for the layout "
+                f"{context.peek(self.images).layout!r}, but has {numbers.shape[1]}."
+            )
+        matrices = numbers.reshape(-1, axes, axes + 1)
+        if not self.inverse_map:
+            matrices = _inverted(matrices) if axes == 2 else _inverted_in_3d(matrices)
+        return matrices, sizes if wanted is None else wanted
 
 
 class Rotate(_Warp, name="rotate"):
-    """Rotates images about their centres. By default the output is just large enough to hold the result.
+    """Rotates images or volumes about their centres. By default the output just holds the result.
 
     Args:
         angle: The angle in degrees, counter-clockwise.
+        axis: For volumes, the direction (x, y, z) to turn about, as in `fn.transforms.rotation`.
         keep_size: Gives the output the input's size.
     """
 
     _: KW_ONLY
     angle: FloatArgument
+    axis: FloatsArgument | None = None
     keep_size: bool = False
 
     def check(self) -> None:
         super().check()
+        self.require_length("axis", 3)
         if self.keep_size and self.size is not None:
             raise ArgumentError("`keep_size` and `size` exclude each other. Pass only one.")
 
@@ -156,12 +192,25 @@ class Rotate(_Warp, name="rotate"):
         angles = context.scalars("angle")
         if not np.isfinite(angles).all():
             raise OperatorError("`angle` must be finite.")
-        if wanted is None and self.keep_size:
-            wanted = sizes
-        elif wanted is None:
-            lengths = context.lengths if isinstance(context, FrameContext) else None
+        wanted = sizes if self.keep_size else wanted
+        lengths = context.lengths if isinstance(context, FrameContext) else None
+        if sizes.shape[1] == 3:
+            if self.axis is None:
+                raise OperatorError("Volumes need an `axis` to turn about.")
+            turns = rotation_matrices(angles, context.per_sample("axis", np.float64))
+            return _rotations_in_3d(turns, sizes, wanted, lengths)
+        if self.axis is not None:
+            raise no_depth("axis", context.peek(self.images).layout)
+        if wanted is None:
             wanted = rotated_sizes(angles, sizes, lengths)
         return _rotations(angles.astype(np.float64), np.ascontiguousarray(np.hstack([sizes, wanted]))), wanted
+
+
+def _as_tall(shapes: Ints, depth: int) -> tuple[Ints, Ints]:
+    """As `planes_of`, with the slices of each volume one below another."""
+    merged = np.delete(shapes, depth, axis=1)
+    merged[:, depth] *= shapes[:, depth]
+    return planes_of(merged, depth)
 
 
 @functools.cache
@@ -176,6 +225,30 @@ def _inverted(matrices: HostArray) -> HostArray:
         raise OperatorError("A sample's matrix has no inverse: it flattens the image to a line.")
     inverse = np.array([[d, -b, b * y - d * x], [-c, a, c * x - a * y]]) / determinants
     return np.asarray(inverse.transpose(2, 0, 1), order="C")
+
+
+def _inverted_in_3d(matrices: HostArray) -> HostArray:
+    linear, offsets = matrices[..., :3].astype(np.float64), matrices[..., 3:]
+    try:
+        inverse = np.linalg.inv(linear)
+    except np.linalg.LinAlgError:
+        raise OperatorError("A sample's matrix has no inverse: it flattens the volume.") from None
+    return np.concatenate([inverse, -inverse @ offsets], axis=2)
+
+
+def _rotations_in_3d(
+    turns: HostArray, sizes: Ints, wanted: Ints | None, lengths: Ints | None
+) -> tuple[HostArray, Ints]:
+    """What `mapping` gives for volumes that these matrices turn. Sizes are (z, y, x), points (x, y, z)."""
+    if wanted is None:
+        reach = np.abs(turns)[:, ::-1, ::-1].astype(np.float32)
+        least = np.ceil((reach * sizes[:, None]).sum(axis=2) - 0.01).astype(np.int64)
+        is_own = np.diagonal(reach, axis1=1, axis2=2) == reach.max(axis=2)
+        dominant = np.where(is_own, np.arange(3), 2 - reach[..., ::-1].argmax(axis=2))
+        wanted = _canvases(least, np.take_along_axis(sizes, dominant, axis=1) % 2, lengths)
+    back = turns.transpose(0, 2, 1)
+    offsets = (sizes[:, ::-1, None] - back @ wanted[:, ::-1, None]) / 2
+    return np.ascontiguousarray(np.concatenate([back, offsets], axis=2)), wanted
 
 
 @compiled

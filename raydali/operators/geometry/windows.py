@@ -13,7 +13,10 @@ from raydali.operators.context import Context
 from raydali.operators.crop import CropWindow
 from raydali.operators.frames import frame_by_frame
 from raydali.operators.images import MAX_EXTENT, extend, plan_of
-from raydali.operators.resize import Resize
+from raydali.operators.resize import ResizeTo
+from raydali.operators.selection import Selection
+from raydali.operators.values import Value
+from raydali.operators.volumes import cut, is_volume, on_all_axes, spatial_axes
 
 
 class Paste(Op, name="paste"):
@@ -67,11 +70,11 @@ class Paste(Op, name="paste"):
         return extend(context, plan, lambda plan: plan.finished(finish, plan.layout))
 
 
-class ResizeCropMirror(CropWindow, Resize, name="resize_crop_mirror"):
-    """Resizes, crops and flips images. Only the pixels that are kept are computed.
+class ResizeCropMirror(CropWindow, ResizeTo, name="resize_crop_mirror"):
+    """Resizes, crops and flips. Of an image, only the pixels that are kept are computed.
 
     Args:
-        mirror: 1 reverses the columns, 2 the rows, and 3 both.
+        mirror: A sum of 1 to reverse the columns, 2 the rows, and 4 the depth.
     """
 
     _: KW_ONLY
@@ -79,9 +82,19 @@ class ResizeCropMirror(CropWindow, Resize, name="resize_crop_mirror"):
 
     def check(self) -> None:
         super().check()
-        self.require_within("mirror", 0, 3)
+        self.require_within("mirror", 0, 7)
+
+    def run(self, context: Context) -> Value:
+        if not is_volume(context, self.images):
+            return self._run_on_images(context)
+        volumes = self.resized_volumes(context)
+        axes = spatial_axes(volumes.layout)
+        corners, extents = self.boxes(context, volumes.shapes, axes)
+        chosen = context.scalars("mirror", np.int64)[:, None] & (4, 2, 1)
+        flips = on_all_axes(chosen != 0, axes, np.zeros_like(corners))
+        return cut(context, Selection.of(volumes), corners, extents, flips, volumes.layout)
 
     @frame_by_frame
-    def run(self, context: Context) -> ImagePlan:
+    def _run_on_images(self, context: Context) -> ImagePlan:
         flips = context.scalars("mirror", np.int64)[:, None] & (2, 1)
         return self.cropped(context, self.resized(context)).flipped(flips != 0)

@@ -69,7 +69,7 @@ class Slice(SliceWindow, name="slice"):
         corners, extents = self.window(context, shapes, value.layout)
         overhangs = ((corners < 0) | (corners + extents > shapes)).any(axis=1)
         if policy == "trim_to_shape" or not overhangs.any():
-            return cast(context, sliced(context, self.data, *_trimmed(corners, extents, shapes)), dtype)
+            return cast(context, sliced(context, self.data, *trimmed(corners, extents, shapes)), dtype)
         if policy == "error":
             start, extent, shape = (
                 tuple(table[overhangs][0].tolist()) for table in (corners, extents, shapes)
@@ -90,7 +90,7 @@ class Slice(SliceWindow, name="slice"):
         if dtype != value.dtype:
             samples = Selection.of(realise(cast(context, samples, dtype)))
         fill = fill_in_type(self._fill(extents, value.layout), samples.dtype)
-        return _padded(context, samples, corners, extents, Selection.repeating(fill, len(samples), False))
+        return padded(context, samples, corners, extents, Selection.repeating(fill, len(samples), False))
 
     def _fill(self, extents: Ints, layout: str) -> HostArray:
         values = np.array(self.constant("fill_values") or 0, np.float32)
@@ -152,10 +152,10 @@ class Pad(Axes, name="pad"):
             return value if value.on_gpu == context.on_gpu else context.input(self.data)
         samples = samples_of(context, self.data)
         fill = Batch.from_dense(fill_in_type(context.scalars("fill_value"), samples.dtype))
-        return _padded(context, samples, np.zeros_like(shapes), shapes, fill)
+        return padded(context, samples, np.zeros_like(shapes), shapes, fill)
 
 
-def _trimmed(corners: Ints, extents: Ints, shapes: Ints) -> tuple[Ints, Ints]:
+def trimmed(corners: Ints, extents: Ints, shapes: Ints) -> tuple[Ints, Ints]:
     inside = corners.clip(0, shapes)
     return inside, (corners + extents).clip(0, shapes) - inside
 
@@ -166,13 +166,13 @@ def fill_in_type(fill: HostArray, dtype: np.dtype[Any]) -> HostArray:
     return saturate(whole.ravel(), dtype).reshape(fill.shape)
 
 
-def _padded(
+def padded(
     context: Context, samples: Selection, corners: Ints, extents: Ints, fill: Batch | Selection
 ) -> Batch:
     """The boxes at `corners`, which hold `fill` wherever they overhang."""
     target = replace(
         expression(context, lambda term: term, fill), shapes=extents, layout=samples.layout
     ).render()
-    inside, overlap = _trimmed(corners, extents, samples.shapes)
+    inside, overlap = trimmed(corners, extents, samples.shapes)
     paste(context, samples, inside, overlap, target, inside - corners)
     return target
