@@ -43,7 +43,7 @@ def gather_bordered(batch: Batch, starts: Ints, shapes: Ints, border: Border) ->
 
     def gather_row(row: int) -> None:
         places = [
-            _inside(np.arange(start, start + extent), size, border) * stride
+            inside(np.arange(start, start + extent), size, border) * stride
             for start, extent, size, stride in zip(
                 starts[row], shapes[row], batch.shapes[row], strides[row], strict=True
             )
@@ -54,7 +54,8 @@ def gather_bordered(batch: Batch, starts: Ints, shapes: Ints, border: Border) ->
     return windows.data
 
 
-def _inside(places: Ints, size: int, border: Border) -> HostArray:
+def inside(places: Ints, size: int, border: Border) -> HostArray:
+    """The place on an axis of `size` elements that `border` shows at each of `places`."""
     if border == "edge" or size <= 1:
         return places.clip(0, size - 1)
     if border == "wrap":

@@ -37,6 +37,11 @@ def _jobs_of(sources: Ints, targets: Ints) -> Ints:
     return jobs
 
 
+def in_bytes(jobs: Ints, dtype: np.dtype[Any]) -> Ints:
+    """The same jobs with each byte as a channel, so that a kernel that only moves pixels takes any type."""
+    return np.asarray(jobs * [dtype.itemsize, 1, 1, dtype.itemsize], np.int64)
+
+
 def target_size(jobs: Ints) -> int:
     """Where the last job's target ends."""
     start, height, width, channels = jobs[-1, 1].tolist() if len(jobs) else (0, 0, 0, 0)

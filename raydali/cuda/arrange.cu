@@ -1,11 +1,10 @@
 // Kernels that put samples together. A sample is shared among `blocks_per_row` blocks, which stride over it.
+#include "borders.cuh"
 #include "rows.cuh"
 
 #ifndef BITS
 #define BITS uint8_t  // An unsigned type as wide as the elements.
 #endif
-
-enum Border { EDGE, REFLECT, REFLECT_101, WRAP };
 
 struct Run {
   const uint8_t* from;
@@ -45,13 +44,6 @@ extern "C" __global__ void place(
     const int64_t from = entry[1] + strided(at, shape, in_strides, rank);
     out[entry[2] + strided(at, shape, out_strides, rank)] = in[from];
   }
-}
-
-__device__ int64_t inside(int64_t place, int64_t size, int border) {
-  if (border == EDGE || size == 1) return clamp<int64_t>(place, 0, size - 1);
-  const int64_t period = border == WRAP ? size : border == REFLECT ? 2 * size : 2 * size - 2;
-  const int64_t phase = (place % period + period) % period;
-  return phase < size ? phase : period - phase - (border == REFLECT);
 }
 
 // A row of `table` holds the size, the start in `in`, the start in `out`, the window's shape and corner,

@@ -4,6 +4,7 @@ import sys
 
 from raydali.fn import (
     _audio,
+    _filters,
     _images,
     _python,
     _sequences,
@@ -21,6 +22,7 @@ from raydali.fn import (
 from raydali.fn._aliases import ALIASES
 from raydali.fn._audio import *  # noqa: F403
 from raydali.fn._catalogue import functions_in, publish
+from raydali.fn._filters import *  # noqa: F403
 from raydali.fn._images import *  # noqa: F403
 from raydali.fn._python import *  # noqa: F403
 from raydali.fn._sequences import *  # noqa: F403
@@ -38,6 +40,7 @@ __all__ = [
     "transforms",
 ]
 __all__ += _audio.__all__
+__all__ += _filters.__all__
 __all__ += _images.__all__
 __all__ += _python.__all__
 __all__ += _sequences.__all__

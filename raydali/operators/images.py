@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from raydali.batch import Batch, HostArray, strides_of
+from raydali.batch import Batch, HostArray, Ints, strides_of
 from raydali.cpu.copy import gather
 from raydali.errors import OperatorError
 from raydali.fusion.plan import ImagePlan
@@ -60,6 +60,13 @@ def per_axis(context: Context, axes: int, *names: str) -> HostArray:
         raise _wrong_length(names[0], axes, rows.shape[1])
     table[:] = rows
     return table
+
+
+def whole_sizes(name: str, sizes: HostArray) -> Ints:
+    """Each sample's height and width from the argument `name`, checked and truncated."""
+    if sizes.shape[1] != 2 or not ((sizes >= 1) & (sizes <= MAX_EXTENT)).all():
+        raise OperatorError(f"`{name}` needs a height and a width from 1 to {MAX_EXTENT:,}, and no channels.")
+    return sizes.astype(np.int64)
 
 
 @functools.lru_cache(maxsize=256)

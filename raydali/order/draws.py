@@ -39,6 +39,12 @@ class Draws:
         radius = np.sqrt(-2 * np.log1p(-uniform[:, 0::2]))
         return np.asarray(radius * np.cos(2 * np.pi * uniform[:, 1::2]))
 
+    def words(self, row: int, count: int) -> NDArray[np.uint32]:
+        """The first 32-bit words of one position's sequence. Block i of Philox gives words 4i to 4i + 3."""
+        blocks = np.empty((-(-count // 4), 2), np.uint64)
+        _fill_blocks(np.uint64(self.key), np.uint64(self.positions[row]), blocks)
+        return blocks.view(np.uint32).ravel()[:count]
+
 
 @compiled
 def philox(key: Any, low: Any, high: Any) -> tuple[Any, Any]:
@@ -68,3 +74,9 @@ def _fill_uniform(key: Any, positions: NDArray[np.uint64], start: int, out: NDAr
             if column == 0 or number % 2 == 0:
                 even, odd = uniform_pair(key, positions[row], number // 2)
             out[row, column] = odd if number % 2 else even
+
+
+@compiled
+def _fill_blocks(key: Any, position: Any, blocks: NDArray[np.uint64]) -> None:
+    for block in range(len(blocks)):
+        blocks[block, 0], blocks[block, 1] = philox(key, position, np.uint64(block))

@@ -22,7 +22,7 @@ def publish_operators(root: str) -> None:
     for path, function in functions.items():
         if path.removeprefix("experimental.").startswith("readers."):
             members[class_path(path)] = class_of(path, function, root, Reader)
-        elif path != "external_source" and path not in _aliases.ALIASES:
+        elif path != "external_source" and (path not in _aliases.ALIASES or path.startswith("experimental.")):
             members[path] = _immediate(function, f"{root}.{path}")
     members["copy"] = _unshared(members["copy"])
     package = sys.modules[root]

@@ -137,7 +137,7 @@ class RandomBboxCrop(RandomOp, name="random_bbox_crop"):
         outputs = [Batch.from_dense(part.astype(np.float32)) for part in (starts, extents)]
         outputs.append(Batch(boxes.ravel(), np.column_stack([left, np.full_like(left, 2 * ndim)])))
         if self.labels is not None:
-            outputs.append(_kept_labels(context.host(self.labels), counts, kept, left))
+            outputs.append(kept_labels(context.host(self.labels), counts, kept, left))
         if self.output_bbox_indices:
             outputs.append(Batch((np.flatnonzero(kept) - firsts[rows]).astype(np.int32), left[:, None]))
         return tuple(outputs)
@@ -204,7 +204,7 @@ def _corners(rows: HostArray, has_extents: bool) -> HostArray:
     return corners
 
 
-def _kept_labels(labels: Batch, counts: Ints, kept: HostArray, left: Ints) -> Batch:
+def kept_labels(labels: Batch, counts: Ints, kept: HostArray, left: Ints) -> Batch:
     shapes = labels.shapes.copy() if labels.ndim else np.ones((len(labels), 1), np.int64)
     require_label_counts(shapes[:, 0], counts)
     shapes[:, 0] = left

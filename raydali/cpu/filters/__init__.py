@@ -1,0 +1,1 @@
+"""CPU kernels that make each pixel from its neighbours."""

@@ -1,0 +1,1 @@
+"""CUDA kernels that make each pixel from its neighbours."""

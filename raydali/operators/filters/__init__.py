@@ -1,0 +1,1 @@
+"""Operators that make each pixel from its neighbours."""
