@@ -1,6 +1,7 @@
 """Measures `streaming=True` against an S3 server on this machine, which adds 30 ms to each request.
 
     python benchmarks/streaming.py /data/imagenet/val
+    python benchmarks/streaming.py /data/imagenet/val --rows rate --loaders raydali WebDataset
 
 traffic   An epoch of tar and of Parquet on 4 ranks, against the data's bytes.
 start     One rank's first batch of the ImageNet recipe, with actors=0, and its peak resident memory by then:
@@ -272,7 +273,7 @@ def main():
     parser.add_argument(
         "data", type=Path, help="a folder of class folders of JPEGs, repeated if they are few"
     )
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="those to run")
     parser.add_argument("--loaders", nargs="+", choices=loaders.LOADERS, default=list(loaders.LOADERS))
     parser.add_argument(
         "--cores", type=int, default=len(cores), choices=range(1, len(cores) + 1), metavar="N"

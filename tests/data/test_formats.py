@@ -395,3 +395,14 @@ def test_a_ray_dataset_is_kept_once_and_in_order(tmp_path):
         data.from_ray(ray.data.from_arrow([blocks[0], pa.table({"note": ["a"], "score": ["high"]})]))
     with pytest.raises(ArgumentError, match=r"ray\.data\.Dataset"):
         data.from_ray([1, 2])
+
+
+def test_a_tars_labels_are_whole_numbers_and_nothing_else(tmp_path):
+    good = [b"0", b"007", b" -12\r\n", b"9" * 18, b"-" + b"9" * 18]
+    bad = [b" ", b"-", b"1.0", b"1 2", b"+1", b"--1", b"1-", b"9" * 19, b"\xff", b"1\0"]
+    (tmp_path / "a.tar").write_bytes(c.tar_bytes((f"{n}.cls", it) for n, it in enumerate(good + bad)))
+    dataset = data.webdataset(tmp_path)
+    assert [dataset[n]["cls"] for n in range(len(good))] == list(map(int, good))
+    for n in range(len(good), len(dataset)):
+        with pytest.raises(SampleError, match="not a whole number"):
+            dataset[n]

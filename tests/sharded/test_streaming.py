@@ -4,8 +4,10 @@ import gzip
 import io
 import json
 import pickle
+import shutil
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,7 @@ from raydali import data, fn
 from raydali.errors import ArgumentError, DatasetError, StateError
 from raydali.order.schedule import Step, rank_schedule
 from raydali.sources.storage import segments
+from raydali.sources.storage.cache import Cache
 from raydali.sources.storage.patience import Patience, StoppedError
 from raydali.sources.storage.ragged import host_bytes
 from support import containers as c
@@ -281,6 +284,37 @@ def test_a_resume_on_other_ranks_fetches_no_finished_shard(name, encode, store, 
     assert finished & {request.key for request in of_shards(store, name)} <= {
         "set/0000.parquet"
     }  # Its schema.
+
+
+@pytest.mark.parametrize(("name", "encode"), [("tar", _tar), ("tfrecord", _tfrecord)])
+def test_a_node_resumes_in_a_large_shard_by_the_marks_that_it_kept(name, encode, store, large, caplog):
+    """The cache has long lost the pages."""
+    url = put_shards(store, f".{name}", encode, large, [2560])
+    size = len(store.objects[f"set/0000.{name}"].data)
+
+    def fetched_for(indices):
+        shutil.rmtree(Cache("blocks").folder())
+        store.reset_counts()
+        assert formats.pairs(formats.read(streamed(name, url), indices)) == [large[n] for n in indices]
+        return store.bytes_sent
+
+    assert fetched_for([2200]) > 0.8 * size and "raydali index" in caplog.text
+    assert fetched_for([700, 1400, 2201]) < 0.25 * size
+    for path in Path(Cache("marks").folder()).glob("*" + "[0-9a-f]" * 8):
+        path.write_bytes(path.read_bytes()[:-300] + bytes(300))
+    assert fetched_for([1400]) > 0.5 * size
+
+
+@pytest.mark.parametrize(("name", "encode"), [("tar", _tar), ("tfrecord", _tfrecord)])
+def test_large_samples_are_stepped_over(name, encode, store):
+    clip = np.random.default_rng(0).bytes(3 << 20)
+    samples = [(clip[n:], n) for n in range(20)]
+    program = formats.open_program(streamed(name, put_shards(store, f".{name}", encode, samples, [20])))
+    program = pickle.loads(pickle.dumps(program))  # It forgets what opening has walked.
+    shutil.rmtree(Cache("blocks").folder())
+    store.reset_counts()
+    assert formats.pairs(formats.read_program(program, [18])) == samples[18:19]
+    assert store.bytes_sent < 7 << 20 and store.requests < 30
 
 
 def test_closing_does_not_wait_for_a_long_walk(store, large):

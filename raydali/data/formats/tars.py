@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raydali.batch import Batch, Ints
+from raydali.batch import Batch, HostArray, Ints
 from raydali.data.dataset import Dataset, stored
 from raydali.data.fields import BYTES, INTEGER, TEXT, Field, spread_over, to_arrow
 from raydali.data.formats.json_members import JsonValue, json_values
@@ -14,6 +14,7 @@ from raydali.data.formats.outputs import Outputs, Path, Paths, index_folder, lis
 from raydali.data.samples import Query, runs_of
 from raydali.errors import ArgumentError, BadRowsError, DatasetError
 from raydali.graph.arguments import conform
+from raydali.jit import brief
 from raydali.order.splits import hashes_of
 from raydali.sources.records.side_index import locate_indexes
 from raydali.sources.records.tar_layout import NUMBERED_NAME
@@ -28,6 +29,7 @@ from raydali.sources.storage.row_faults import Faults
 _KINDS = {"cls": INTEGER, "cls2": INTEGER, **dict.fromkeys(("txt", "text", "caption", "json"), TEXT)}
 _PROBED_DOCUMENTS = 256
 _KEY = "name"
+_SPACES, _MINUS, _ZERO = tuple(b" \t\n\v\f\r"), ord("-"), ord("0")
 
 
 def webdataset(
@@ -141,10 +143,28 @@ class _Members(Outputs[WebdatasetSource]):
 
 
 def _integers(name: str, digits: Batch) -> Batch:
-    import pyarrow.compute as pc
-
-    texts, faults = pc.ascii_trim_whitespace(to_arrow(digits, TEXT)), Faults()
-    is_number = pc.match_substring_regex(texts.view("large_binary"), r"^-?[0-9]{1,18}$")
-    faults.add(~is_number.to_numpy(zero_copy_only=False), f"its {name!r} is not a whole number")
+    """Arrow could do this, but loading it would delay each actor's first batch."""
+    faults, numbers = Faults(), np.zeros(len(digits), np.int64)
+    faults.add(~_parse(digits.data, digits.offsets, numbers), f"its {name!r} is not a whole number")
     faults.raise_any()
-    return Batch.from_dense(texts.cast("int64").to_numpy(zero_copy_only=False, writable=True))
+    return Batch.from_dense(numbers)
+
+
+@brief
+def _parse(text: HostArray, offsets: Ints, numbers: Ints) -> HostArray:
+    """Returns whether each is up to 18 digits, perhaps after a minus, with only white space round them."""
+    is_number = np.zeros(len(numbers), np.bool_)
+    for row in range(len(numbers)):
+        start, stop = offsets[row], offsets[row + 1]
+        while start < stop and text[start] in _SPACES:
+            start += 1
+        while start < stop and text[stop - 1] in _SPACES:
+            stop -= 1
+        sign = -1 if start < stop and text[start] == _MINUS else 1
+        start += sign < 0
+        is_number[row] = 0 < stop - start <= 18
+        for at in range(start, stop):
+            digit = np.int64(text[at]) - _ZERO
+            is_number[row] &= 0 <= digit <= 9
+            numbers[row] = 10 * numbers[row] + sign * digit
+    return is_number

@@ -4,11 +4,13 @@ The standard library's tarfile is several times slower, and takes a damaged head
 """
 
 import re
+import zlib
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from raydali.sources.storage.containers import read_at
 from raydali.sources.storage.faults import FormatError, require_readable_size, wrong_format
+from raydali.sources.storage.transfers import MAX_RECORD_BYTES
 
 BLOCK = 512
 _ZEROS = bytes(BLOCK)
@@ -56,8 +58,8 @@ def members(file: BinaryIO, size: int, at: int = 0) -> Iterator[Member]:
                 length = 0
                 yield Member(name, -1, 0) if target is None else target._replace(name=name)
             elif kind in _REGULAR and b"GNU.sparse.name" not in extended:
-                require_readable_size(f"the member {shown(name)}", length)
-                if start + length > size:
+                if length > min(size - start, MAX_RECORD_BYTES):
+                    require_readable_size(f"the member {shown(name)}", length)
                     raise FormatError(f"it is truncated in the member {shown(name)}, at {size:,} bytes")
                 seen[name] = Member(name, start, length)
                 yield seen[name]
@@ -82,7 +84,7 @@ def shown(name: bytes) -> str:
 def size_in(header: bytes) -> int | None:
     """The size that a header gives, or None if it is no header."""
     try:
-        if int(header[148:156].strip(b" \0"), 8) != sum(header) - sum(header[148:156]) + 8 * ord(" "):
+        if int(header[148:156].strip(b" \0"), 8) != _sum(header) - sum(header[148:156]) + 8 * ord(" "):
             return None
         if header[124] == 0x80:
             return int.from_bytes(header[125:136], "big")
@@ -90,6 +92,11 @@ def size_in(header: bytes) -> int | None:
     except ValueError:
         return None
     return size if size >= 0 else None
+
+
+def _sum(header: bytes) -> int:
+    """Adler-32's low half is the sum of up to 256 bytes, and comes many times sooner than `sum`'s."""
+    return (zlib.adler32(header[:256], 0) & 0xFFFF) + (zlib.adler32(header[256:], 0) & 0xFFFF)
 
 
 def _after(name: bytes) -> str:

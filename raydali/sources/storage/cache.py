@@ -62,9 +62,10 @@ class Cache:
         root = self._chosen_root or (_temporary_root() if self._is_local else _default_root())
         folder = os.path.join(root, self._section)
         try:
-            os.makedirs(root, 0o700, exist_ok=True)
-            for name in ("locks", "drafts"):
-                os.makedirs(os.path.join(folder, name), exist_ok=True)
+            if not os.path.isdir(os.path.join(folder, "drafts")):  # It is made last.
+                os.makedirs(root, 0o700, exist_ok=True)
+                for name in ("locks", "drafts"):
+                    os.makedirs(os.path.join(folder, name), exist_ok=True)
         except OSError as error:
             if error.errno not in _NO_ROOM:
                 raise _unwritable(folder, error) from None
@@ -77,14 +78,18 @@ class Cache:
         folder = self.folder()
         if not os.path.isdir(folder):  # There was no room for it.
             return 0
-        with _ledger(folder) as ledger:
-            used = _used(ledger)
+        used = 0  # It needs no lock, for which all the threads that fetch would queue.
+        with contextlib.suppress(FileNotFoundError), open(_ledger_path(folder), "rb", buffering=0) as ledger:
+            used = _used(ledger.fileno())
         return min(_DEFAULT_LIMIT, (shutil.disk_usage(folder).free + used) // 2)
 
     @staticmethod
     def name(key: str) -> str:
         """The file that holds the entry `key`."""
         return digest_of([os.fsencode(key)])
+
+    def find(self, key: str) -> BinaryIO | None:
+        return _existing(os.path.join(self.folder(), self.name(key)))
 
     def open(self, key: str, write: Callable[[BinaryIO, int], None]) -> BinaryIO:
         """The entry, made by `write(file, limit)` if no one has. It stays readable even if it is evicted."""
@@ -199,16 +204,25 @@ def _new_draft(drafts: str, lock: str) -> tuple[int, str]:
     """
     prefix = f"{lock}.{_node()}."
     try:
-        for entry in os.scandir(drafts):
-            with contextlib.suppress(FileNotFoundError):
-                if entry.name.startswith(prefix) or entry.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
-                    _remove(entry.path)
+        _remove_abandoned(drafts, int(time.time()) // _ABANDONED_SECONDS)
+        for name in os.listdir(drafts):
+            if name.startswith(prefix):
+                _remove(os.path.join(drafts, name))
         path = os.path.join(drafts, prefix + os.urandom(8).hex())
         return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666), path
     except OSError as error:
         if error.errno in _NO_ROOM:
             raise
         raise _unwritable(drafts, error) from None
+
+
+@functools.lru_cache(16)
+def _remove_abandoned(drafts: str, day: int) -> None:
+    """Once a day, as it looks at each draft that is being written."""
+    for entry in os.scandir(drafts):
+        with contextlib.suppress(FileNotFoundError):
+            if entry.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                _remove(entry.path)
 
 
 @functools.cache
@@ -235,9 +249,8 @@ def _locked(path: str) -> Iterator[int | None]:
         if descriptor is not None:
             stack.callback(os.close, descriptor)
             if _acquire(descriptor):
-                stack.callback(
-                    fcntl.flock, descriptor, fcntl.LOCK_UN
-                )  # A forked child would otherwise keep it.
+                # A forked child would otherwise keep it.
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
         yield descriptor
 
 
@@ -263,7 +276,11 @@ def _ledger(folder: str) -> contextlib.AbstractContextManager[int | None]:
 
     A count that is lost only delays eviction, which counts again.
     """
-    return _locked(os.path.join(folder, "locks", "ledger"))
+    return _locked(_ledger_path(folder))
+
+
+def _ledger_path(folder: str) -> str:
+    return os.path.join(folder, "locks", "ledger")
 
 
 def _used(ledger: int | None) -> int:

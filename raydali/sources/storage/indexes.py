@@ -69,10 +69,23 @@ def cached(
             raise DatasetError(str(error)) from None
 
     try:
-        return _through(Cache(section, _LIMIT, is_checksummed=True), f"{_VERSION}:{key}", build_once)
+        return _through(_cache(section), f"{_VERSION}:{key}", build_once)
     except CacheError as error:
         on_refusal(error)
     return build_once()
+
+
+def kept(key: str, section: str) -> Index | None:
+    """What was last given to `keep`, if the cache still has it."""
+    if (file := _cache(section).find(f"{_VERSION}:{key}")) is None:
+        return None
+    with file:
+        return _loaded(file)
+
+
+def keep(key: str, index: Index, section: str) -> None:
+    _cache(section).discard(f"{_VERSION}:{key}")
+    cached(key, lambda: index, section=section)
 
 
 def column(indexes: Sequence[Index], name: str) -> HostArray:
@@ -85,11 +98,22 @@ def _through(cache: Cache, key: str, build: Callable[[], Index]) -> Index:
         arrays: dict[str, Any] = build()
         np.savez(out, **arrays)
 
-    damage = zipfile.BadZipFile, ValueError, EOFError, OSError, RuntimeError
-    with cache.open(key, write) as file, contextlib.suppress(*damage):
+    with cache.open(key, write) as file:
+        if (index := _loaded(file)) is not None:
+            return index
+    cache.discard(key)
+    return build()
+
+
+def _loaded(file: BinaryIO) -> Index | None:
+    """None if it is damaged."""
+    with contextlib.suppress(zipfile.BadZipFile, ValueError, EOFError, OSError, RuntimeError):
         if zipfile.ZipFile(file).testzip() is None:  # NumPy would act on a header before it saw the checksum.
             file.seek(0)
             with np.load(file, allow_pickle=False) as arrays:
                 return dict(arrays)
-    cache.discard(key)
-    return build()
+    return None
+
+
+def _cache(section: str) -> Cache:
+    return Cache(section, _LIMIT, is_checksummed=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import io
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,14 +15,16 @@ from raydali.batch import HostArray, Ints
 from raydali.sources.storage.cache import require_room
 from raydali.sources.storage.locations import Location
 from raydali.sources.storage.ragged import runs, starts_of
-from raydali.sources.storage.ranges import SeekableFile, fetched
+from raydali.sources.storage.ranges import fetched
+from raydali.sources.storage.remote_file import SeekableFile
 from raydali.sources.storage.store import Store
-from raydali.sources.storage.unpacked import UnpackedStore
+from raydali.sources.storage.unpacked import OpenBlock, UnpackedStore
 
 PAGE_BYTES = 2 << 20
 """Each track fetches one before the first batch, and smaller requests would mostly wait."""
+AHEAD_BYTES = 8 * PAGE_BYTES
+"""What a long walk fetches side by side."""
 _IN_FLIGHT = 32
-_READ_BYTES = 512 << 10
 _room = threading.Semaphore(_IN_FLIGHT)
 
 
@@ -34,10 +38,11 @@ class _Page:
     def key(self) -> str:
         return f"page:{self.location.identity}:{self.start}:{self.size}"
 
-    def unpack(self, out: BinaryIO, limit: int) -> None:
+    def unpack(self, out: BinaryIO, limit: int) -> HostArray:
         require_room(f"A page of {self.location.path}", self.size, limit)
         with _room:
-            out.write(fetched(self.location, self.start, self.size).data)
+            out.write((content := fetched(self.location, self.start, self.size)).data)
+        return content
 
 
 class _Pages:
@@ -71,23 +76,42 @@ class PagedStore(Store):
         ends = np.where(pages == last[rows], (starts + sizes)[rows], origins + PAGE_BYTES)
         self._cache.fill(pages, begins - origins, ends - begins, addresses[rows] + begins - starts[rows])
 
-    def prefetch(self, file: int, start: int, stop: int) -> None:
-        """Fetches the pages of a range side by side."""
-        offsets = np.arange(start - start % PAGE_BYTES, min(stop, self._pages.sizes[file]), PAGE_BYTES)
-        self.read(np.full_like(offsets, file), offsets, np.ones_like(offsets))
-
-    def open(self, file: int) -> SeekableFile:
-        return _PagedFile(self, file, int(self._pages.sizes[file]))
+    def open(self, file: int, far_to: int) -> BinaryIO:
+        """For a walk from header to header. Up to the byte `far_to`, it fetches several pages at a time."""
+        return io.BufferedReader(_PagedFile(self._pages, self._cache, file, far_to))
 
 
 class _PagedFile(SeekableFile):
-    def __init__(self, store: PagedStore, file: int, size: int) -> None:
-        super().__init__(size)
-        self._store, self._file, self._start, self._held = store, file, 0, np.empty(0, np.uint8)
+    """Reads only what is asked for from the page that it has open, as a walk skips most bytes."""
 
-    def _piece(self, start: int, size: int) -> HostArray:
-        if not 0 <= start - self._start < len(self._held):
-            ahead = min(_READ_BYTES, PAGE_BYTES - start % PAGE_BYTES, self._size - start)
-            ranges = np.array([[self._file], [start], [max(size, ahead)]], np.int64)
-            self._start, self._held = start, self._store.read(*ranges).data
-        return self._held[start - self._start :]
+    def __init__(self, pages: _Pages, cache: UnpackedStore, file: int, far_to: int) -> None:
+        super().__init__(int(pages.sizes[file]))
+        self._pages, self._cache, self._file = pages, cache, file
+        self._far_to, self._fetched_to = min(far_to, self._size), 0
+        self._block: OpenBlock | None = None
+        self._span = range(0)
+
+    def _fill(self, room: memoryview, start: int) -> int:
+        block = self._block if self._block and start in self._span else self._turn_to(start)
+        size = min(len(room), self._span.stop - start)
+        block.copy(ctypes.addressof(ctypes.c_char.from_buffer(room)), size, start - self._span.start)
+        return size
+
+    def _turn_to(self, start: int) -> OpenBlock:
+        if self._fetched_to <= start < self._far_to:
+            self._fetched_to = min(start - start % PAGE_BYTES + AHEAD_BYTES, self._far_to)
+            pages = np.arange(self._page_at(start), self._page_at(self._fetched_to - 1) + 1)
+            self._cache.read(pages, np.zeros_like(pages), np.ones_like(pages))
+        page, block = self._pages[number := self._page_at(start)], self._cache.open(number)
+        if self._block:
+            self._block.close()
+        self._block, self._span = block, range(page.start, page.start + page.size)
+        return block
+
+    def _page_at(self, offset: int) -> int:
+        return int(self._pages.at(np.array(self._file), np.array(offset)))
+
+    def close(self) -> None:
+        if self._block:
+            self._block.close()
+        super().close()

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 import io
-import os
-from abc import abstractmethod
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
 from raydali.batch import HostArray, Ints
 from raydali.sources.storage.locations import Location
 from raydali.sources.storage.ragged import copy_ranges
+from raydali.sources.storage.remote_file import SeekableFile
 from raydali.sources.storage.store import Store
 
 _GAP_BYTES = 16 << 10
@@ -56,35 +55,6 @@ class Coalescing(Store):
         copy_ranges(found.data.ctypes.data + found.offsets[spans] + places - firsts[spans], sizes, addresses)
 
 
-class SeekableFile(io.RawIOBase):
-    """A file of which each read is filled from pieces."""
-
-    def __init__(self, size: int) -> None:
-        self._size, self._place = size, 0
-
-    @abstractmethod
-    def _piece(self, start: int, size: int) -> HostArray:
-        """The bytes from `start` on: at least one, and perhaps more than the `size` that is wanted."""
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._place = offset + (0, self._place, self._size)[whence]
-        return self._place
-
-    def readinto(self, buffer: Any) -> int:
-        room, done = memoryview(buffer).cast("B"), 0
-        while (left := min(len(room) - done, self._size - self._place)) > 0:
-            piece = self._piece(self._place, left)[:left]
-            room[done : done + len(piece)] = piece.data
-            done, self._place = done + len(piece), self._place + len(piece)
-        return done
-
-
 class Planned(SeekableFile):
     """For ranges that are known beforehand, and of which `streams` are read side by side."""
 
@@ -92,6 +62,11 @@ class Planned(SeekableFile):
         super().__init__(location.size)
         self._starts, self._stops, _ = spans_of(starts, starts + sizes)
         self._fetch = functools.lru_cache(streams + 1)(functools.partial(fetched, location))
+
+    def _fill(self, room: memoryview, start: int) -> int:
+        piece = self._piece(start, len(room))[: len(room)]
+        room[: len(piece)] = piece.data
+        return len(piece)
 
     def _piece(self, start: int, size: int) -> HostArray:
         span = self._starts.searchsorted(start, side="right") - 1

@@ -1,7 +1,8 @@
-"""An object as a seekable file, which reads ahead only as far as its reader's way so far repays."""
+"""Objects as seekable files."""
 
 import io
 import os
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -16,13 +17,15 @@ _SHARE = 4
 """It reads ahead by this part of the run that it has covered, which bounds what it fetches in vain."""
 
 
-class RemoteFile(io.RawIOBase):
-    """`fetch(start, count)` gives any of its `size` bytes."""
+class SeekableFile(io.RawIOBase):
+    """A file of which each read is filled from pieces."""
 
-    def __init__(self, fetch: Callable[[int, int], HostArray], size: int) -> None:
-        self._fetch, self._size = fetch, size
-        self._held: HostArray = np.empty(0, np.uint8)
-        self._held_at = self._place = self._last_end = self._run = 0
+    def __init__(self, size: int) -> None:
+        self._size, self._place = size, 0
+
+    @abstractmethod
+    def _fill(self, room: memoryview, start: int) -> int:
+        """Copies one byte or more from `start` on, and returns their count. `room` ends within the file."""
 
     def readable(self) -> bool:
         return True
@@ -40,10 +43,24 @@ class RemoteFile(io.RawIOBase):
         return self.read(max(self._size - self._place, 0))
 
     def readinto(self, buffer: Any) -> int:
-        start, stop = self._place, min(self._place + len(buffer), self._size)
-        if stop <= start:
-            return 0
-        skip, out = start - self._last_end, np.frombuffer(buffer, np.uint8)[: stop - start]
+        room, done = memoryview(buffer).cast("B")[: max(self._size - self._place, 0)], 0
+        while done < len(room):
+            done += self._fill(room[done:], self._place + done)
+        self._place += done
+        return done
+
+
+class RemoteFile(SeekableFile):
+    """It reads ahead only as far as its reader's way so far repays. `fetch(start, count)` gives any bytes."""
+
+    def __init__(self, fetch: Callable[[int, int], HostArray], size: int) -> None:
+        super().__init__(size)
+        self._fetch = fetch
+        self._held: HostArray = np.empty(0, np.uint8)
+        self._held_at = self._last_end = self._run = 0
+
+    def _fill(self, room: memoryview, start: int) -> int:
+        skip, stop, out = start - self._last_end, start + len(room), np.frombuffer(room, np.uint8)
         ready = self._held[start - self._held_at :][: len(out) if start >= self._held_at else 0]
         out[: len(ready)] = ready
         if abs(skip) <= _FAR_BYTES:
@@ -54,5 +71,5 @@ class RemoteFile(io.RawIOBase):
             first, ahead = start + len(ready), max(self._run // _SHARE, _LEAST_BYTES)
             self._held = self._fetch(first, min(max(len(rest), ahead), self._size - first))
             self._held_at, rest[:] = first, self._held[: len(rest)]
-        self._place = self._last_end = stop
+        self._last_end = stop
         return len(out)

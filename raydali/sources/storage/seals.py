@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from raydali.batch import HostArray
 from raydali.sources.storage import crc32c
 
 PAGE_BYTES, SUM_BYTES = 2048, 4
@@ -26,11 +27,11 @@ def seed_of(key: str) -> int:
     return zlib.crc32(os.fsencode(key)) | 1
 
 
-def seal(file: BinaryIO, seed: int) -> None:
-    """Appends the checksums to a file that is open for reading and writing."""
+def seal(file: BinaryIO, seed: int, content: HostArray | None = None) -> None:
+    """Appends the checksums to a file that is open for reading and writing. `content` spares reading it."""
     size = file.seek(0, os.SEEK_END)
     file.write(bytes(-size % PAGE_BYTES))
-    trailer = _trailer(file, size, seed)
+    trailer = _trailer(file, size, seed, content)
     file.seek(0, os.SEEK_END)
     file.write(trailer)
 
@@ -51,11 +52,14 @@ def _pages_in(size: int) -> int:
     return -(-size // PAGE_BYTES)
 
 
-def _trailer(file: BinaryIO, size: int, seed: int) -> bytes:
+def _trailer(file: BinaryIO, size: int, seed: int, content: HostArray | None = None) -> bytes:
     """What should follow the pages. It leaves the file at their end."""
     sums = np.full(_pages_in(size) + 1, crc32c.EMPTY, np.int64)
-    file.seek(0)
-    for first in range(0, len(sums) - 1, _CHUNK_BYTES // PAGE_BYTES):
+    if done := 0 if content is None else len(content) // PAGE_BYTES:
+        assert content is not None
+        crc32c.run_through(sums, content[: done * PAGE_BYTES].reshape(-1, PAGE_BYTES))
+    file.seek(done * PAGE_BYTES)
+    for first in range(done, len(sums) - 1, _CHUNK_BYTES // PAGE_BYTES):
         some = sums[first : first + _CHUNK_BYTES // PAGE_BYTES + 1]
         pages = np.frombuffer(file.read((len(some) - 1) * PAGE_BYTES), np.uint8)
         crc32c.run_through(some, pages.reshape(-1, PAGE_BYTES))

@@ -6,57 +6,47 @@ between two marks are a segment. Only recent ones are kept, so memory does not g
 
 from __future__ import annotations
 
-import bisect
+import contextlib
+import functools
 import threading
-from array import array
 from collections import OrderedDict
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from raydali.batch import Ints
+from raydali.printable import log
 from raydali.sources.storage.catalog import Entry
 from raydali.sources.storage.counts import Count
 from raydali.sources.storage.faults import FormatError
 from raydali.sources.storage.layouts import SEGMENT_RECORDS, Layout, Places, segment_limit
 from raydali.sources.storage.locations import Location
+from raydali.sources.storage.marks import Marks, saved
 from raydali.sources.storage.names import Names
-from raydali.sources.storage.pages import PAGE_BYTES
+from raydali.sources.storage.pages import AHEAD_BYTES, PAGE_BYTES
 from raydali.sources.storage.remote import overlapped
 from raydali.sources.storage.shards import Containers, index_of
 
 _KEPT_SAMPLES, _KEPT_SHARDS = 1 << 18, 1 << 14
 _THREADS, _LOCKS = 32, 1024
-_PREFETCH_BYTES = 8 * PAGE_BYTES
 _MOST_LOADS = 256
 """How often the index of a whole shard is loaded, to cut a segment from it."""
-
-
-class _Marks:
-    """Each known segment's first sample and first byte. Without `starts`, the shard was indexed whole."""
-
-    def __init__(self, firsts: Sequence[int], starts: Sequence[int] | None, is_complete: bool) -> None:
-        self.firsts, self.starts = array("q", firsts), None if starts is None else array("q", starts)
-        self.is_complete = is_complete
-
-    def before(self, number: int) -> int:
-        return bisect.bisect_right(self.firsts, number) - 1
 
 
 class _Memory:
     """What one process remembers. A sample is its ranges as int64, followed by its name."""
 
     def __init__(self) -> None:
-        self._marks: OrderedDict[int, _Marks] = OrderedDict()
+        self._marks: OrderedDict[int, Marks] = OrderedDict()
         self._segments: OrderedDict[tuple[int, int], list[bytes]] = OrderedDict()
         self._samples, self.lock = 0, threading.RLock()
         self.walkers = [threading.Lock() for _ in range(_LOCKS)]
+        self.has_warned = False
 
-    def marks(self, file: int, new: _Marks | None = None) -> _Marks:
+    def marks(self, file: int, new: Marks | None = None) -> Marks:
         with self.lock:
-            self._marks[file] = marks = new or self._marks.get(file) or _Marks([0], [0], False)
+            self._marks[file] = marks = new or self._marks.get(file) or Marks([0], [0], False)
             self._marks.move_to_end(file)
             if len(self._marks) > _KEPT_SHARDS:
                 self._marks.popitem(last=False)
@@ -107,9 +97,8 @@ class Segments:
             walks: dict[tuple[int, int], list[tuple[int, int]]] = {}
             for file, number in missing:
                 walks.setdefault((file, self._memory.marks(file).before(number)), []).append((file, number))
-            overlapped(
-                lambda walk: found.update((it, self._find(*it)) for it in walk), walks.values(), _THREADS
-            )
+            for some in overlapped(self._find_all, walks.values(), _THREADS):
+                found.update(some)
         samples, width = [found[pair] or b"" for pair in wanted], 16 * int(np.prod(self._layout.shape))
         table = np.frombuffer(b"".join([sample[:width] for sample in samples]), np.int64)
         table = table.reshape(len(samples), 2, *self._layout.shape)
@@ -124,35 +113,79 @@ class Segments:
         self._counts[file].require(self._locations[file].path, len(places.starts))
         return places
 
-    @cached_property
+    @functools.cached_property
     def _memory(self) -> _Memory:
         return _Memory()
 
     def _bytes_up_to(self, file: int, first: int, number: int) -> int:
         return (number - first) * self._locations[file].size // self._counts[file].samples
 
+    def _has_stored_marks(self, file: int) -> bool:
+        entry = self._entries[file]
+        return entry is not None and entry.blocks is not None and self._layout.takes_counts
+
     def _is_far(self, file: int, number: int) -> bool:
-        """Whether an index has marks that would spare a walk."""
-        entry, marks = self._entries[file], self._memory.marks(file)
-        if entry is None or entry.blocks is None or marks.is_complete or not self._layout.takes_counts:
+        """Whether marks from an index, or from another walk on this node, would spare this one much."""
+        marks = self._memory.marks(file)
+        if marks.is_complete or self._counts[file].origin is None:
             return False
-        return self._bytes_up_to(file, marks.firsts[-1], number) > PAGE_BYTES
+        ahead = self._bytes_up_to(file, marks.firsts[-1], number)
+        if self._has_stored_marks(file):
+            return ahead > PAGE_BYTES
+        return ahead > AHEAD_BYTES // 2 and self._locations[file].remote is not None
+
+    def _key(self, file: int) -> str:
+        return f"{self._layout.key}:{self._counts[file].samples}:{self._locations[file].identity}"
 
     def _load_marks(self, file: int) -> None:
-        entry = self._entries[file]
-        assert entry is not None
-        if len(marks := entry.load("marks")["marks"]):
-            self._memory.marks(file, _Marks(marks[:, 0].tolist(), marks[:, 1].tolist(), True))
+        if (entry := self._entries[file]) is None or not self._has_stored_marks(file):
+            rows = saved(self._key(file))
+            with self._memory.lock:
+                if not (marks := self._memory.marks(file)).is_complete:
+                    marks.extend(rows)
+        elif len(rows := entry.load("marks")["marks"]):
+            self._memory.marks(file, Marks(rows[:, 0].tolist(), rows[:, 1].tolist(), True))
         else:  # It is compressed.
             self._take_whole(file)
 
-    def _take_whole(self, file: int) -> _Marks:
+    def _take_whole(self, file: int) -> Marks:
         count = self._counts[file].samples
         step = min(max(SEGMENT_RECORDS, count // _MOST_LOADS), _KEPT_SAMPLES // _LOCKS)
-        return self._memory.marks(file, _Marks(range(0, count, step), None, True))
+        return self._memory.marks(file, Marks(range(0, count, step), None, True))
 
-    def _find(self, file: int, number: int) -> bytes:
+    def _find_all(self, wanted: list[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
+        """Samples of one shard, whose numbers rise, by one walk."""
+        file, last = wanted[-1]
         marks = self._memory.marks(file)  # It is held here, so the walk gets on even if it is forgotten.
+        with contextlib.ExitStack() as stack:
+            content = functools.cache(lambda: stack.enter_context(self._open(file, marks, last)))
+            found = {}
+            for _, number in wanted:
+                marks = known if (known := self._memory.marks(file)).is_complete else marks
+                found[file, number] = self._find(file, marks, number, content)
+        if self._locations[file].remote is not None:
+            marks.save(self._key(file))
+        return found
+
+    def _open(self, file: int, marks: Marks, wanted: int) -> BinaryIO:
+        """The shard, for a walk from the last mark before a sample."""
+        assert marks.starts is not None
+        location, at = self._locations[file], marks.before(wanted)
+        ahead = 0 if marks.is_complete else self._bytes_up_to(file, marks.firsts[at], wanted)
+        if location.remote is None or ahead <= 2 * PAGE_BYTES:
+            return self._store.open_stored(file)
+        if self._bytes_up_to(file, 0, 1) > PAGE_BYTES:  # Such samples are worth a request to step over.
+            return location.open()
+        if ahead > 2 * AHEAD_BYTES and not self._memory.has_warned:
+            self._memory.has_warned = True
+            log.warning(
+                "%s is entered midway, as at a resume or where shards are few, so all before that point is "
+                "fetched. Run `raydali index` on the data once, which stores where its samples lie.",
+                location.path,
+            )
+        return self._store.open_stored(file, marks.starts[at] + ahead)
+
+    def _find(self, file: int, marks: Marks, number: int, content: Callable[[], BinaryIO]) -> bytes:
         while True:
             at = marks.before(number)
             with self._memory.walkers[hash((file, marks.firsts[at])) % _LOCKS]:
@@ -165,7 +198,7 @@ class Segments:
                     stop = marks.firsts[at + 1] if at + 1 < len(marks.firsts) else self._counts[file].samples
                     places: Places | None = self.whole(file).take(np.arange(first, stop))
                 else:
-                    places = self._walk(file, marks, at, number)
+                    places = self._walk(file, marks, at, content)
                 if places is None:
                     marks = self._take_whole(file)
                     continue
@@ -173,20 +206,18 @@ class Segments:
             if number - first < len(segment):
                 return segment[number - first]
 
-    def _walk(self, file: int, marks: _Marks, at: int, wanted: int) -> Places | None:
+    def _walk(self, file: int, marks: Marks, at: int, content: Callable[[], BinaryIO]) -> Places | None:
         """The segment at a mark, or None where the shard has to be indexed whole."""
         assert marks.starts is not None
         if self._counts[file].origin is None:  # It has been already, and may be of any form.
             return None
         location, first, start = self._locations[file], marks.firsts[at], marks.starts[at]
-        if (ahead := self._bytes_up_to(file, first, wanted)) > 2 * PAGE_BYTES and not marks.is_complete:
-            self._store.prefetch(file, start, min(start + ahead, start - start % -_PREFETCH_BYTES))
         left, limit, records = self._counts[file].samples - first, segment_limit(start), []
-        with location.unchanged(), self._store.open_stored(file) as content:
-            if not start and self._store.is_compressed(file, content):
+        with location.unchanged():
+            if not start and self._store.is_compressed(file, content()):
                 return None
             try:
-                for record in self._layout.records(content, location.size, start):
+                for record in self._layout.records(content(), location.size, start):
                     records.append(record)
                     if len(records) > left:
                         return None

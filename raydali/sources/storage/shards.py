@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 import numpy as np
 
@@ -73,21 +73,18 @@ class Containers(Store):
             return super().fill_summing(files, starts, sizes, addresses, sums)
         return self._local.fill_summing(files, starts, sizes, addresses, sums)
 
-    def prefetch(self, file: int, start: int, stop: int) -> None:
-        if self._pages is not None and self.locations[file].remote:
-            self._pages.prefetch(file, start, stop)
-
-    def open_stored(self, file: int) -> BinaryIO:
-        """A file as it is stored, for a walk from header to header."""
+    def open_stored(self, file: int, far_to: int = 0) -> BinaryIO:
+        """A file as it is stored, for a walk from header to header that is bound for the byte `far_to`."""
         if (location := self.locations[file]).remote is None or self._pages is None:
             return location.open()
-        return cast(BinaryIO, self._pages.open(file))
+        return self._pages.open(file, far_to)
 
     def is_compressed(self, file: int, stored: BinaryIO) -> bool:
         """Where that is likely, no page is fetched to tell, as unpacking would fetch it again."""
         location = self.locations[file]
         if self._pages is not None and (self._has_compressed or _COMPRESSED_NAME.search(location.path)):
             return compression_of(location.head()) is not None
+        stored.seek(0)
         head = stored.read(512)
         stored.seek(0)
         return compression_of(head) is not None

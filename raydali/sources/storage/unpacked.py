@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 
-from raydali.batch import Ints
+from raydali.batch import HostArray, Ints
 from raydali.errors import DatasetError
 from raydali.printable import log
 from raydali.sources.storage import posix, seals, transfers
@@ -40,8 +40,11 @@ class Block(Protocol):
     def key(self) -> str:
         """Changes when the unpacked bytes may have."""
 
-    def unpack(self, out: BinaryIO, limit: int) -> None:
-        """Writes the block, in bounded memory, and stops with an error past `limit` bytes."""
+    def unpack(self, out: BinaryIO, limit: int) -> HostArray | None:
+        """Writes the block, in bounded memory, and stops with an error past `limit` bytes.
+
+        One that has all its bytes at hand returns them, so that they are not read back to be summed.
+        """
 
 
 class Numbered(Protocol):
@@ -61,6 +64,22 @@ class _Entry:
         self.touched, self.was_unpacked = -math.inf, False
 
 
+class OpenBlock:
+    """A block from which one thread reads range after range."""
+
+    def __init__(self, tries: Iterator[BinaryIO], seed: int) -> None:
+        self._tries, self._file = tries, next(tries)
+        self._seed, self._scratch = seed, np.empty(transfers.SCRATCH_WORDS, np.int64)
+
+    def copy(self, address: int, size: int, start: int) -> None:
+        while transfers.read_sealed(self._file.fileno(), address, size, start, self._seed, self._scratch):
+            self._file.close()
+            self._file = next(self._tries)
+
+    def close(self) -> None:
+        self._file.close()
+
+
 class UnpackedStore(Store):
     """Blocks that are unpacked on first touch, once a node, and again wherever their checksums fail."""
 
@@ -78,6 +97,9 @@ class UnpackedStore(Store):
         file.seek(0)
         return file, size
 
+    def open(self, block: int) -> OpenBlock:
+        return OpenBlock(self._tries(block), self._entry(block).seed)
+
     def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
         blocks, owners = np.unique(files, return_inverse=True)
         entries = list(map(self._entry, blocks.tolist()))
@@ -89,13 +111,10 @@ class UnpackedStore(Store):
             return
 
         def fetch(block: int) -> None:
-            rows, scratch = (files == block) & (errors > 0), np.empty(transfers.SCRATCH_WORDS, np.int64)
-            table = np.column_stack([addresses[rows], sizes[rows], starts[rows], seeds[rows]])
-            ranges: list[Any] = [(*row, scratch) for row in table.tolist()]
-            for file in self._tries(block):
-                with file:
-                    if not any(transfers.read_sealed(file.fileno(), *one) for one in ranges):
-                        return
+            rows = (files == block) & (errors > 0)
+            with contextlib.closing(self.open(block)) as opened:
+                for one in np.column_stack([addresses[rows], sizes[rows], starts[rows]]).tolist():
+                    opened.copy(*one)
 
         if len(missing := np.unique(files[errors > 0]).tolist()) == 1:
             fetch(missing[0])
@@ -109,9 +128,9 @@ class UnpackedStore(Store):
         def unpack(out: BinaryIO, limit: int) -> None:
             Patience.current().pause(0)  # An iterator that is closed need not wait for all its blocks.
             with block.location.unchanged():
-                block.unpack(out, limit)
+                content = block.unpack(out, limit)
             self._usage.note_unpacking(entry, out.seek(0, os.SEEK_END))
-            seals.seal(out, entry.seed)
+            seals.seal(out, entry.seed, content)
 
         for _ in range(2):
             yield self._cache.open(block.key, unpack)
