@@ -133,7 +133,7 @@ def test_a_wav_with_an_unwritten_length_is_read_to_its_end(size):
     np.testing.assert_array_equal(decoded(file)[0], decoded(WAV)[0])
 
 
-@pytest.mark.parametrize("stated", [0, 24001, 2**36 - 1])
+@pytest.mark.parametrize("stated", [0, 100, 4096, 24001, 2**36 - 1])
 def test_a_flac_with_a_wrong_length_gives_what_it_holds(stated):
     fields = int.from_bytes(FLAC[18:26], "big") >> 36 << 36 | stated
     np.testing.assert_array_equal(

@@ -1,4 +1,7 @@
-"""Decodes sound files: with libsndfile, and with FFmpeg where that cannot. Both let go of the GIL."""
+"""Decodes sound files: with libsndfile, and with FFmpeg where that cannot, but most FLAC by ourselves.
+
+All three let go of the GIL.
+"""
 
 import ctypes
 import functools
@@ -13,6 +16,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from raydali.batch import HostArray, saturate
+from raydali.cpu.audio import flac
 from raydali.cpu.audio.containers import BadSoundError, Container, examine
 from raydali.cpu.audio.resample import filter_for, resample_one
 from raydali.errors import OperatorError
@@ -73,7 +77,9 @@ def decode(file: HostArray, span: Span = WHOLE, path: str = "", is_wide: bool = 
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
             raise BadSoundError(str(error.strerror).lower()) from None
     container, dtype = examine(file), np.dtype(np.float64 if is_wide else np.float32)
-    sound = _by_libsndfile(file, container, span, path, dtype) if container.suits_libsndfile else None
+    sound = None if path or span.offset else _as_flac(file[container.start :], span, dtype)
+    if sound is None and container.suits_libsndfile:
+        sound = _by_libsndfile(file, container, span, path, dtype)
     if sound is None:
         with open(path, "rb") if path else io.BytesIO(file.data) as stream:
             sound = _by_ffmpeg(stream, span, dtype)
@@ -105,6 +111,14 @@ def library(name: str) -> Any:
         return importlib.import_module(name)
     except ImportError:
         raise OperatorError(f"Decoding this sound needs the package {name}. {INSTALL}") from None
+
+
+def _as_flac(file: HostArray, span: Span, dtype: np.dtype[Any]) -> Sound | None:
+    if file[:4].tobytes() != b"fLaC":
+        return None
+    rate = flac.stated(file)[0]
+    samples = flac.first_samples(file, len(span.frames(rate)))
+    return None if samples is None else Sound(samples.astype(dtype, copy=False), rate, "FLAC")
 
 
 @functools.cache
