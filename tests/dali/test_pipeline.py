@@ -165,7 +165,7 @@ def test_declared_outputs_are_checked():
         (lambda: fn.optical_flow, AttributeError, "fn.optical_flow is not supported"),
         (lambda: fn.readers.fits, AttributeError, "fn.readers.fits is not supported"),
         (lambda: fn.resise, AttributeError, "Did you mean `resize`"),
-        (lambda: ops.decoders.Audio, AttributeError, "ops.decoders.Audio is not supported"),
+        (lambda: ops.readers.Fits, AttributeError, "ops.readers.Fits is not supported"),
         (lambda: ops.CoinFlip(odds=1)(), ArgumentError, "`odds` is not supported"),
         (lambda: ops.CoinFlip(seed=1)(seed=2), ArgumentError, "`seed` was already given"),
         (lambda: ops.Resize(224), ArgumentError, "by keyword"),

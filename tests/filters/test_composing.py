@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from raydali import fn, pipeline_def
 from raydali.errors import ArgumentError, OperatorError
 from support.filters import apply, compare, names, noise
 from support.oracle import check, feed, pictures
@@ -175,3 +176,13 @@ def test_what_is_refused(name, arguments, message):
     samples = boxes_for([1, 2]) if name.startswith("bbox") else noise([(5, 4, 3), (5, 4, 1)])
     with pytest.raises((ArgumentError, OperatorError), match=message):
         apply("cpu", name, samples, layout="", **arguments)
+
+
+def test_ids_stay_within_their_step_when_steps_are_computed_together():
+    def define():
+        number = fn.readers.dataset(source=[np.full((1, 1), index, np.uint8) for index in range(48)])
+        return fn.multi_paste(number, in_ids=(3, 0), out_anchors=(0, 0, 0, 1), output_size=(1, 2))
+
+    pipeline = pipeline_def(define, batch_size=4, device_id=None)()
+    for step in range(12):
+        assert pipeline.run()[0].as_array().tolist() == [[[4 * step + 3, 4 * step]]] * 4

@@ -48,13 +48,13 @@ def _make_tables(plane: HostArray, height: int, width: int, limit: int, bins: in
                 counts[level // span] += levels[level]
             excess = total = 0
             for count in counts:
-                excess += max(count - limit, 0)
+                excess += max(int(count) - limit, 0)
             # What was cut off is shared among all bins, and the remainder among evenly spaced ones.
             share, remainder = excess // bins, excess % bins
             gap = bins // max(remainder, 1)
             for level in range(256):
                 at = level // span
-                total += min(int(counts[at]), limit) + share + (at % gap == 0 and at // gap < remainder)
+                total += min(counts[at], limit) + share + (at % gap == 0 and at // gap < remainder)
                 tables[down, across, level] = min(np.rint(np.float32(total) * scale), 255)
 
 
