@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import difflib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +19,6 @@ from raydali.sources.storage.ragged import host_bytes
 
 SMALL_VALUES, LARGE_VALUES = 1 << 18, 1 << 10
 """How many numbers or texts, and how many files or arrays, are in memory at once."""
-
-
-def runs_of(indices: Ints) -> Iterator[Ints]:
-    """Runs whose files or arrays fit in memory."""
-    return (indices[start : start + LARGE_VALUES] for start in range(0, len(indices), LARGE_VALUES))
 
 
 class Query(NamedTuple):
@@ -93,15 +88,22 @@ class Samples(ABC):
 
     def column(self, name: str, indices: Ints) -> Any:
         """One field of these samples as an Arrow array, with nulls for the values that are absent."""
+
+        def values(some: Ints) -> Any:
+            return to_arrow(filled(self.locate(Query([name], some))[0], host_bytes), self.fields[name])
+
+        return self._in_runs(name, indices, values)
+
+    def _in_runs(self, name: str, indices: Ints, values: Callable[[Ints], Any]) -> Any:
+        """A field as one Arrow array, from `values` of runs whose files or arrays fit in memory."""
         import pyarrow as pa
 
         chunks = []
-        for some in runs_of(indices):
+        for start in range(0, len(indices), LARGE_VALUES):
             try:
-                found = self.locate(Query([name], some))[0]
+                chunks.append(values(some := indices[start : start + LARGE_VALUES]))
             except BadRowsError as error:
                 raise self.blame(error, some) from None
-            chunks.append(to_arrow(filled(found, host_bytes), self.fields[name]))
         return pa.chunked_array(chunks, None if chunks else self.fields[name].arrow_type)
 
     @abstractmethod

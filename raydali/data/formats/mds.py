@@ -17,7 +17,7 @@ from raydali.data.dataset import Dataset
 from raydali.data.fields import BYTES, INTEGER, TEXT, Field
 from raydali.data.formats.json_members import JsonValue, json_values
 from raydali.data.formats.outputs import Outputs, Paths, listed, probe
-from raydali.data.samples import LARGE_VALUES, Query
+from raydali.data.samples import Query
 from raydali.errors import ArgumentError, BadRowsError
 from raydali.graph.arguments import conform
 from raydali.sources.records.mds import Column, MdsSource
@@ -94,18 +94,12 @@ class _Columns(Outputs[MdsSource]):
         }
 
     def column(self, name: str, indices: Ints) -> Any:
-        import pyarrow as pa
-
         if name not in self._values:
             return super().column(name, indices)
-        chunks = []
-        for some in np.array_split(indices, -(-len(indices) // LARGE_VALUES)):
-            try:
-                documents = self._source.locate(some, host_bytes)[self._numbers[name]]
-                chunks.append(self._values[name].column(documents))
-            except BadRowsError as error:
-                raise self.blame(error, some) from None
-        return pa.chunked_array(chunks)
+        value, number = self._values[name], self._numbers[name]
+        return self._in_runs(
+            name, indices, lambda it: value.column(self._source.locate(it, host_bytes)[number])
+        )
 
 
 def _needs_probing(column: Column) -> bool:

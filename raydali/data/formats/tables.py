@@ -14,7 +14,6 @@ from raydali.data.samples import Query, Samples
 from raydali.sources.source import Unread
 from raydali.sources.storage.faults import FormatError
 from raydali.sources.storage.locations import Location
-from raydali.sources.storage.remote import overlapped
 from raydali.sources.tables.columns import column_names, is_file, is_text, kind_of, plain_type, route_to
 from raydali.sources.tables.files import class_names_in, schema_of, values_at
 from raydali.sources.tables.partitions import PartitionColumn, partitions_of
@@ -114,16 +113,12 @@ class _Table(Outputs[TableSource]):
     def _stored_column(self, name: str, indices: Ints, arrow_type: Any) -> Any:
         import pyarrow as pa
 
-        firsts = self._source.file_starts[1]
-        order = None if (indices[1:] >= indices[:-1]).all() else indices.argsort()
-        rising = indices if order is None else indices[order]
-        cuts, is_parquet = rising.searchsorted(firsts), self._form == "Parquet"
+        is_parquet = self._form == "Parquet"
 
-        def values_in(file: int) -> list[Any]:
-            rows = rising[cuts[file] : cuts[file + 1]] - firsts[file]
+        def values_in(file: int, rows: Ints) -> list[Any]:
             stated = None if is_parquet or self._counted is None else self._counted.counts[file]
             return values_at(self._locations[file], is_parquet, name, arrow_type, rows, stated)
 
-        found = overlapped(values_in, np.flatnonzero(np.diff(cuts)).tolist(), _THREADS)
+        found, places = self._source.by_file(indices, values_in, _THREADS)
         values = pa.chunked_array([chunk for chunks in found for chunk in chunks], arrow_type)
-        return values if order is None else values.take(order.argsort())
+        return values if places is None else values.take(places)

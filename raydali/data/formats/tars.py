@@ -11,8 +11,8 @@ from raydali.data.dataset import Dataset, stored
 from raydali.data.fields import BYTES, INTEGER, TEXT, Field, spread_over, to_arrow
 from raydali.data.formats.json_members import JsonValue, json_values
 from raydali.data.formats.outputs import Outputs, Path, Paths, index_folder, listed
-from raydali.data.samples import Query, runs_of
-from raydali.errors import ArgumentError, BadRowsError, DatasetError
+from raydali.data.samples import Query
+from raydali.errors import ArgumentError, DatasetError
 from raydali.graph.arguments import conform
 from raydali.jit import brief
 from raydali.order.splits import hashes_of
@@ -133,13 +133,11 @@ class _Members(Outputs[WebdatasetSource]):
         indices = indices[is_present]
         if name not in self._values:
             return spread_over(super().column(name, indices), is_present)
-        chunks = []
-        for some in runs_of(indices):
-            try:
-                chunks.append(self._values[name].column(self._source.members([number], some)[0]))
-            except BadRowsError as error:
-                raise self.blame(error, some) from None
-        return spread_over(pa.chunked_array(chunks, self.fields[name].arrow_type), is_present)
+        value = self._values[name]
+        found = self._in_runs(
+            name, indices, lambda some: value.column(self._source.members([number], some)[0])
+        )
+        return spread_over(found, is_present)
 
 
 def _integers(name: str, digits: Batch) -> Batch:

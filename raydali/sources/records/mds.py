@@ -31,8 +31,6 @@ from raydali.sources.storage.ranges import open_through
 from raydali.sources.storage.remote import absolute
 from raydali.sources.storage.row_faults import Faults
 from raydali.sources.storage.shards import Containers
-from raydali.sources.storage.store import Store
-from raydali.sources.storage.unpacked import UnpackedStore
 
 INDEX_NAME = "index.json"
 _WORD = np.dtype("<u4")
@@ -157,23 +155,13 @@ class CompressedShard:
             raise FormatError(reason).naming(self.location.path)
 
 
-class _Shards(Store):
+def _store_of(locations: Sequence[Location], shards: Sequence[Shard]) -> Containers:
     """The shards' uncompressed bytes."""
-
-    def __init__(self, locations: Sequence[Location], shards: Sequence[Shard], paged: bool) -> None:
-        pairs = list(zip(locations, shards, strict=True))
-        self.are_compressed = np.array([location.path == shard.compressed_path for location, shard in pairs])
-        self._plain = Containers(locations)
-        if paged:
-            self._plain.use_pages()
-        self._unpacked = UnpackedStore([CompressedShard(at, it.codec or "", it.size) for at, it in pairs])
-        self.is_remote = self._plain.is_remote and not self.are_compressed.all()
-
-    def fill(self, files: Ints, starts: Ints, sizes: Ints, addresses: Ints) -> None:
-        are_compressed = self.are_compressed[files]
-        for store, rows in ((self._plain, ~are_compressed), (self._unpacked, are_compressed)):
-            if rows.any():
-                store.fill(files[rows], starts[rows], sizes[rows], addresses[rows])
+    pairs = list(zip(locations, shards, strict=True))
+    store = Containers(locations, [CompressedShard(at, it.codec or "", it.size) for at, it in pairs])
+    if (are_compressed := np.array([at.path == it.compressed_path for at, it in pairs])).any():
+        store.note_compressed(np.flatnonzero(are_compressed))
+    return store
 
 
 class MdsSource(ContainerSource):
@@ -194,14 +182,13 @@ class MdsSource(ContainerSource):
             if location.path != shard.compressed_path and location.size != shard.size:
                 reason = f"it has {location.size:,} bytes, and its index says {shard.size:,}"
                 raise FormatError(reason).naming(location.path)
-        self._store, self._listed = Containers(locations), shards
+        self._store, self._listed = _store_of(locations, shards), shards
         self._counts = [Count(shard.count, f"its {INDEX_NAME}", is_claim=True) for shard in shards]
-        self._shards = _Shards(locations, shards, paged=False)
         self._sizes = np.array([shard.size for shard in shards], np.int64)
         self._arrange(locations, [shard.count for shard in shards])
-        if self._shards.are_compressed.any():
-            self.blocks = self._firsts
-            self.unpacked_bytes = int(self._sizes[self._shards.are_compressed].sum())
+        pairs = zip(locations, shards, strict=True)
+        self.unpacked_bytes = sum(shard.size for at, shard in pairs if at.path == shard.compressed_path)
+        self.blocks = self._firsts if self.unpacked_bytes else None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_offsets"}
@@ -210,7 +197,8 @@ class MdsSource(ContainerSource):
         if not streaming:
             return self
         other = copy.copy(self)
-        other._shards = _Shards(self._store.locations, self._listed, paged=True)
+        other._store = _store_of(self._store.locations, self._listed)
+        other._store.use_pages()
         other.blocks, other.is_streamed = self._firsts, True
         return other
 
@@ -220,11 +208,11 @@ class MdsSource(ContainerSource):
     def locate(self, indices: Ints, allocate: Allocate) -> Sequence[Unread]:
         files = self._files_of(indices)
         starts, sizes = self._ranges(files, indices)
-        if self._shards.is_remote:  # One request a sample, and not one for its sizes and one a column.
-            return columns_in(self._shards.read(files, starts, sizes), self.columns)
-        heads = self._shards.read(files, starts, np.full_like(starts, _head_bytes(self.columns)))
+        if self._store.is_remote:  # One request a sample, and not one for its sizes and one a column.
+            return columns_in(self._store.read(files, starts, sizes), self.columns)
+        heads = self._store.read(files, starts, np.full_like(starts, _head_bytes(self.columns)))
         places, lengths = _layout(heads.data, sizes, self.columns)
-        return [self._shards.unread(files, starts + at, n) for at, n in zip(places, lengths, strict=True)]
+        return [self._store.unread(files, starts + at, n) for at, n in zip(places, lengths, strict=True)]
 
     def fingerprint(self) -> str:
         return digest_of_numbers(np.append(self._firsts, self._sizes))  # The samples have no keys.
@@ -236,7 +224,7 @@ class MdsSource(ContainerSource):
         fixed = [number for number, column in enumerate(self.columns) if column.size]
         files = np.zeros(len(indices := spread(int(self._firsts[1]), _DIGESTED_SAMPLES)), np.int64)
         starts, sizes = self._ranges(files, indices)
-        samples = self._shards.read(files, starts, sizes)
+        samples = self._store.read(files, starts, sizes)
         heads = [sample[: _head_bytes(self.columns)] for sample in samples.samples()]
         places, lengths = _places(np.concatenate(heads), len(heads), self.columns)
         values = (
@@ -248,7 +236,7 @@ class MdsSource(ContainerSource):
 
     def _count(self, file: int) -> int:
         location, shard = self._store.locations[file], self._listed[file]
-        if self._shards.are_compressed[file]:
+        if location.path == shard.compressed_path:
             head = next(CompressedShard(location, shard.codec or "", shard.size).pieces())
         else:
             head = location.head(_WORD.itemsize)
@@ -266,7 +254,7 @@ class MdsSource(ContainerSource):
         offsets, are_read = self._offsets
         if len(new := np.unique(files[~are_read[files]])):
             words = self._firsts[new + 1] - self._firsts[new] + 2
-            tables = self._shards.read(new, np.zeros_like(new), words * _WORD.itemsize)
+            tables = self._store.read(new, np.zeros_like(new), words * _WORD.itemsize)
             for file, table in zip(new, tables.samples(), strict=True):
                 try:
                     found = offsets_in(table, int(self._sizes[file]), self.columns)
@@ -281,7 +269,7 @@ class MdsSource(ContainerSource):
         """The same, read where each shard lists them, so that none are held in memory."""
         counts, size = np.diff(self._firsts)[files], _WORD.itemsize
         places = np.column_stack([0 * files, (indices - self._firsts[files] + 1) * size]).ravel()
-        words = self._shards.read(files.repeat(2), places, np.tile([size, 2 * size], len(files))).data
+        words = self._store.read(files.repeat(2), places, np.tile([size, 2 * size], len(files))).data
         stored, starts, stops = words.view(_WORD).astype(np.int64).reshape(-1, 3).T
         for row in np.flatnonzero(stored != counts)[:1]:
             self._counts[files[row]].require(self._paths[files[row]], int(stored[row]))

@@ -26,7 +26,6 @@ from raydali.sources.storage.indexes import column
 from raydali.sources.storage.locations import Location, locate
 from raydali.sources.storage.names import Names
 from raydali.sources.storage.ragged import copy_ranges, host_bytes, starts_of
-from raydali.sources.storage.remote import overlapped
 from raydali.sources.storage.row_faults import Faults
 from raydali.sources.storage.shards import index_of
 from raydali.sources.storage.transfers import MAX_RECORD_BYTES
@@ -92,14 +91,9 @@ class WebdatasetSource(RecordSource):
             return self._keys.batch(indices)
         if not in_bulk or not len(indices):
             return self._places(indices)[1].names.batch(np.arange(len(indices)))
-        segments, order = self._segments, indices.argsort()
-        cuts = (rising := indices[order]).searchsorted(self._firsts)
-
-        def keys_in(file: int) -> Names:
-            return segments.whole(file).names.take(rising[cuts[file] : cuts[file + 1]] - self._firsts[file])
-
-        found = overlapped(keys_in, np.flatnonzero(np.diff(cuts)).tolist(), _THREADS)
-        return Names.joined(found).batch(order.argsort())
+        whole = self._segments.whole
+        found, places = self.by_file(indices, lambda file, rows: whole(file).names.take(rows), _THREADS)
+        return Names.joined(found).batch(np.arange(len(indices)) if places is None else places)
 
     def holds(self, output: int, indices: Ints) -> HostArray:
         """Whether each of these samples has this output's member."""

@@ -20,9 +20,11 @@ from raydali.sources.storage.indexes import Index, column, index_each
 from raydali.sources.storage.layouts import Layout, Places
 from raydali.sources.storage.locations import Location
 from raydali.sources.storage.ragged import starts_of
+from raydali.sources.storage.remote import overlapped
 from raydali.sources.storage.segments import Segments
 from raydali.sources.storage.shards import Containers, build_index, index_of
 
+T = TypeVar("T")
 R = TypeVar("R", bound="RecordSource")
 _PROBED_WHEN_STREAMED = 64
 _PROBED_RANGES = 1024
@@ -98,6 +100,22 @@ class ContainerSource(Source):
 
     def _files_of(self, indices: Ints) -> Ints:
         return self._firsts.searchsorted(indices, side="right") - 1
+
+    def by_file(
+        self, indices: Ints, work: Callable[[int, Ints], T], threads: int
+    ) -> tuple[list[T], Ints | None]:
+        """`work(file, its rows)` of each file that holds any of these samples, with the rows rising.
+
+        Unless the samples rise too, it also returns where each lies among the results laid end to end.
+        """
+        order = None if (indices[1:] >= indices[:-1]).all() else indices.argsort()
+        cuts = (rising := indices if order is None else indices[order]).searchsorted(self._firsts)
+
+        def work_on(file: int) -> T:
+            return work(file, rising[cuts[file] : cuts[file + 1]] - self._firsts[file])
+
+        found = overlapped(work_on, np.flatnonzero(np.diff(cuts)).tolist(), threads)
+        return found, None if order is None else order.argsort()
 
     def _place_of(self, index: int) -> tuple[str, int]:
         """The sample's file, and its number there."""

@@ -23,7 +23,7 @@ from raydali.sources.storage.pages import PagedStore
 from raydali.sources.storage.ranges import Coalescing
 from raydali.sources.storage.remote import RemoteStore
 from raydali.sources.storage.store import LocalStore, Store
-from raydali.sources.storage.unpacked import UnpackedStore
+from raydali.sources.storage.unpacked import Numbered, UnpackedStore
 
 _LOCAL, _REMOTE, _UNPACKED = range(3)
 _PROBES, _PROBE_BYTES = 16, 4096
@@ -32,9 +32,12 @@ _COMPRESSED_NAME = re.compile(r"\.(t?gz|gzip|bz2|xz|zlib)$", re.IGNORECASE)
 
 
 class Containers(Store):
-    """Reads ranges of each file's content, by whichever way suits that file."""
+    """Reads ranges of each file's content, by whichever way suits that file.
 
-    def __init__(self, locations: Sequence[Location]) -> None:
+    `unpacked` gives each compressed file's content, where its signature does not tell how.
+    """
+
+    def __init__(self, locations: Sequence[Location], unpacked: Numbered | None = None) -> None:
         paths, self.locations = [location.path for location in locations], locations
         remote = next((location.remote for location in locations if location.remote), None)
         self._local = LocalStore(paths, [location.stamp for location in locations])
@@ -43,7 +46,7 @@ class Containers(Store):
         if remote:
             objects = RemoteStore(remote, paths, [location.version for location in locations])
             self._remote = Coalescing(objects, np.array([location.size for location in locations], np.int64))
-        self._unpacked = UnpackedStore([CompressedFile(location) for location in locations])
+        self._unpacked = UnpackedStore(unpacked or [CompressedFile(location) for location in locations])
         self._ways = np.array([_REMOTE if location.remote else _LOCAL for location in locations], np.int64)
         self._is_plain, self.is_remote = remote is None, remote is not None
         self._has_compressed = False
