@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
+
 from raydali.batch import Batch
 from raydali.errors import BadRowsError, OperatorError
 from raydali.graph.graph import Graph
@@ -14,6 +16,7 @@ from raydali.graph.scopes import Scope
 from raydali.operators.base import Op
 from raydali.operators.context import Context
 from raydali.operators.selection import Selection, as_numbers
+from raydali.operators.tensors.permuting import rows_read_for
 from raydali.operators.values import Value, move
 
 T = TypeVar("T")
@@ -72,15 +75,16 @@ class Evaluation:
 
 @contextmanager
 def blaming(context: Context) -> Iterator[None]:
-    """Names the operator in its errors, and counts bad rows in the whole batch rather than in a branch."""
+    """Names the operator in its errors, and counts bad rows as they were read, not as a branch has them."""
     try:
         yield
     except BadRowsError as error:
         context.failed = context.failed or context.operator
-        if context.failed.scope is None:
-            raise
-        rows = context.rows_of(context.failed.scope)
-        raise BadRowsError({int(rows[row]): why for row, why in error.reasons.items()}) from None
+        rows = np.array(list(error.reasons), np.int64)
+        if context.failed.scope is not None:
+            rows = context.rows_of(context.failed.scope)[rows]
+        rows = rows_read_for(context, context.failed, rows)
+        raise BadRowsError(dict(zip(rows.tolist(), error.reasons.values(), strict=True))) from None
     except OperatorError as error:
         raise OperatorError(f"{context.operator}: {error}") from error.__cause__
 

@@ -9,6 +9,7 @@ from raydali.fn import (
     _python,
     _sequences,
     _tensors,
+    _utilities,
     decoders,
     experimental,
     io,
@@ -27,6 +28,7 @@ from raydali.fn._images import *  # noqa: F403
 from raydali.fn._python import *  # noqa: F403
 from raydali.fn._sequences import *  # noqa: F403
 from raydali.fn._tensors import *  # noqa: F403
+from raydali.fn._utilities import *  # noqa: F403
 
 __all__ = [
     "decoders",
@@ -45,6 +47,7 @@ __all__ += _images.__all__
 __all__ += _python.__all__
 __all__ += _sequences.__all__
 __all__ += _tensors.__all__
+__all__ += _utilities.__all__
 
 _functions = functions_in(sys.modules[__name__])
 publish(sys.modules[__name__], {old: _functions[new] for old, new in ALIASES.items()})

@@ -17,6 +17,7 @@ ALIASES = {
     "experimental.equalize": "equalize",
     "experimental.erode": "erode",
     "experimental.filter": "filter",
+    "experimental.inflate": "decoders.inflate",
     "experimental.median_blur": "median_blur",
     "experimental.peek_image_shape": "peek_image_shape",
     "experimental.remap": "remap",

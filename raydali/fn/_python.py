@@ -4,10 +4,11 @@ from typing import Any
 
 from raydali.graph.functions import function_returning, multi_output_function_of, outputs_of
 from raydali.operators.external import ExternalSource
-from raydali.operators.python_function import PythonFunction
+from raydali.operators.python_function import DlTensorPythonFunction, PythonFunction
 
-__all__ = ["external_source", "python_function"]
+__all__ = ["dl_tensor_python_function", "external_source", "python_function"]
 
+dl_tensor_python_function = multi_output_function_of(DlTensorPythonFunction)
 python_function = multi_output_function_of(PythonFunction)
 
 

@@ -1,6 +1,7 @@
 """Operators that decode files."""
 
 from raydali.graph.functions import function_of, multi_output_function_of
+from raydali.operators.arrays import Inflate, Numpy
 from raydali.operators.audio.decoders import Audio
 from raydali.operators.decoders import Image, ImageCrop, ImageRandomCrop, ImageSlice, Mask
 from raydali.operators.text import Text
@@ -12,7 +13,9 @@ __all__ = [
     "image_crop",
     "image_random_crop",
     "image_slice",
+    "inflate",
     "mask",
+    "numpy",
     "text",
     "video",
     "video_random_clip",
@@ -23,7 +26,9 @@ image = function_of(Image)
 image_crop = function_of(ImageCrop)
 image_random_crop = function_of(ImageRandomCrop)
 image_slice = function_of(ImageSlice)
+inflate = function_of(Inflate)
 mask = function_of(Mask)
+numpy = function_of(Numpy)
 text = function_of(Text)
 video = function_of(Video)
 video_random_clip = function_of(VideoRandomClip)

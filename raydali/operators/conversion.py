@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -103,9 +103,11 @@ class Reshape(Op, name="reshape"):
     src_dims: Sequence[int] | DataNode | None = None
     layout: str | None = None
 
+    changes: ClassVar[tuple[str, ...]] = ("shape_input", "shape", "rel_shape", "src_dims", "layout")
+
     def check(self) -> None:
-        if not self.given("shape_input", "shape", "rel_shape", "src_dims", "layout"):
-            raise ArgumentError("pass `shape`, `rel_shape`, `src_dims` or `layout`.")
+        if not self.given(*self.changes):
+            raise ArgumentError(f"pass `{'`, `'.join(self.changes[1:-1])}` or `{self.changes[-1]}`.")
         self.require_at_most_one("shape_input", "shape", "rel_shape")
         self.require_at_most_one("shape_input", "shape", "src_dims")
         self.require_within("src_dims", -1)
@@ -115,7 +117,10 @@ class Reshape(Op, name="reshape"):
 
     def run(self, context: Context) -> Batch:
         batch = context.input(self.data)
-        shapes, sizes = self._requested(context, batch.shapes), np.diff(batch.offsets)
+        return self._shaped(batch, self._requested(context, batch.shapes))
+
+    def _shaped(self, batch: Batch, shapes: Ints) -> Batch:
+        sizes = np.diff(batch.offsets)
         is_free = shapes < 0
         if is_free.any():
             fixed = np.where(is_free, 1, shapes).prod(axis=1)
@@ -150,3 +155,33 @@ class Reshape(Op, name="reshape"):
         if np.isnan(factors).any():
             raise OperatorError("`rel_shape` must hold numbers, but holds NaN.")
         return np.where(factors < 0, -1, saturate(factors * extents, np.int64))
+
+
+class Reinterpret(Reshape, name="reinterpret"):
+    """Takes each sample's bytes for another type, and can reshape it as `fn.reshape` does.
+
+    Args:
+        dtype: The new type. Unless a shape is given, the last axis grows or shrinks to suit it.
+    """
+
+    _: KW_ONLY
+    dtype: DALIDataType | None = None
+
+    changes: ClassVar[tuple[str, ...]] = (*Reshape.changes, "dtype")
+
+    def run(self, context: Context) -> Batch:
+        batch = context.input(self.data)
+        old, new = batch.dtype, batch.dtype if self.dtype is None else self.dtype.numpy
+        shapes, sizes = self._requested(context, batch.shapes).copy(), np.diff(batch.offsets) * old.itemsize
+        spare = sizes % new.itemsize
+        if old.itemsize != new.itemsize and not self.given("shape_input", "shape", "rel_shape"):
+            shapes = shapes if shapes.shape[1] else np.ones((len(batch), 1), np.int64)
+            shapes[:, -1], spare = np.divmod(shapes[:, -1] * old.itemsize, new.itemsize)
+        if (wrong := (spare > 0) | (sizes % new.itemsize > 0)).any():
+            shape = tuple(batch.shapes[wrong][0].tolist())
+            raise OperatorError(f"The bytes of {old} in the shape {shape} do not divide into {new}.")
+        address = batch.data.data.ptr if batch.on_gpu else batch.data.ctypes.data
+        data = (batch.data.copy() if address % new.itemsize else batch.data).view(new)
+        flat = np.ones((len(batch), max(batch.ndim, 1)), np.int64)
+        flat[:, -1] = sizes // new.itemsize
+        return self._shaped(Batch(data, flat, batch.layout), shapes)

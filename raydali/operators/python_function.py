@@ -16,6 +16,7 @@ from raydali.operators.foreign import batch_of, delivered, outputs_in
 from raydali.operators.generators import Seed
 from raydali.operators.selection import is_text
 from raydali.operators.user_code import call_each, call_once
+from raydali.tensors import TensorCPU, TensorGPU
 
 
 class UserFunction(Op):
@@ -118,3 +119,30 @@ class PythonFunction(UserFunction, name="python_function"):
     def wrap(self, arrays: list[Array]) -> list[Any]:
         """Samples as the function takes them."""
         return arrays
+
+
+class DlTensorPythonFunction(PythonFunction, name="dl_tensor_python_function"):
+    """Calls a function on arrays that any library's `from_dlpack` takes, on the right stream.
+
+    It returns arrays of any library, or DLPack capsules of finished arrays on its own device.
+
+    Args:
+        batch_processing: Calls it once a batch, with a list of samples for each input, and expects such lists
+            back. With False it is called once a sample.
+    """
+
+    _: KW_ONLY
+    batch_processing: bool = True
+
+    tuning_hints = frozenset({"synchronize_stream"})
+
+    def batches_of(self, outputs: Sequence[Any], context: Context) -> tuple[Batch, ...]:
+        def opened(value: Any) -> Any:
+            if type(value).__name__ == "PyCapsule":
+                return (TensorGPU if context.on_gpu else TensorCPU)(value)
+            return value
+
+        lists = [
+            list(map(opened, output)) if isinstance(output, list | tuple) else output for output in outputs
+        ]
+        return super().batches_of(lists, context)

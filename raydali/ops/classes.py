@@ -10,6 +10,7 @@ from raydali.errors import ArgumentError
 _SPELLINGS = {
     "bbox": "BBox",
     "coco": "COCO",
+    "dl": "DL",
     "mfcc": "MFCC",
     "mxnet": "MXNet",
     "rms": "RMS",
@@ -17,6 +18,7 @@ _SPELLINGS = {
     "tfrecord": "TFRecord",
 }
 _POSITIONAL = {
+    "dl_tensor_python_function": ("function", "num_outputs"),
     "external_source": ("source", "num_outputs"),
     "python_function": ("function", "num_outputs"),
     "torch_python_function": ("function", "num_outputs"),

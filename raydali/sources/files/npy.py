@@ -69,7 +69,7 @@ class NumpySource(FileSource):
         arrays, reasons = [], {}
         for row in range(len(files)):
             try:
-                arrays.append(_parse(files.sample(row)))
+                arrays.append(array_in(files.sample(row)))
             except ValueError as error:
                 reasons[row] = str(error)
         if reasons:
@@ -77,7 +77,8 @@ class NumpySource(FileSource):
         return arrays
 
 
-def _parse(file: HostArray) -> HostArray:
+def array_in(file: HostArray) -> HostArray:
+    """A view of the file's array. Raises ValueError with the reason why it has none."""
     head = file[:512].tobytes()
     if not head.startswith(_MAGIC) or len(head) < 12:
         raise ValueError(str(wrong_format(head, "a NumPy file")).rstrip("."))
