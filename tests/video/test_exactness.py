@@ -207,11 +207,20 @@ def test_ycbcr_is_that_of_images(tmp_path, device):
     assert np.abs(clip[0].astype(int) - image).max() <= 1
 
 
-def test_only_the_frames_that_count_are_decoded(tmp_path):
-    path = write(tmp_path / "a.mp4", frames=60, options=B_FRAMES)
+@pytest.mark.parametrize(
+    ("suffix", "codec", "options"),
+    [
+        ("mp4", "libx264", B_FRAMES),
+        ("avi", "libx264", B_FRAMES),
+        ("mkv", "libx265", {"x265-params": "bframes=3:b-adapt=0:scenecut=0:open-gop=0"}),
+        ("avi", "mpeg4", {"bf": "3", "sc_threshold": "1000000000"}),
+    ],
+)
+def test_only_the_frames_that_count_are_decoded(tmp_path, suffix, codec, options):
+    path = write(tmp_path / f"a.{suffix}", codec, 60, options=options)
     video = (file := VideoFile.at(look_up(str(path)))).index()
     (run,) = file.clip(video, np.array([28, 32])).runs
-    assert run.span.start == 24 and run.span.stop <= 34
+    assert run.span.start == video.frames[24] and len(run.span) <= 12
     came = [packet for packet, _ in decoder._frames(video, run, {video.frames[28]: 28, video.frames[32]: 32})]
     assert len(came) <= 5
-    assert [span.start for span in video.spans(np.array([1, 50]))] == [0, 48]
+    assert [span.start for span in video.spans(np.array([1, 50]))] == [0, video.frames[48]]

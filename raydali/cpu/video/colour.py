@@ -4,13 +4,14 @@ Each pixel takes the chroma sample that covers it, as in FFmpeg's conversion.
 """
 
 import functools
+from typing import Any
 
 import numpy as np
 
 from raydali.batch import HostArray, Ints
 from raydali.cpu import regions
 from raydali.fusion.video import BLANK, EncodedFrames, Picture
-from raydali.jit import compiled
+from raydali.jit import compiled, intrinsic
 
 CONVERSION = np.dtype(
     [
@@ -132,12 +133,24 @@ def _pixels(
     of_first, of_second, of_third = matrix[0, 0], matrix[1, 0], matrix[2, 0]
     for x in range(len(out) // 3):
         value = np.int32(luma[x])
-        out[np.uint64(3 * x)] = _level(of_first * value + first[x])
-        out[np.uint64(3 * x + 1)] = _level(of_second * value + second[x])
-        out[np.uint64(3 * x + 2)] = _level(of_third * value + third[x])
+        out[np.uint64(3 * x)] = _level(of_first, value, first[x])
+        out[np.uint64(3 * x + 1)] = _level(of_second, value, second[x])
+        out[np.uint64(3 * x + 2)] = _level(of_third, value, third[x])
 
 
-@compiled
-def _level(total: int) -> int:
-    """Numba widens every sum to 64 bits, which would halve the vectors unless it is narrowed again."""
-    return min(max(np.int32(np.int32(total) >> FRACTION_BITS), np.int32(0)), np.int32(255))  # type: ignore[return-value]
+@intrinsic
+def _level(typing: Any, factor: Any, value: Any, term: Any) -> Any:
+    """`_level(factor, value, term)` is the byte `factor * value + term`, from fixed point and clamped.
+
+    Numba would widen it to 64 bits, in which vectors are three times as slow.
+    """
+    from numba import types
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        factor, value, term = arguments
+        level = builder.ashr(builder.add(builder.mul(factor, value), term), term.type(FRACTION_BITS))
+        for comparison, limit in ("<", term.type(0)), (">", term.type(255)):
+            level = builder.select(builder.icmp_signed(comparison, level, limit), limit, level)
+        return builder.trunc(level, context.get_value_type(types.uint8))
+
+    return types.uint8(types.int32, types.int32, types.int32), generate

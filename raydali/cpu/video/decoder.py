@@ -7,6 +7,7 @@ import numpy as np
 
 from raydali.batch import HostArray, Ints
 from raydali.cpu.video.library import pyav
+from raydali.cpu.video.references import unreferenced
 from raydali.fusion.video import BadVideoError, Clip, Picture, Run, VideoIndex
 
 Planes = tuple[HostArray, HostArray, HostArray]
@@ -59,23 +60,31 @@ def _decode_run(
 
 def _frames(video: VideoIndex, run: Run, wanted: dict[int, int]) -> Iterator[tuple[int, Any]]:
     """The frames that come out, each with its packet, or None for a packet that the decoder refuses."""
-    av, data, packets = pyav(), memoryview(run.data), video.packets[run.span.start : run.span.stop]
-    decoder, can_skip = _decoder(video, int(packets["setup"][0])), video.codec.can_skip
-    for number, start, size in zip(run.span, run.starts.tolist(), packets["size"].tolist(), strict=True):
-        packet = av.Packet(size)  # FFmpeg reads past a packet's end, and needs zeros there.
-        packet.update(data[start : start + size])
-        packet.pts = number  # It comes back on the frame.
-        if can_skip:
+    av, data, span = pyav(), memoryview(run.data), run.span
+    is_needed = ~unreferenced(video, run)
+    is_needed[[packet - span.start for packet in wanted]] = True
+    table = np.column_stack(
+        [np.arange(span.start, span.stop), run.starts, video.packets["size"][span.start : span.stop]]
+    )
+    decoder = _decoder(video, int(video.packets["setup"][span.start]))
+    # FFmpeg finds the unreferenced frames in further forms, but for HEVC it ignores temporal layers.
+    lets_it_skip = video.codec.can_skip and video.codec.name != "hevc" and is_needed.all()
+    for number, start, size in [*table[is_needed].tolist(), (span[-1], 0, 0)]:
+        packet = None  # The last call drains the decoder.
+        if size:
+            packet = av.Packet(size)  # FFmpeg reads past a packet's end, and needs zeros there.
+            packet.update(data[start : start + size])
+            packet.pts = number  # It comes back on the frame.
+        if lets_it_skip:
             decoder.skip_frame = "DEFAULT" if number in wanted else "NONREF"
-        yield from _outcome(av, decoder, packet, number, run.span)
-    yield from _outcome(av, decoder, None, run.span[-1], run.span)
-
-
-def _outcome(av: Any, decoder: Any, packet: Any, number: int, span: range) -> list[tuple[int, Any]]:
-    try:
-        return [(frame.pts, frame) for frame in decoder.decode(packet) if frame.pts in span]
-    except av.FFmpegError:
-        return [(number, None)]
+        try:
+            frames = decoder.decode(packet)
+        except av.FFmpegError:
+            yield number, None
+            continue
+        for frame in frames:
+            if frame.pts in span:
+                yield frame.pts, frame
 
 
 def _decoder(video: VideoIndex, setup: int) -> Any:

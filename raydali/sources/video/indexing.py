@@ -18,6 +18,7 @@ _PLANAR = re.compile(r"yuv[ja]?4(44|22|20|11|10|40)p(\d+le)?|gbrp(\d+le)?")
 _CHROMA_SHIFTS = {"22": (0, 1), "20": (1, 1), "11": (0, 2), "10": (2, 2), "40": (1, 0)}
 # In these containers each packet has the time of its showing, and with these codecs it is one frame.
 _TIMED_FORMATS, _FRAME_A_PACKET = ("mov", "matroska"), ("h264", "hevc", "vp9", "av1", "mjpeg", "prores")
+_MARKING_CODECS = ("h264", "hevc", "mpeg4", "mpeg2video")
 _RANGED_FORMATS = ("mov", "matroska", "avi")
 _MOST_PREFIX_BYTES = 16  # Matroska tells where a packet's block starts, which is a little earlier.
 _MOST_REORDERED = 16
@@ -107,7 +108,7 @@ class _Survey:
             pixel_format,
             self._decoder.bits_per_coded_sample,
             min(lag, _MOST_REORDERED),
-            not is_interlaced and _can_skip(self._codec.canonical_name, self._setups),
+            not is_interlaced and self._codec.canonical_name in _MARKING_CODECS,
             tuple(self._setups),
         )
         stamps = np.empty(0, np.int64) if is_ranged else np.where(dts == _NO_TIME, pts, dts)
@@ -161,12 +162,6 @@ class _Survey:
                 times = (stamps - stamps[0]).astype(np.float64) * base.numerator / base.denominator
                 break
         return np.append(times, times[-1] + (np.median(np.diff(times)) if len(times) > 1 else period))
-
-
-def _can_skip(codec: str, setups: list[bytes]) -> bool:
-    if codec == "hevc":  # Its mark says only that no frame of the same temporal layer refers to this one.
-        return all(len(setup) > 22 and setup[0] == 1 and setup[21] >> 3 & 7 == 1 for setup in setups)
-    return codec in ("h264", "mpeg4", "mpeg2video")
 
 
 def _picture_of(frame: Any) -> Picture:
