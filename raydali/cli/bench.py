@@ -1,7 +1,7 @@
 """Measure how fast a dataset or a pipeline loads, and name the bottleneck.
 
-A dataset runs through the ImageNet training recipe, or if it is sound, to log-mel features.
-Nothing trains meanwhile, so this is the loader's limit.
+A dataset runs through the ImageNet training recipe, video as clips of 16 frames, and sound to log-mel
+features. Nothing trains meanwhile, so this is the loader's limit.
 """
 
 import argparse
@@ -13,11 +13,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from raydali.batch import Batch
-from raydali.cli import target
+from raydali.cli import target, video
 from raydali.cli.recipes import for_training
 from raydali.cli.text import counted, print_rows, progress
+from raydali.data import Dataset
+from raydali.graph.node import DataNode
 from raydali.loading.stats import bottleneck
-from raydali.pipeline import program_of
+from raydali.operators.video.base import ClipOp
+from raydali.pipeline import Pipeline, program_of
 
 _BATCH_SIZE = 256
 _WARM_UP_BATCHES = 8  # More than an actor works on at once, so that every lane has compiled its kernels.
@@ -35,16 +38,18 @@ def declare(parser: argparse.ArgumentParser) -> None:
     target.declare(parser)
     add = parser.add_argument
     add("--seconds", type=_duration, default=10.0, help="how long to measure, after a warm-up (10)")
-    add("--batch-size", type=target.at_least(1), help=f"by default the pipeline's own, or {_BATCH_SIZE}")
+    add(
+        "--batch-size",
+        type=target.at_least(1),
+        help=f"by default the pipeline's own, or {_BATCH_SIZE} ({video.BATCH_SIZE} clips)",
+    )
     add("--threads", type=target.at_least(1), help="the pipeline's num_threads")
     add("--actors", type=target.at_least(0), default=1, help="Ray actors; 0 loads in this process (1)")
     add("--device", help='where GPU operators run: "cuda:N" or "cpu"')
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    pipeline = target.pipeline_for(
-        options, for_training, _BATCH_SIZE, batch_size=options.batch_size, num_threads=options.threads
-    )
+    pipeline = _pipeline(options)
     begun = time.perf_counter()
     with target.Batches(pipeline, _UNBOUNDED, actors=options.actors, device=options.device) as batches:
         stream = _endless(batches)
@@ -79,6 +84,21 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 
 def show(report: dict[str, Any]) -> None:
     print_rows(_rows(report))
+
+
+def _pipeline(options: argparse.Namespace) -> Pipeline:
+    datasets = []
+
+    def recipe(dataset: str | Dataset) -> list[DataNode]:
+        datasets.append(dataset)
+        return for_training(dataset)
+
+    settings = {"batch_size": options.batch_size, "num_threads": options.threads}
+    pipeline = target.pipeline_for(options, recipe, _BATCH_SIZE, **settings)
+    has_clips = any(isinstance(operator, ClipOp) for operator in program_of(pipeline).graph.operators)
+    if has_clips and datasets and options.batch_size is None:
+        pipeline.batch_size = video.BATCH_SIZE
+    return pipeline
 
 
 def _duration(text: str) -> float:

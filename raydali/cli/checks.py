@@ -20,7 +20,7 @@ from PIL import Image
 import raydali
 from raydali import fn
 from raydali.batch import HostArray
-from raydali.cli import cluster, sound
+from raydali.cli import cluster, sound, video
 from raydali.cli.text import byte_size, counted
 from raydali.cpu.threads import usable_cores
 from raydali.cuda.device import EXCLUSIVE_ADVICE, cuda_extra, gpu_count, is_exclusive
@@ -115,6 +115,12 @@ def _audio() -> str:
     if importlib.util.find_spec("soundfile") is None:
         raise _NotApplicableError(f"only sound needs it; {_INSTALL_EXTRA.format(extra='audio')}")
     return sound.try_a_tone()
+
+
+def _video() -> str:
+    if importlib.util.find_spec("av") is None:
+        raise _NotApplicableError(f"only video needs it; {_INSTALL_EXTRA.format(extra='video')}")
+    return video.try_a_clip()
 
 
 def _ask_nvidia_smi(field: str) -> list[str]:
@@ -224,5 +230,6 @@ MACHINE_CHECKS = (
         severity="warning",
     ),
     Check("Audio", _audio, _INSTALL_EXTRA.format(extra="audio"), "CPU", "warning"),
+    Check("Video", _video, _INSTALL_EXTRA.format(extra="video"), "CPU", "warning"),
 )
 RAY_CHECK = Check("Ray", _ray, "check RAY_ADDRESS, or in raydali's checkout, run: pip install .", "CPU")

@@ -1,7 +1,7 @@
 """Draw a contact sheet of augmented samples, with their labels and boxes.
 
 A dataset is shown under a random crop and flip, or if it is sound, as mel spectrograms.
-A pipeline is shown as it is, with its normalisation undone.
+A pipeline is shown as it is, with its normalisation undone. Of a clip, four frames are shown.
 """
 
 import argparse
@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from raydali.batch import Array, Batch, HostArray
-from raydali.cli import sound, target
+from raydali.cli import sound, target, video
 from raydali.cli.outputs import cells_of
 from raydali.cli.recipes import for_preview
 from raydali.cli.sheet import draw_sheet
@@ -60,6 +60,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     names = [f"sample {index}" if source is None else source.describe(index) for index in indices]
     outputs = [_joined(parts, len(indices)) for parts in zip(*steps, strict=True)]
     outputs = [sound.pictured(output, program_of(pipeline).graph, options.cell) for output in outputs]
+    outputs = [still for output in outputs for still in video.as_stills(output)]
     class_names = program_of(pipeline).class_names()
     cells = cells_of(outputs, [os.path.basename(name) for name in names], class_names, options.boxes)
     draw_sheet(cells, options.cell).save(options.output)

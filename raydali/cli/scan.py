@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from raydali.cli import cluster, sound, target
+from raydali.cli import cluster, sound, target, video
 from raydali.cli.recipes import dataset_at
 from raydali.cli.survey import Outputs, Survey, survey
 from raydali.cli.text import byte_size, counted, print_rows, progress
@@ -28,9 +28,10 @@ from raydali.graph.graph import Graph
 from raydali.operators.readers.detect import IMAGE_FOLDER
 from raydali.printable import plain
 from raydali.signatures import WHOLE_URLS, call_knowing, public_name
-from raydali.sources.files.folders import DEFAULT_FILTERS, Tree
+from raydali.sources.files.folders import DEFAULT_FILTERS, VIDEO_FILTERS, Tree
 from raydali.sources.source import Source
 from raydali.sources.storage.remote import absolute
+from raydali.sources.video.source import VideoSource
 
 _SAMPLES_A_CALL, _SAMPLES_A_TASK = 32, 256
 _SILENT_SECONDS = 600
@@ -57,10 +58,11 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         for part in parts:
             found.add(part)
             bar.set_postfix_str(f"{len(found.bad)} bad", refresh=False)
-            bar.update(sum(part.kinds.values()) + len(part.recordings) + len(part.bad))
+            bar.update(sum(part.kinds.values()) + len(part.recordings) + len(part.videos) + len(part.bad))
     path = public_name(options.path)
     about = {"ok": not found.bad, "path": path, "format": dataset.format, "on_cluster": on_cluster}
-    skipped = _skipped_in(absolute(options.path)) if dataset.format == IMAGE_FOLDER else {}
+    filters = {IMAGE_FOLDER: DEFAULT_FILTERS, video.FOLDER: VIDEO_FILTERS}.get(dataset.format)
+    skipped = _skipped_in(absolute(options.path), filters) if filters else {}
     return about | _report(source, found) | {"skipped": skipped}
 
 
@@ -103,6 +105,7 @@ def _on_cluster(address: str | None, source: Source, outputs: Outputs) -> Genera
 
 
 def _ranges(source: Source, size: int) -> Iterator[range]:
+    size = 1 if isinstance(source, VideoSource) else size  # A video is as much work as many images.
     return (range(start, min(start + size, len(source))) for start in range(0, len(source), size))
 
 
@@ -114,14 +117,14 @@ def _in_turn(tickets: Iterator[Any], collect: Callable[[Any], Survey], depth: in
         started.extend(itertools.islice(tickets, 1))
 
 
-def _skipped_in(folder: str) -> dict[str, int]:
+def _skipped_in(folder: str, defaults: Sequence[str]) -> dict[str, int]:
     """How many files of each suffix the reader's default filters leave out."""
 
     def suffixes(filters: Sequence[str]) -> Counter[str]:
         names = (part[row] for part in Tree(folder, filters, False).walk() for row in range(len(part)))
         return Counter(os.path.splitext(name)[1].lower() for name in names)
 
-    return dict((suffixes(["*"]) - suffixes(DEFAULT_FILTERS)).most_common())
+    return dict((suffixes(["*"]) - suffixes(defaults)).most_common())
 
 
 def _report(source: Source, found: Survey) -> dict[str, Any]:
@@ -129,7 +132,7 @@ def _report(source: Source, found: Survey) -> dict[str, Any]:
     names: dict[int | str, str] = {label: name for label, name in enumerate(source.class_names or ()) if name}
     return {
         "samples": len(source),
-        "good": len(sizes) + len(found.recordings),
+        "good": len(sizes) + len(found.recordings) + len(found.videos),
         "bytes": int(sizes[:, 2].sum()),
         "kinds": dict(found.kinds.most_common()),
         "gpu_share": (len(sizes) - found.routes[Route.CPU]) / max(len(sizes), 1),
@@ -140,6 +143,7 @@ def _report(source: Source, found: Survey) -> dict[str, Any]:
             if len(column)
         },
         "sound": sound.report_on(found.recordings),
+        "video": video.report_on(found.videos),
         "classes": [
             {"label": label, "name": names.get(label), "count": found.labels[label]}
             for label in sorted({*names, *found.labels}, key=lambda label: (isinstance(label, str), label))
@@ -157,6 +161,7 @@ def _rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Samples", f"{report['samples']:,}"
     yield from _class_rows(report["classes"])
     yield from sound.rows_of(report["sound"])
+    yield from video.rows_of(report["video"])
     if report["kinds"]:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in report["kinds"].items())
         yield "Images", f"{kinds} ({byte_size(report['bytes'])})"

@@ -9,12 +9,14 @@ import numpy as np
 from raydali.batch import Batch, HostArray, Ints
 from raydali.cli.outputs import is_planar, text_of
 from raydali.cli.sound import Recording, recording_in
+from raydali.cli.video import Footage, footage_in
 from raydali.cpu.decode import decode, open_images
 from raydali.cuda.routes import Route, routes_of
 from raydali.errors import BadRowsError
 from raydali.graph.enums import DALIImageType
 from raydali.sources.source import Source
 from raydali.sources.storage.ragged import host_bytes
+from raydali.sources.video.source import VideoSource
 
 _JPEG_KINDS = {Route.GPU: "baseline JPEG", Route.GPU_PROGRESSIVE: "progressive JPEG"}
 _SIGNATURES = {
@@ -39,6 +41,7 @@ class Survey:
         labels: How often each label occurs in the samples that could be read.
         sizes: A table for each range, with the height, width and bytes of each good image.
         recordings: The good sound files.
+        videos: The good videos.
         bad: Why each bad sample is bad, by its index.
     """
 
@@ -47,6 +50,7 @@ class Survey:
     labels: Counter[int | str] = field(default_factory=Counter)
     sizes: list[Ints] = field(default_factory=list)
     recordings: list[Recording] = field(default_factory=list)
+    videos: list[Footage] = field(default_factory=list)
     bad: dict[int, str] = field(default_factory=dict)
 
     def add(self, other: "Survey") -> None:
@@ -55,6 +59,7 @@ class Survey:
         self.labels.update(other.labels)
         self.sizes += other.sizes
         self.recordings += other.recordings
+        self.videos += other.videos
         self.bad.update(other.bad)
 
 
@@ -67,6 +72,8 @@ class Outputs(NamedTuple):
 
 def survey(source: Source, wanted: Outputs, samples: range) -> Survey:
     found, indices = Survey(), np.array(samples, np.int64)
+    if isinstance(source, VideoSource):
+        return _survey_videos(source, wanted, indices)
     while len(indices):
         try:
             outputs = source.read(indices, host_bytes)
@@ -82,6 +89,9 @@ def survey(source: Source, wanted: Outputs, samples: range) -> Survey:
     for row, index in enumerate(indices.tolist()):
         file = outputs[wanted.image].sample(row)
         try:
+            if footage := footage_in(source, index, file):
+                found.videos.append(footage)
+                continue
             if recording := recording_in(source, index, file):
                 found.recordings.append(recording)
                 continue
@@ -93,6 +103,19 @@ def survey(source: Source, wanted: Outputs, samples: range) -> Survey:
             found.routes[route] += 1
             sizes.append((height, width, file.nbytes))
     found.sizes.append(np.array(sizes, np.int64).reshape(-1, 3))
+    return found
+
+
+def _survey_videos(source: VideoSource, wanted: Outputs, indices: Ints) -> Survey:
+    """Their files may be too long to be read whole."""
+    found = Survey()
+    if wanted.label is not None:
+        found.labels.update(_classes_in(source.read(indices, host_bytes)[0]))
+    for index in indices.tolist():
+        try:
+            found.videos += filter(None, [footage_in(source, index)])
+        except BadRowsError as error:
+            found.bad[index] = error.reasons[0]
     return found
 
 

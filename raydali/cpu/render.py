@@ -26,7 +26,7 @@ def render(plan: ImagePlan, out: Array | None = None) -> Batch:
     shapes = plan.shapes
     data = np.empty(shapes.prod(axis=1).sum(), plan.dtype) if out is None else out
     if len(plan):
-        with timed("render"):
+        with timed("video" if isinstance(plan.source, EncodedFrames) else "render"):
             rendering = _Rendering(plan, data)
             if isinstance(plan.source, EncodedFrames):
                 for_each_frame(plan.source, plan.needed, rendering.render_frame)

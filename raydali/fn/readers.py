@@ -12,6 +12,7 @@ from raydali.operators.readers.numpy import Numpy
 from raydali.operators.readers.tables import Arrow, Parquet
 from raydali.operators.video.readers import Video
 from raydali.operators.video.resize import VideoResize, resized_outputs
+from raydali.operators.video.sequence import FrameFolders
 
 __all__ = [
     "arrow",
@@ -25,6 +26,7 @@ __all__ = [
     "nemo_asr",
     "numpy",
     "parquet",
+    "sequence",
     "tfrecord",
     "video",
     "video_resize",
@@ -42,6 +44,7 @@ mxnet = multi_output_function_of(MXNet)
 nemo_asr = function_returning(decoded_outputs, NemoAsr)
 numpy = multi_output_function_of(Numpy)
 parquet = multi_output_function_of(Parquet)
+sequence = multi_output_function_of(FrameFolders)
 video = multi_output_function_of(Video)
 video_resize = function_returning(resized_outputs, VideoResize)
 webdataset = multi_output_function_of(Webdataset)

@@ -218,6 +218,7 @@ class DistributedIterator:
         - `render`: decoding, resizing and normalising on the CPU.
         - `search`: finding windows for `random_bbox_crop`.
         - `cpu_decode`: decoding what the GPU leaves to the CPU.
+        - `video`: decoding video, and without a GPU all that fuses with it.
         - `user`: your functions, datasets and external sources.
         - `gpu`: waiting for the GPU.
         - `other`: all other operators, launching kernels, and waiting for the GIL.

@@ -99,6 +99,8 @@ def bottleneck(report: Mapping[str, Any], on_gpu: bool) -> str:
         cause = "random_bbox_crop's search for windows; lower its num_attempts, or raise actors"
     elif stage == "audio":
         cause = f"decoding sound and computing its features on the CPU; {more_cores}"
+    elif stage == "video":
+        cause = f"decoding video on the CPU; store it smaller or with more key frames, or {more_cores}"
     elif stage == "user":
         cause = "your own Python: a python_function, a dataset or an external source; raise actors"
     elif on_gpu and stage in ("cpu_decode", "render") and cpu_images:

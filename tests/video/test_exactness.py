@@ -2,7 +2,6 @@
 
 import struct
 
-import av
 import numpy as np
 import pytest
 
@@ -154,10 +153,8 @@ def test_real_files(name, real_data):
 
 
 def ffmpegs_rgb(frame):
-    flags = av.video.reformatter.Interpolation
-    return frame.to_ndarray(
-        format="rgb24", interpolation=flags.BILINEAR | flags.ACCURATE_RND | flags.FULL_CHR_H_INT
-    ).astype(int)
+    exactly = 0x2 | 0x2000 | 0x40000  # swscale's BILINEAR, FULL_CHR_H_INT and ACCURATE_RND.
+    return frame.to_ndarray(format="rgb24", interpolation=exactly).astype(int)
 
 
 @pytest.mark.parametrize("pixels", ["yuv420p", "yuv420p10le", "yuv444p"])

@@ -6,15 +6,16 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from raydali import DistributedIterator, fn, pipeline_def, types
 from raydali.errors import ArgumentError, DatasetError, SampleError, StateError
 from raydali.pipeline import program_of
 from raydali.sources.video import files
 from support.clusters import shared_ray  # noqa: F401
-from support.running import assert_same, real_dali, run
+from support.running import assert_same, real_dali, run, run_dali
 from support.store_server import StoreServer
-from support.videos import epoch_of, numbers_in, write
+from support.videos import epoch_of, numbers_in, scene, write
 
 CUTS = [
     ("", {"sequence_length": 2, "stride": 3}),
@@ -101,6 +102,10 @@ LISTS = {
     "dog,c.mp4,,,train\ndog,c.mp4,0.7,,train\n",
     "spreadsheet": "\ufeffVideo;End (s);Start (s);Class\na b.mp4;0,5;0,2;cat\n"
     "c.mp4;-;-;dog\nc.mp4;1;0,7;dog\n",
+    "durations": "file,label,start_ms,duration\na b.mp4,0,200,0.3\nc.mp4,1,0,1\nc.mp4,1,700,0.3\n",
+    "both units": "file,start_frame,stop_frame,start_timestamp,stop_timestamp,verb\n"
+    "a b.mp4,1,2,00:00:00.20,00:00:00.50,cut\nc.mp4,1,2,0:00,0:01,mix\nc.mp4,1,2,0:00.7,0:01,mix\n",
+    "words": 'a b.mp4 dead 0.2 0.5\nc.mp4 dead end\nc.mp4 "dead end" 0.7\n',
     "headed spaces": "# path label start end\na b.mp4 0 0.2 0.5\nc.mp4 1\nc.mp4 1 0.7 1\n",
 }
 
@@ -121,6 +126,7 @@ def test_lists_as_people_type_them(ten, tmp_path, dialect):
     ("text", "error", "message"),
     [
         ("a.mp4 0 0 1\na.mp4 0 0.5 0.2", DatasetError, "line 2.*ends before it starts"),
+        ("a.mp4 class 3", DatasetError, "3 may be its start or part of its label"),
         ("a.mp4 0 1 2 3", DatasetError, "more than a label, a start and an end"),
         ("file,label,start,end\na.mp4,0,soon,1", DatasetError, "line 2.*'soon' is not a time"),
         ("file,label,start_frame,end_frame\na.mp4,0,1,5", DatasetError, "file_list_frame_num=True"),
@@ -229,3 +235,23 @@ def test_the_fingerprint_is_a_stored_format(video_folder):
     (source,) = program_of(training(video_folder, batch_size=1)).sources.values()
     digests = "f960e6cb5389759a5fa86a18722a9a23", "30fb291a40323d022c990d0d156ba413"
     assert (len(source), source.fingerprint(), source.contents()) == (19, *digests)
+
+
+def test_folders_of_frames_are_cut_as_in_dali(tmp_path):
+    for name, count in {"a": 8, "b": 2, "c": 5}.items():
+        (tmp_path / name).mkdir()
+        for number in range(count):
+            Image.fromarray(scene(number, 8, 4 + count)).save(tmp_path / name / f"{number}.png")
+
+    def define(dali):
+        return dali.fn.readers.sequence(file_root=str(tmp_path), sequence_length=3, stride=2, step=3)
+
+    assert len(epoch_of(define)) == 3
+    with pytest.warns(DeprecationWarning):
+        assert_same(run(define, 3), run_dali(define, 3))
+    Image.fromarray(scene(0)).save(tmp_path / "a/5.png")
+    with pytest.raises(SampleError, match=r"from .*a/3\.png on \(sample 1\): they differ in size"):
+        run(define, 3)
+    (tmp_path / "a/5.png").write_bytes(b"")
+    with pytest.raises(SampleError, match=r"sample 1.*empty"):
+        run(define, 3)

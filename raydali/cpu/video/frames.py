@@ -56,7 +56,7 @@ def with_planes(frames: EncodedFrames, allocate: Callable[[int], HostArray]) -> 
                 room[: height * width].reshape(height, width)[:] = plane[:, :width]
                 room = room[height * width :]
 
-    with timed("cpu_decode"):
+    with timed("video"):
         _for_each_clip(frames, work)
     return replace(frames, planes=buffer, plane_starts=starts)
 

@@ -21,7 +21,7 @@ from raydali.operators.readers.reader import Reader
 from raydali.operators.readers.tables import Arrow, Parquet
 from raydali.printable import log
 from raydali.sources.files.file_list import has_labels
-from raydali.sources.files.folders import DEFAULT_FILTERS, Tree, matches_default_filters
+from raydali.sources.files.folders import DEFAULT_FILTERS, Tree, is_video, matches_default_filters
 from raydali.sources.files.manifest import is_manifest
 from raydali.sources.records.caffe import CaffeSource
 from raydali.sources.records.example import Feature, FeatureType
@@ -40,6 +40,7 @@ from raydali.sources.tables.partitions import partitions_of
 
 IMAGE_FOLDER = "image folder"
 _IMAGE_NAMES = ("image/encoded", "image", "img", "image_raw", "jpg", "jpeg", "png", "webp", "data", "audio")
+_VIDEO_NAMES = ("video", "mp4")
 _LABEL_NAMES = ("image/class/label", "label", "labels", "fine_label", "class", "cls", "target")
 _COCO_NAME = re.compile(r"(instances|coco)[^/]*\.json$")
 _SNIFFED_FILES = 8
@@ -89,7 +90,8 @@ def detect(path: str | os.PathLike[str] | data.Dataset, **arguments: Any) -> Det
         )
     if path.lower().endswith(".json"):
         return _coco(path, arguments)
-    if identify(file.head()) == "an image" or matches_default_filters(os.fsencode(file.path)):
+    name = os.fsencode(file.path)
+    if identify(file.head()) == "an image" or matches_default_filters(name) or is_video(name):
         files = [file.path for file in locate([path], bool, "images")]
         return _found("image file", File.create(files=files, **arguments), is_labelled=False)
     return _found("file list", File.create(file_list=path, **arguments), is_labelled=has_labels(path))
@@ -132,6 +134,7 @@ def _container(path: str, file: Location, arguments: dict[str, Any]) -> Detected
         images = [
             name for name in names if "." not in name and matches_default_filters(os.fsencode(f".{name}"))
         ]
+        images = [name for name in names if "." not in name and is_video(os.fsencode(f".{name}"))] or images
         ext = _choose(file.path, [";".join(images)] if images else [], names, names)
         return _found("WebDataset", Webdataset.create(paths=path, ext=ext, **arguments))
     if kind == "a TFRecord file":
@@ -159,7 +162,7 @@ def _container(path: str, file: Location, arguments: dict[str, Any]) -> Detected
 
 def _choose(where: str, images: Sequence[str], labels: Sequence[str], held: Iterable[str]) -> list[str]:
     """The likeliest image, and the label if one has a usual name."""
-    named = [name for name in _IMAGE_NAMES if name in images] or [
+    named = [name for name in _IMAGE_NAMES + _VIDEO_NAMES if name in images] or [
         n for n in images if re.search("ima?ge?", n)
     ]
     if not images:

@@ -34,10 +34,12 @@ _UNITS = re.compile(
 )
 _SECONDS = 3600, 60, 1, 0.001
 _ABSENT = ("", "-", "end", "nan", "none", "null", "n/a", "inf")
-_ROLES = {"start": 0, "begin": 0, "from": 0, "end": 1, "stop": 1, "to": 1}
+_START, _END, _DURATION = range(3)
+_ROLES = {"start": _START, "begin": _START, "from": _START, "end": _END, "stop": _END, "to": _END}
+_ROLES |= {"duration": _DURATION, "length": _DURATION}
 _HEADING = re.compile(
-    rf"(?:(?:time|t|clip|segment|frame)[ _-]?)?({'|'.join(_ROLES)})"
-    r"[ _-]?\(?(?:time|timestamp|s|sec|secs|seconds|frame|pts)?\)?",
+    rf"(?:(?:time|t|clip|segment|frame)[ _-]?)?({'|'.join(_ROLES)})[ _-]?(?:time)?"
+    r"[ _-]?\(?(timestamp|s|secs?|seconds|ms|frames?)?\)?",
     re.I,
 )
 
@@ -86,48 +88,70 @@ class _Times:
     def __init__(self, dialect: Dialect, paths: Paths, name: str, in_frames: bool) -> None:
         self._dialect, self._paths, self._name, self._in_frames = dialect, paths, name, in_frames
         self._header = list(dialect.header or ())
-        self._columns: dict[int, int] = {}
-        for place, heading in enumerate(self._header):
-            if match := _HEADING.fullmatch(heading):
-                self._columns.setdefault(_ROLES[match[1].lower()], place)
-                self._require_unit(heading)
+        matches = {at: it for at, heading in enumerate(self._header) if (it := _HEADING.fullmatch(heading))}
+        roles = {place: _ROLES[match[1].lower()] for place, match in matches.items()}
+        self._time_columns = list(roles) if set(roles.values()) - {_DURATION} else []
+        # A list may give both, as seconds and as frames.
+        usable = [place for place in reversed(self._time_columns) if self._suits(self._header[place])]
+        self._columns = {roles[place]: place for place in usable}
+        self._units = {
+            role: 0.001 for role, at in self._columns.items() if (matches[at][2] or "").lower() == "ms"
+        }
+        if self._time_columns and not self._columns.keys() - {_DURATION}:
+            raise DatasetError(
+                f"{name} has the column {self._header[self._time_columns[0]]!r}, but the reader takes "
+                f"{'frame numbers' if in_frames else 'seconds'}. For frame numbers, and only then, pass "
+                'file_list_frame_num=True, or to the experimental reader file_list_format="frames".'
+            )
         self.bounds: list[tuple[float, float]] = []
 
     def take_from(self, line: str, number: int) -> str:
         if not (fields := self._split(line.lstrip("# ") if number < self._dialect.first_line else line)):
             return line
         if fields == self._header:
-            return self._without(self._columns.values(), line, fields)
+            return self._without(self._time_columns, line, fields)
         if number < self._dialect.first_line or is_comment(line, self._paths):
             return line
         try:
-            places = self._places(fields)
-            start, end = (self._value(fields[at] if 0 <= at < len(fields) else "") for at in places)
+            places, taken = self._places(fields)
+            start, end, duration = (
+                self._value(fields[places[role]]) * self._units.get(role, 1)
+                if places.get(role, len(fields)) < len(fields)
+                else math.nan
+                for role in (_START, _END, _DURATION)
+            )
             if start > end > 0:
-                raise LineError("it ends before it starts. The last column is the end, and not a duration")
+                raise LineError(
+                    'it ends before it starts. If that is its duration, head the column "duration"'
+                )
         except LineError as error:
             raise DatasetError(
                 f"Cannot read {self._name}, line {number} ({line[:120]!r}): {error}."
             ) from None
-        self.bounds.append((start, end))
-        return self._without(places, line, fields)
+        self.bounds.append((start, end if _END in places else start + duration))
+        return self._without(taken, line, fields)
 
-    def _places(self, fields: list[str]) -> tuple[int, int]:
-        """The fields of the start and the end, or -1."""
+    def _places(self, fields: list[str]) -> tuple[dict[int, int], Collection[int]]:
+        """The field of each role, and all the fields that hold times."""
         is_spaced = self._dialect.delimiter == SPACES
         if self._columns or (self._header and not is_spaced):
             # Spaces in a path or a label move the fields after it.
             shift = max(len(fields) - len(self._header), 0) if is_spaced else 0
-            start, end = (self._columns[role] + shift if role in self._columns else -1 for role in (0, 1))
-            return start, end
+            places = {role: place + shift for role, place in self._columns.items()}
+            return places, [place + shift for place in self._time_columns]
         first = len(fields)
         while first > self._dialect.path_column + 1 and _is_time(fields[first - 1]):
             first -= 1
         if first < len(fields) and self._is_label(fields, first):
             first += 1
+        elif is_spaced and first == len(fields) - 1 and not fields[first - 1].endswith(('"', "'")):
+            if fields[first].lower() in _ABSENT:  # As in the label "dead end".
+                first += 1
+            elif fields[first].isdecimal():
+                raise LineError(f"{fields[first]} may be its start or part of its label. Quote the label")
         if len(fields) - first > 2:
             raise LineError("it has more than a label, a start and an end. Give the columns headings")
-        return first, first + 1
+        return {_START: first, _END: first + 1}, (first, first + 1)
 
     def _is_label(self, fields: list[str], place: int) -> bool:
         """Whether this field, which could be a time, is the one that follows the path."""
@@ -144,12 +168,9 @@ class _Times:
             raise LineError(f"{text!r} is a time, but the reader is told that the list has frame numbers")
         return value
 
-    def _require_unit(self, heading: str) -> None:
-        if "frame" in heading.lower() and not self._in_frames:
-            raise DatasetError(
-                f"{self._name} has the column {heading!r}, but the reader takes seconds. Pass "
-                'file_list_frame_num=True, or to the experimental reader file_list_format="frames".'
-            )
+    def _suits(self, heading: str) -> bool:
+        """Whether it names no other unit than the reader's."""
+        return not re.search(r"time|sec|ms|[ _(]s\)?$" if self._in_frames else "frame", heading, re.I)
 
     def _split(self, line: str) -> list[str]:
         return line.split() if self._dialect.delimiter == SPACES else cells_of(line, self._dialect.delimiter)

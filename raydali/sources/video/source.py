@@ -77,6 +77,11 @@ class VideoSource(Source):
             raise BadRowsError(dict(sorted(bad.items())))
         return [clip for clip in clips if clip is not None]
 
+    def video_of(self, index: int) -> tuple[VideoFile, VideoIndex, range]:
+        """A sample's file, its index, and the frames that are listed. Raises BadVideoError."""
+        entry = int(self._entries(np.array([index]))[0])
+        return self._open(entry, look_up(self._videos.describe(entry)))
+
     def describe(self, index: int) -> str:
         return self._videos.describe(int(self._entries(np.array([index]))[0]))
 
