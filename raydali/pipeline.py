@@ -387,8 +387,9 @@ def pipeline_def(**defaults: Any) -> Callable[[Callable[..., Any]], Callable[...
 def pipeline_def(function: Callable[..., Any] | None = None, /, **defaults: Any) -> Any:
     """Turns a function or a method that joins operators into one that returns a `Pipeline`.
 
-    `Pipeline`'s arguments may be given here or at the call, mixed with the function's own. With
-    `enable_conditionals=True`, the function's `if` statements may test nodes, sample by sample.
+    `Pipeline`'s arguments may be given here or at the call, mixed with the function's own. One that the
+    function names too is the function's alone, except `batch_size`, `num_threads`, `device_id` and `seed`.
+    With `enable_conditionals=True`, the function's `if` statements may test nodes, sample by sample.
     """
     if defaults.pop("debug", False):
         raise ArgumentError("`debug` is not supported. raydali.experimental.dynamic runs operators at once.")
@@ -396,10 +397,11 @@ def pipeline_def(function: Callable[..., Any] | None = None, /, **defaults: Any)
     if function is None:
         return functools.partial(pipeline_def, **defaults)
     own = inspect.signature(function).parameters
+    settings = SETTINGS - (own.keys() - {"batch_size", "num_threads", "device_id", "seed"})
 
     @functools.wraps(function)
     def make_pipeline(*args: Any, **kwargs: Any) -> Pipeline:
-        chosen = defaults | {name: value for name, value in kwargs.items() if name in SETTINGS}
+        chosen = defaults | {name: value for name, value in kwargs.items() if name in settings}
         passed = {name: value for name, value in kwargs.items() if name in own or name not in SETTINGS}
         define = function
         if chosen.pop("enable_conditionals", False):

@@ -100,7 +100,7 @@ class ExternalSource(Op, name="external_source"):
         batch_info: Passes a `types.BatchInfo` in place of the step's number.
         cycle: What follows the end of an iterable or a generator function. "quiet" or True starts it again,
             "raise" ends the epoch first, and "no" or False only ends the epoch.
-        layout: The layout of each output.
+        layout: The layout of all outputs, or a list that may leave the last ones without.
         dtype: The type that each output must have.
         ndim: The number of dimensions that each output's samples must have.
         repeat_last: Without a source, repeats the last batch where no new one was fed.
@@ -146,6 +146,8 @@ class ExternalSource(Op, name="external_source"):
 
     def check(self) -> None:
         self.require_within("num_outputs", 1)
+        if isinstance(self.layout, tuple):
+            self.layout += ("",) * (self.output_count - len(self.layout))
         for name in ("layout", "dtype", "ndim"):
             self.require_length(name, *{1, self.output_count})
         self._progress = _Progress()

@@ -29,7 +29,7 @@ class UserFunction(Op):
             It may draw from `random`, `numpy.random` and `torch`, which are seeded for each sample.
         num_outputs: How many arrays the function returns. With 0, or with `preserve=True`, it is called
             although no output depends on it, as for printing.
-        output_layouts: The layout of all outputs, or of each.
+        output_layouts: The layout of all outputs, or a list that may leave the last ones without.
     """
 
     inputs: Sequence[DataNode] = ()
@@ -48,6 +48,8 @@ class UserFunction(Op):
 
     def check(self) -> None:
         self.require_within("num_outputs", 0)
+        if isinstance(self.output_layouts, tuple):
+            self.output_layouts += ("",) * (self.num_outputs - len(self.output_layouts))
         self.require_length("output_layouts", *{1, self.num_outputs})
 
     def input_batches(self, context: Context) -> list[Batch]:

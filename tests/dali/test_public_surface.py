@@ -57,6 +57,26 @@ def test_hints_may_be_positional_and_are_read_back():
     assert pipeline_def(debug=False, turbo=None)(lambda: 1)(batch_size=1).run()[0].at(0) == 1
 
 
+def test_an_argument_that_the_function_names_is_not_the_pipelines():
+    def observe(dali):
+        @dali.pipeline_def(batch_size=2, num_threads=1, device_id=None)
+        def define(output_layout, checkpoint):
+            return dali.fn.crop_mirror_normalize(images(dali.fn), output_layout=output_layout), checkpoint
+
+        return [output.layout() for output in define(output_layout="CHW", checkpoint=3).run()]
+
+    agree(observe)
+
+
+def test_a_list_of_layouts_may_stop_short():
+    def define(fn):
+        three = fn.external_source(lambda: [IMAGES] * 3, num_outputs=3, layout=["HWC", "CHW"])
+        two = fn.python_function(three[0], function=lambda x: (x, x), num_outputs=2, output_layouts=["HWC"])
+        return (*three, *two)
+
+    agree(lambda dali: [output.layout() for output in pipeline_of(dali, define).run()])
+
+
 def test_a_pipeline_that_is_scheduled_and_fed_by_hand():
     def observe(dali):
         pipeline = dali.Pipeline(2, 1, None, prefetch_queue_depth=1, output_dtype=dali.types.FLOAT)

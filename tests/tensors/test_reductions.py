@@ -72,6 +72,9 @@ def test_exact_reductions(case, device):
         lambda d, flat: (
             d.fn.normalize(flat, shift=2),
             d.fn.normalize(flat + np.uint8([0, 1, 2, 3]), ddof=12),
+            d.fn.normalize(flat + np.uint8([0, 1, 2, 3]), ddof=12, epsilon=0.5),
+            d.fn.normalize(flat + np.uint8([0, 1, 2, 3]), mean=1.0, stddev=np.float32([[0, 1, -2, 3]])),
+            d.fn.reductions.mean(flat, axis_names=""),
         ),
     ],
     ids=source_of,

@@ -42,7 +42,8 @@ class Reduce(Axes):
 
     def run(self, context: Context) -> Batch:
         batch = context.input(self.data)
-        axes = sorted(self.chosen_axes(context, batch.ndim, batch.layout, range(batch.ndim)))
+        unnamed = range(batch.ndim) if self.axis_names is None else ()
+        axes = sorted(self.chosen_axes(context, batch.ndim, batch.layout, unnamed))
         result = realise(self.reduced(context, batch, axes))
         kept = [axis for axis in range(batch.ndim) if self.keep_dims or axis not in axes]
         return Batch(result.data, result.shapes[:, kept], layout_of(batch.layout, kept))
@@ -161,8 +162,8 @@ class StdDev(Variance, name="reductions.std_dev"):
 class Normalize(Axes, name="normalize"):
     """Computes `scale * (data - mean) / sqrt(stddev ** 2 + epsilon) + shift`.
 
-    A mean or a deviation that is not given is measured along `axes`. Where that finds no deviation at all,
-    the result is `shift`. With both given, nothing is measured, so `axes`, `batch` and `ddof` play no part.
+    A mean or a deviation that is not given is measured along `axes`. Where the divisor is 0, the result is
+    `shift`. With both given, nothing is measured, so `axes`, `batch` and `ddof` play no part.
 
     Args:
         data: Any batch.
@@ -171,7 +172,8 @@ class Normalize(Axes, name="normalize"):
         batch: Measures across the whole batch, on which each sample's result then depends.
         mean: One number, or a sample that broadcasts against the data.
         stddev: One number, or a sample that broadcasts against the data.
-        ddof: What is taken off the number of elements, when the deviation is measured.
+        ddof: What is taken off the number of elements, when the deviation is measured. If none are left,
+            `epsilon` alone is the variance.
         epsilon: Is added to the variance.
         scale: Multiplies the normalised value.
         shift: Is added last.
@@ -214,9 +216,9 @@ class Normalize(Axes, name="normalize"):
         centre: Operand = self._measured(context, batch, axes, 0) if mean is None else mean
         if stddev is None:
             variance = self._measured(context, _squared_distances(context, batch, centre), axes, self.ddof)
-            factor = pointwise(context, self._factor, variance)
+            factor = pointwise(context, self._measured_factor, variance)
         else:
-            factor = pointwise(context, lambda term: self._factor(_square(converted(term, _FLOAT))), stddev)
+            factor = pointwise(context, self._given_factor, stddev)
 
         def formula(value: Term, middle: Term, times: Term) -> Term:
             distance = step("subtract", converted(value, _FLOAT), converted(middle, _FLOAT))
@@ -229,15 +231,20 @@ class Normalize(Axes, name="normalize"):
             raise OperatorError("`mean` and `stddev` must not be larger than the samples.")
         return result
 
-    def _factor(self, variance: Term) -> Term:
-        variance = step("add", variance, np.float32(self.epsilon))
-        factor = converted(step("divide", np.float32(self.scale), step("sqrt", variance)), _FLOAT)
-        if self.stddev is not None:
-            return factor
-        has_spread = step(
-            "bit_and", step("less", np.float32(0), variance), step("less", variance, np.float32("inf"))
-        )
-        return where(has_spread, factor, np.float32(0))
+    def _measured_factor(self, variance: Term) -> Term:
+        is_finite = step("less", variance, np.float32("inf"))  # It is not where `ddof` leaves no elements.
+        return self._scale_over(self._widened(where(is_finite, variance, variance.dtype.type(0))))
+
+    def _given_factor(self, stddev: Term) -> Term:
+        stddev = converted(stddev, _FLOAT)
+        return self._scale_over(self._widened(_square(stddev)) if self.epsilon else stddev)
+
+    def _widened(self, variance: Term) -> Term:
+        return step("sqrt", step("add", variance, np.float32(self.epsilon)))
+
+    def _scale_over(self, stddev: Term) -> Term:
+        factor = converted(step("divide", np.float32(self.scale), stddev), _FLOAT)
+        return where(step("equal", stddev, np.float32(0)), np.float32(0), factor)
 
     def _implied_axes(self, context: Context, batch: Batch) -> Sequence[int]:
         for given in (self.mean, self.stddev):
