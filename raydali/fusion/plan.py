@@ -148,7 +148,7 @@ class ImagePlan:
         view: The rectangle of that extent which is kept. It overhangs only where `finish` fills the rest.
         flips: Whether to reverse the rows, and whether the columns.
         finish: Normalisation and conversion, if any.
-        layout: "HWC", "CHW" or "HW", or "" for unnamed axes in HWC order.
+        layout: "HWC", "CHW" or "HW".
     """
 
     source: Batch | EncodedImages | EncodedFrames
@@ -188,8 +188,8 @@ class ImagePlan:
     def shapes(self) -> Ints:
         """The output's shapes, in its layout."""
         columns = {"H": self.view[:, 2], "W": self.view[:, 3], "C": self.channels}
-        shapes = np.empty((len(self), len(self.layout or "HWC")), np.int64)
-        for axis, letter in enumerate(self.layout or "HWC"):
+        shapes = np.empty((len(self), len(self.layout)), np.int64)
+        for axis, letter in enumerate(self.layout):
             shapes[:, axis] = columns[letter]
         return shapes
 

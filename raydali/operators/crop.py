@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, replace
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -17,13 +17,12 @@ from raydali.graph.node import DataNode
 from raydali.jit import brief
 from raydali.operators.base import FloatArgument, Floats, FloatsArgument, IntArgument, Op
 from raydali.operators.context import Context
-from raydali.operators.conversion import cast
 from raydali.operators.frames import frame_by_frame, is_sequence
-from raydali.operators.images import MAX_EXTENT, extend, pairs, per_axis, plan_of
+from raydali.operators.images import MAX_EXTENT, extend, pairs, per_axis, plan_of, plan_over
 from raydali.operators.planes import height_axis
 from raydali.operators.selection import Selection
 from raydali.operators.sizes import require_countable
-from raydali.operators.tensors.slicing import trimmed
+from raydali.operators.tensors.slicing import cast_down, fill_in_type, trimmed
 from raydali.operators.tensors.views import samples_of
 from raydali.operators.values import Value, realise
 from raydali.operators.volumes import (
@@ -74,7 +73,7 @@ class CropWindow(Op):
             self.require_at_most_one("crop", name)
         self.require_length("crop", 2, 3)
         for name in ("crop", *_EXTENTS):
-            self.require_within(name, 0, MAX_EXTENT)
+            self.require_within(name, -math.inf, MAX_EXTENT)
         for name in _POSITIONS:
             self.require_within(name, 0, 1)
 
@@ -155,16 +154,19 @@ class Crop(CropWindow, name="crop"):
         corners, extents = self.boxes(context, samples.shapes, axes, self.out_of_bounds_policy)
         inside, overlap = trimmed(corners, extents, samples.shapes)
         kept = cut(context, samples, inside, overlap, np.zeros_like(inside), samples.layout)
-        kept = realise(cast(context, kept, kept.dtype if self.dtype is None else self.dtype.numpy))
-        return surrounded(context, kept, inside - corners, extents, self.fill(_channels_of(kept)))
+        kept = realise(cast_down(context, kept, kept.dtype if self.dtype is None else self.dtype.numpy))
+        return surrounded(context, kept, inside - corners, extents, self.fill(kept.dtype, _channels_of(kept)))
 
     @frame_by_frame
     def _run_on_images(self, context: Context) -> ImagePlan:
-        plan = self.cropped(context, plan_of(context, self.images), self.out_of_bounds_policy)
+        plan = plan_of(context, self.images)
         dtype = plan.dtype if self.dtype is None else self.dtype.numpy
+        if plan.dtype.kind == "f" and dtype.kind in "iu":  # A plan would round.
+            plan = plan_over(context, realise(cast_down(context, plan, dtype)))
+        plan = self.cropped(context, plan, self.out_of_bounds_policy)
         if dtype == plan.dtype and (plan.finish is not None or not plan.overhangs):
             return plan
-        finish = Finish.conversion(dtype, self.fill(plan.channels))
+        finish = Finish.conversion(dtype, self.fill(dtype, plan.channels))
         return extend(context, plan, lambda plan: plan.finished(finish, plan.layout))
 
     def _volumes(self, context: Context) -> tuple[Selection, list[int]] | None:
@@ -178,12 +180,15 @@ class Crop(CropWindow, name="crop"):
         named = replace(samples, batch=replace(samples.batch, layout=value.layout or "DHWC"))
         return named, [max(value.layout.find("F"), 0), height, height + 1]
 
-    def fill(self, own_channels: Ints, channels: int | None = None) -> tuple[float, ...]:
+    def fill(
+        self, dtype: np.dtype[Any], own_channels: Ints, channels: int | None = None
+    ) -> tuple[float, ...]:
         values = self.constant("fill_values") or (0.0,)
         if len(values) not in (1, channels):
             _check_channels("`fill_values`", len(values), own_channels)
         if self.out_of_bounds_policy != "pad":
             return (0.0,)
+        values = tuple(fill_in_type(np.array(values), dtype).astype(np.float64).tolist())
         if channels is None or len(values) == 1:
             return values
         return (*values, *[0.0] * (channels - len(values)))
@@ -299,7 +304,13 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
             context.per_sample("mean"), context.per_sample("std")
         )
         _check_channels("`mean` or `std`", offset.shape[1], own_channels)
-        return Finish(multiplier, offset, self.dtype.numpy, self.fill(own_channels, channels), channels)
+        return Finish(
+            multiplier,
+            offset,
+            self.dtype.numpy,
+            self.fill(self.dtype.numpy, own_channels, channels),
+            channels,
+        )
 
     @cached_property
     def _constant_factors(self) -> tuple[HostArray, HostArray] | None:

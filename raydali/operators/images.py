@@ -82,8 +82,8 @@ def _wrong_length(name: str, axes: int, length: int) -> OperatorError:
 
 def plan_over(context: Context, images: Batch) -> ImagePlan:
     """A new plan for pixels that are on the running operator's device."""
-    layout = images.layout or {2: "HW", 3: ""}.get(images.ndim)
-    if layout is None or layout not in ("HWC", "CHW", "HW", ""):
+    layout = images.layout or {2: "HW", 3: "HWC"}.get(images.ndim)
+    if layout is None or layout not in ("HWC", "CHW", "HW"):
         found = f"layout {images.layout!r}" if images.layout else f"{images.ndim} axes"
         raise OperatorError(
             f"It takes images with layout HWC, CHW or HW, or sequences of them, but found {found}."

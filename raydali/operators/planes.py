@@ -7,12 +7,13 @@ from raydali.errors import OperatorError
 from raydali.operators.values import Value
 
 _LAYOUTS = ("HWC", "CHW", "HW", "FHWC", "FCHW", "CFHW", "FHW")
-_UNNAMED = {2: "HW", 3: "HWC", 4: "FHWC"}
+UNNAMED = {2: "HW", 3: "HWC", 4: "FHWC"}
+"""By their number, the layout that axes without names are taken for, and that results then have."""
 
 
 def height_axis(batch: Value) -> int:
     """Which axis is the height. The width follows it."""
-    layout = batch.layout or _UNNAMED.get(batch.shapes.shape[1])
+    layout = batch.layout or UNNAMED.get(batch.shapes.shape[1])
     if layout is None or layout not in _LAYOUTS:
         found = f"layout {batch.layout!r}" if batch.layout else f"{batch.shapes.shape[1]} axes"
         raise OperatorError(

@@ -156,7 +156,7 @@ def test_branches_take_whole_sequences(device):
 def test_four_unnamed_axes_are_a_sequence():
     ((samples, layout),) = outputs_of(raydali, lambda d, x: d.fn.flip(x), {"x": CLIPS})
     assert_samples(samples, [clip[:, :, ::-1] for clip in CLIPS])
-    assert layout == ""
+    assert layout == "FHWC"
 
 
 @pytest.mark.parametrize(

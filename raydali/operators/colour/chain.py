@@ -47,7 +47,7 @@ class ColourChain:
 
     @property
     def layout(self) -> str:
-        return self.source.layout
+        return self.source.layout or {3: "HWC", 4: "FHWC"}.get(self.shapes.shape[1], "")
 
     @property
     def on_gpu(self) -> bool:

@@ -23,7 +23,7 @@ from raydali.operators.context import Context
 from raydali.operators.frames import FrameContext, with_frame_arguments
 from raydali.operators.geometry.transforms import rotation_matrices
 from raydali.operators.images import MAX_EXTENT
-from raydali.operators.planes import height_axis, planes_of
+from raydali.operators.planes import UNNAMED, height_axis, planes_of
 from raydali.operators.sizes import require_countable
 from raydali.operators.volumes import no_depth, spatial_axes
 
@@ -108,7 +108,7 @@ class _Warp(Sampler):
         jobs = jobs_of(sources, targets)
         out = context.kernel(allocate)(jobs, dtype)
         self.sample(context, images.data, out, jobs, matrices[rows])
-        return Batch(out, shapes, images.layout)
+        return Batch(out, shapes, images.layout or UNNAMED[images.ndim])
 
     def _run_on_volumes(self, context: Context, volumes: Batch, dtype: np.dtype[Any]) -> Batch:
         axes, shapes = spatial_axes(volumes.layout), volumes.shapes.copy()

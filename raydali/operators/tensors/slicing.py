@@ -9,6 +9,7 @@ import numpy as np
 from raydali.batch import Batch, HostArray, Ints, saturate
 from raydali.cpu.arrange import Border, gather_bordered
 from raydali.errors import OperatorError
+from raydali.fusion.terms import Term, saturated, step, where
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.operators.base import FloatArgument, Floats, IntsArgument
@@ -17,7 +18,7 @@ from raydali.operators.conversion import cast
 from raydali.operators.selection import Selection
 from raydali.operators.sizes import require_countable
 from raydali.operators.tensors.axes import Axes, axis_named
-from raydali.operators.tensors.expression import expression
+from raydali.operators.tensors.expression import expression, pointwise
 from raydali.operators.tensors.views import paste, samples_of, sliced
 from raydali.operators.tensors.window import SliceWindow
 from raydali.operators.values import Value, realise
@@ -69,7 +70,7 @@ class Slice(SliceWindow, name="slice"):
         corners, extents = self.window(context, shapes, value.layout)
         overhangs = ((corners < 0) | (corners + extents > shapes)).any(axis=1)
         if policy == "trim_to_shape" or not overhangs.any():
-            return cast(context, sliced(context, self.data, *trimmed(corners, extents, shapes)), dtype)
+            return cast_down(context, sliced(context, self.data, *trimmed(corners, extents, shapes)), dtype)
         if policy == "error":
             start, extent, shape = (
                 tuple(table[overhangs][0].tolist()) for table in (corners, extents, shapes)
@@ -85,10 +86,10 @@ class Slice(SliceWindow, name="slice"):
             data = context.kernel(gather_bordered)(
                 context.input(self.data), corners, extents, _BORDERS[policy]
             )
-            return cast(context, Batch(data, extents, value.layout), dtype)
+            return cast_down(context, Batch(data, extents, value.layout), dtype)
         samples = samples_of(context, self.data)
         if dtype != value.dtype:
-            samples = Selection.of(realise(cast(context, samples, dtype)))
+            samples = Selection.of(realise(cast_down(context, samples, dtype)))
         fill = fill_in_type(self._fill(extents, value.layout), samples.dtype)
         return padded(context, samples, corners, extents, Selection.repeating(fill, len(samples), False))
 
@@ -161,9 +162,24 @@ def trimmed(corners: Ints, extents: Ints, shapes: Ints) -> tuple[Ints, Ints]:
 
 
 def fill_in_type(fill: HostArray, dtype: np.dtype[Any]) -> HostArray:
-    """Fill values in the samples' type. DALI drops their fractions."""
-    whole = fill if dtype.kind in "fb" else np.trunc(fill)
-    return saturate(whole.ravel(), dtype).reshape(fill.shape)
+    """Fill values in the samples' type. As in DALI, fractions are dropped, and -1 is 255 in uint8."""
+    whole = fill.ravel() if dtype.kind in "fb" else np.trunc(fill.ravel())
+    values = saturate(whole, dtype)
+    if dtype.kind == "u":
+        values = np.where(whole < 0, saturate(whole, np.int64).astype(dtype), values)
+    return values.reshape(fill.shape)
+
+
+def cast_down(context: Context, data: Value, dtype: np.dtype[Any]) -> Value:
+    """Like `cast`, but floats lose their fractions in an integer type, as in DALI's slices and crops."""
+    if data.dtype.kind != "f" or dtype.kind not in "iu":
+        return cast(context, data, dtype)
+
+    def formula(term: Term) -> Term:
+        whole = where(step("less", term, np.float32(0)), step("ceil", term), step("floor", term))
+        return saturated(whole, dtype)
+
+    return pointwise(context, formula, data)
 
 
 def padded(

@@ -33,7 +33,7 @@ def sliced(context: Context, node: DataNode, corners: Ints, extents: Ints, steps
         and np.all(steps == 1)
         and extents.all()
     ):
-        letters = value.layout or "HWC"
+        letters = value.layout
         if "C" not in letters or (extents[:, letters.index("C")] == value.channels).all():
             axes = [letters.index("H"), letters.index("W")]
             if (cropped := value.cropped(np.hstack([corners[:, axes], extents[:, axes]]))) is not None:
