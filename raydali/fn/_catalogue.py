@@ -6,6 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any, NoReturn
 
+_LEFT_OUT = {
+    "opticalflow": "it needs NVIDIA's Optical Flow SDK. Use a model such as RAFT on the delivered frames.",
+    "fits": "raydali has no parser for FITS. Use astropy in a dataset for fn.readers.dataset.",
+    "inputs": "its batches depend on what was fed before. Use fn.readers.video, or fn.decoders.video.",
+    "ssdrandomcrop": "DALI has deprecated it. Use fn.random_bbox_crop, and then fn.slice.",
+}
+"""Why one of DALI's operators or packages is missing, by a spelling that fits its function and its class."""
+
 
 def _modules_in(module: ModuleType, prefix: str = "") -> Iterator[tuple[str, ModuleType]]:
     """The module and its public submodules, each with the prefix of its members' dotted names."""
@@ -53,6 +61,8 @@ def _export(module: ModuleType, name: str, member: Any) -> None:
 
 def _refusal(module: ModuleType) -> Callable[[str], NoReturn]:
     def refuse(name: str) -> NoReturn:
+        if reason := _LEFT_OUT.get(name.replace("_", "").lower()):
+            raise AttributeError(f"{module.__name__}.{name} is not supported: {reason}")
         close = difflib.get_close_matches(name, vars(module).get("__all__", ()), n=1, cutoff=0.75)
         advice = f"Did you mean `{close[0]}`?" if close else "docs/operators.md lists what is."
         raise AttributeError(f"{module.__name__}.{name} is not supported. {advice}")

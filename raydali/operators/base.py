@@ -45,6 +45,12 @@ class Op(Operator[Context]):
         """Those of these arguments that the user passed."""
         return [name for name in names if getattr(self, name) is not None]
 
+    def leave_out(self, nothing: Any, *names: str) -> None:
+        """Takes those of these arguments as not given that hold DALI's value for that."""
+        for name in names:
+            if not isinstance(value := getattr(self, name), DataNode) and value == nothing:
+                setattr(self, name, None)
+
     def require_at_most_one(self, *names: str) -> None:
         if len(given := self.given(*names)) > 1:
             raise ArgumentError(f"`{given[0]}` and `{given[1]}` exclude each other. Pass only one.")

@@ -67,8 +67,7 @@ class CropWindow(Op):
 
     def check(self) -> None:
         super().check()
-        if self.constant("crop_d") == (0,):
-            self.crop_d = None
+        self.leave_out(0, *_EXTENTS)
         for name in _EXTENTS:
             self.require_at_most_one("crop", name)
         self.require_length("crop", 2, 3)

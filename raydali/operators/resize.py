@@ -149,11 +149,11 @@ class ResizeTo(RegionResampler):
     resize_longer: FloatArgument | None = None
 
     def check(self) -> None:
-        if self.constant("resize_z") == (0,):
-            self.resize_z = None
         sides = ("resize_shorter", "resize_longer")
         if not self.given("size", *_EXTENTS, *sides):
             raise ArgumentError("pass `size`, `resize_x`, `resize_y`, `resize_shorter` or `resize_longer`.")
+        self.leave_out(0, *_EXTENTS, *sides)
+        self.leave_out("default", "mode")
         for name in reversed(_EXTENTS):
             self.require_at_most_one("size", name, *sides)
         self.require_at_most_one("mode", *sides)

@@ -87,6 +87,7 @@ class _Warp(Sampler):
 
     def check(self) -> None:
         super().check()
+        self.leave_out((), "size")
         self.require_length("size", 2, 3)
         self.require_within("size", 0.5)
 

@@ -21,6 +21,12 @@ from raydali.sources.storage.locations import look_up
 from raydali.sources.storage.names import Names
 from raydali.sources.storage.remote import absolute, is_web
 
+_DALIS_FILTERS = (
+    *("*.jpg", "*.jpeg", "*.png", "*.bmp", "*.tif", "*.tiff", "*.pnm", "*.ppm", "*.pgm", "*.pbm", "*.jp2"),
+    *("*.webp", "*.flac", "*.ogg", "*.wav"),
+)
+"""DALI's default for `file_filters`, which wrappers pass on whether or not there is a folder to list."""
+
 
 class FilesReader(Reader):
     """A reader of files that are found in a folder, or listed.
@@ -130,6 +136,8 @@ class File(FilesReader, name="readers.file"):
                 )
         if self.class_names is not None and len(set(self.class_names)) < len(self.class_names):
             raise ArgumentError("`class_names` names a class twice.")
+        if self.given("file_list", "files"):
+            self.leave_out(_DALIS_FILTERS, "file_filters")
         self.check_filter("file_filters")
         self.require_at_most_one("labels", "label_column")
         if self.label_column is not None and (self.file_list is None or not self.constant("label_column")):
