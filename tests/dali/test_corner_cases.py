@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import raydali
+from raydali.errors import ArgumentError
 from support.oracle import chain, check, feed, pictures
 from support.running import real_dali
 
@@ -49,3 +50,15 @@ def test_image_operators_name_axes_that_had_no_names():
         return [output.layout() for output in outputs]
 
     assert layouts(raydali) == layouts(real_dali())
+
+
+def test_the_numpy_reader_takes_a_filter_that_its_listed_files_match(tmp_path):
+    np.save(tmp_path / "a_x.npy", np.arange(3))
+
+    def reading(pattern):
+        arguments = {"files": ["a_x.npy"], "file_filter": pattern, "roi_start": [], "roi_axes": []}
+        return lambda dali, _: dali.fn.readers.numpy(file_root=str(tmp_path), **arguments)
+
+    check(reading("*_x.npy"), 1, "cpu")
+    with pytest.raises(ArgumentError, match=r"a_x\.npy does not match"):
+        check(reading("*_y.npy"), 1, "cpu")

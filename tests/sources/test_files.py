@@ -188,9 +188,3 @@ def test_numpy_files_that_do_not_fit(tmp_path):
             read_program(program, [index])
     with pytest.raises(OperatorError, match=r"overhangs the shape \(3,\) of .*0.npy"):
         read(lambda: fn.readers.numpy(file_root=tmp_path, roi_end=[4]), [0])
-
-
-@pytest.mark.parametrize("listing", [{"files": ["a.npy"]}, {"file_list": "list"}])
-def test_a_filter_on_listed_numpy_files_is_refused(listing):
-    with pytest.raises(ArgumentError, match="`file_filter` filters a folder's listing"):
-        fn.readers.numpy(file_filter="a*.npy", **listing)

@@ -1,7 +1,9 @@
 """`fn.readers.numpy`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from fnmatch import fnmatchcase
 from typing import Literal
 
 import numpy as np
@@ -16,6 +18,7 @@ from raydali.operators.tensors.axes import distinct_axes
 from raydali.sources.files.class_folders import list_all
 from raydali.sources.files.folders import Tree
 from raydali.sources.files.npy import NumpySource
+from raydali.sources.storage.names import Names
 
 _ALL_FILES = "*.npy"
 _STARTS = ("roi_start", "rel_roi_start")
@@ -56,23 +59,32 @@ class Numpy(FilesReader, name="readers.numpy"):
 
     def check(self) -> None:
         super().check()
+        self.leave_out((), *_STARTS, *_ENDS)
         self.require_at_most_one(*_STARTS)
         self.require_at_most_one(*_ENDS)
-        if self.file_filter != _ALL_FILES and self.given("file_list", "files"):
-            raise ArgumentError("`file_filter` filters a folder's listing, not `file_list` or `files`.")
 
     def open(self) -> NumpySource:
         if self.listed is not None:
-            return NumpySource(self.root(), self.listed)
+            return NumpySource(self.root(), self._matching(self.listed))
         if self.file_list is not None:
             listing = self.read_list(self.file_list, label_columns=())
-            return NumpySource(listing.root, listing.names)
+            return NumpySource(listing.root, self._matching(listing.names))
         patterns = self.constant("dir_filters")
         listing = list_all(Tree(self.root(), [self.file_filter], False, patterns or ()), patterns)
         source = NumpySource(listing.root, listing.names)
         source.pairs_by_name = self.pair_by_name
         source.version_1_listing = ", ".join(listing.version_1_files) or None
         return source
+
+    def _matching(self, names: Names) -> Names:
+        """DALI ignores the filter for listed files, so it is accepted only where it would drop none."""
+        for row in range(len(names) if self.file_filter != _ALL_FILES else 0):
+            if not fnmatchcase(os.path.basename(names[row]).lower(), self.file_filter.lower()):
+                raise ArgumentError(
+                    f"{self}: `file_filter` filters a folder's listing, not `file_list` or `files`, and "
+                    f"{names[row]} does not match it. Leave one of them out."
+                )
+        return names
 
     def run(self, context: Context) -> tuple[Batch, ...]:
         if not self.given(*_STARTS, *_ENDS):
