@@ -85,12 +85,12 @@ def operator_section(name, declaration):
     return f"### {name}\n\n{call}\n\n{summary_of(declaration)}\n\n{arguments(declaration, base)}".strip()
 
 
-def index(page):
+def index():
     rows = []
     for package, names in groupby(declarations(), lambda name: name.rpartition(".")[0]):
-        links = [f"[`{name.rpartition('.')[2]}`]({page}#{name.replace('.', '')})" for name in names]
+        links = [f"[`{name.rpartition('.')[2]}`](#{name.replace('.', '')})" for name in names]
         rows.append((f"`{package}`", ", ".join(links)))
-    return table(["Package", "Operators"], [*rows, ("`math`", f"[{listed(math.__all__)}]({page}#math)")])
+    return table(["Package", "Operators"], [*rows, ("`math`", f"[{listed(math.__all__)}](#math)")])
 
 
 def reference():
@@ -100,12 +100,14 @@ def reference():
     ]
     return "\n\n".join(
         [
-            index(""),
+            index(),
             f"## Arguments of every operator\n\n{arguments(Op)}",
             f"## Arguments of every reader\n\n{arguments(Reader, Op)}",
             "## The operators",
             *(operator_section(*item) for item in declarations().items()),
             f"## math\n\n{inspect.getdoc(math)}\n\n{table(['Function', 'Result'], functions)}",
+            f"## Old names\n\nThese work too, as do their classes: {listed(f'fn.{old}' for old in ALIASES)}.",
+            f"## Pipeline's hints\n\nAccepted, with no effect: {listed(sorted(TUNING_HINTS))}.",
         ]
     )
 
@@ -153,9 +155,6 @@ def api():
 PARTS = {
     "api": api,
     "reference": reference,
-    "operators": lambda: index("operators.md"),
-    "aliases": lambda: listed(f"fn.{name}" for name in ALIASES) + ".",
-    "hints": lambda: listed(sorted(TUNING_HINTS)) + ".",
 }
 
 

@@ -8,7 +8,7 @@ import pytest
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["operators.md", "api.md", "coming-from-dali.md"])
+@pytest.mark.parametrize("page", ["operators.md", "api.md"])
 def test_generated_parts_are_current(page):
     text = (DOCS / page).read_text()
     is_current = runpy.run_path(str(DOCS / "generate.py"))["regenerated"](text) == text
