@@ -18,6 +18,7 @@ from raydali.fusion.video import EncodedFrames
 from raydali.graph.enums import DALIInterpType
 
 _CHUNK = 1 << 17  # The numbers read and written that make a call from Python worth its cost.
+_NEAREST = int(DALIInterpType.INTERP_NN)
 _BYTE_VALUES = np.arange(256, dtype=np.float32)
 
 
@@ -57,6 +58,9 @@ class _Rendering:
 
         self.source_offsets = offsets_of(plan.source.shapes)
         work = (self.source_offsets[:-1] + places[:, 0]) // _CHUNK
+        if plan.resampling is not None:  # A chunk's images are all copied or all blended.
+            are_copied = (plan.resampling.filter == _NEAREST).all(axis=1)
+            work[1:] += (are_copied[1:] != are_copied[:-1]).cumsum()
         if isinstance(plan.source, EncodedFrames):  # Each is rendered as it leaves its decoder.
             work = np.arange(len(plan))
         self.bounds: list[int] = [0, *(np.flatnonzero(work[1:] != work[:-1]) + 1).tolist(), len(plan)]
@@ -134,7 +138,7 @@ class _Rendering:
 
     def _resampled(self, pixels: HostArray, how: Resampling, rows: slice) -> HostArray:
         filters = how.origin[rows], how.step[rows], how.filter[rows], how.radius[rows]
-        if (how.filter[rows] == DALIInterpType.INTERP_NN).all():  # float32 would round large class ids.
+        if (how.filter[rows] == _NEAREST).all():  # float32 would round large class ids.
             out = self._room_for_results(rows, pixels.dtype)
             nearest(regions.bits(pixels), self.windows[rows], self.visible[rows], filters, regions.bits(out))
             return saturate(out, how.dtype)

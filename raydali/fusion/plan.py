@@ -109,6 +109,11 @@ class Resampling:
     radius: NDArray[np.float64]
     dtype: np.dtype[Any]
 
+    def taken(self, index: Any) -> Resampling:
+        """With each array indexed alike."""
+        arrays = self.origin[index], self.step[index], self.filter[index], self.radius[index]
+        return Resampling(*arrays, self.dtype)
+
 
 @dataclass(frozen=True, eq=False)
 class Finish:
@@ -211,7 +216,7 @@ class ImagePlan:
         """The plan of consecutive samples."""
         some, how, finish = slice(rows.start, rows.stop), self.resampling, self.finish
         if how is not None:
-            how = Resampling(how.origin[some], how.step[some], how.filter[some], how.radius[some], how.dtype)
+            how = how.taken(some)
         if finish is not None and len(finish.offset) > 1:
             finish = replace(finish, multiplier=finish.multiplier[some], offset=finish.offset[some])
         window, extent, view, flips = self.window[some], self.extent[some], self.view[some], self.flips[some]

@@ -132,6 +132,9 @@ class Context:
         if not batch.is_uniform:
             raise OperatorError(f"`{name}` must have the same shape for every sample.")
         rows: HostArray = batch.data.reshape(len(batch), batch.data.size // len(batch))
+        is_truncated = rows.dtype.kind == "f" and np.dtype(dtype).kind in "iu"
+        if is_truncated and (wrong := ~(np.abs(rows, dtype=np.float64) < 2.0**63)).any():
+            raise OperatorError(f"`{name}` must hold 64-bit integers, but holds {rows[wrong][0]:g}.")
         return rows.astype(dtype, copy=False)
 
     def ragged(self, name: str) -> Batch:

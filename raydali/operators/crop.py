@@ -17,7 +17,7 @@ from raydali.graph.node import DataNode
 from raydali.jit import brief
 from raydali.operators.base import FloatArgument, Floats, FloatsArgument, IntArgument, Op
 from raydali.operators.context import Context
-from raydali.operators.frames import frame_by_frame, is_sequence
+from raydali.operators.frames import frame_by_frame, is_sequence, refuse_frame_arguments
 from raydali.operators.images import MAX_EXTENT, extend, pairs, per_axis, plan_of, plan_over
 from raydali.operators.planes import height_axis
 from raydali.operators.selection import Selection
@@ -89,6 +89,7 @@ class CropWindow(Op):
         self, context: Context, shapes: Ints, axes: list[int], policy: str = "error"
     ) -> tuple[Ints, Ints]:
         """The window's corners and extents on every axis, given the axes of depth, height and width."""
+        refuse_frame_arguments(context)
         windows = self._windows(context, shapes[:, axes], policy)
         extents = on_all_axes(windows[:, 3:], axes, shapes)
         require_countable(extents)
@@ -347,6 +348,7 @@ class Flip(Op, name="flip"):
 
     def run(self, context: Context) -> Value:
         if is_volume(context, self.images):
+            refuse_frame_arguments(context)
             samples = samples_of(context, self.images)
             zeros, chosen = np.zeros_like(samples.shapes), per_axis(context, 3, *_DIRECTIONS) != 0
             flips = on_all_axes(chosen, spatial_axes(samples.layout), zeros)

@@ -45,6 +45,7 @@ def frame_by_frame(run: Run[OperatorT]) -> Run[OperatorT]:
         images = next(operator.nodes())
         if is_sequence(context.peek(images)):
             return run_on_frames(run, operator, context, images)
+        refuse_frame_arguments(context)
         return run(operator, context)
 
     return run_on_either
@@ -52,15 +53,11 @@ def frame_by_frame(run: Run[OperatorT]) -> Run[OperatorT]:
 
 def with_frame_arguments(run: Run[OperatorT]) -> Run[OperatorT]:
     """Decorates a `run` that takes whole sequences already, so that its arguments can vary by frame."""
+    run_by_frame = frame_by_frame(run)
 
     @functools.wraps(run)
     def run_on_either(operator: OperatorT, context: Context) -> Value:
-        images = next(operator.nodes())
-        if is_sequence(context.peek(images)) and any(
-            node is not images for node in _by_frame(operator, context)
-        ):
-            return run_on_frames(run, operator, context, images)
-        return run(operator, context)
+        return (run_by_frame if _frame_arguments(context) else run)(operator, context)
 
     return run_on_either
 
@@ -70,10 +67,25 @@ def following_frame_arguments(run: Run[OperatorT]) -> Run[OperatorT]:
 
     @functools.wraps(run)
     def run_on_either(operator: OperatorT, context: Context) -> Value:
-        nodes = _by_frame(operator, context)
-        return run_on_frames(run, operator, context, nodes[0]) if nodes else run(operator, context)
+        nodes = [node for _, node in _named_nodes(operator) if _has_frames(context, node)]
+        if not nodes:
+            return run(operator, context)
+        # The others may have one value for all frames.
+        longest = max(nodes, key=lambda node: int(context.peek(node).shapes[:, 0].sum()))
+        return run_on_frames(run, operator, context, longest)
 
     return run_on_either
+
+
+def refuse_frame_arguments(context: Context) -> None:
+    """Their values for each frame would otherwise be taken for those of each axis, channel or region."""
+    for name, node in _frame_arguments(context):
+        if (context.peek(node).shapes[:, 0] != 1).any():
+            layout = context.peek(next(context.operator.nodes())).layout
+            raise OperatorError(
+                f"`{name}` has values for each frame, which this operator cannot apply to samples with "
+                f"layout {layout!r}. Give one value a sample, without fn.per_frame."
+            )
 
 
 def is_sequence(value: Value) -> bool:
@@ -96,10 +108,16 @@ def run_on_frames(run: Run[OperatorT], operator: OperatorT, context: Context, no
     settings |= {"request": context.request.select(clips), "values": {}, "outer": None}
     inner = FrameContext(**settings, lengths=lengths)
     inner.operator = operator
-    for name, other in _named_nodes(operator):
+    named = _named_nodes(operator)
+    own_name = next(name for name, other in named if other is node)
+    for name, other in named:
         values = inner.values.setdefault(other.source, [value] * other.source.output_count)
-        is_input = (other.source, other.index) == (node.source, node.index)
-        values[other.index] = _frames(context, node) if is_input else _spread(context, name, other, lengths)
+        if (other.source, other.index) == (node.source, node.index):
+            values[other.index] = _frames(context, node)
+        elif is_sequence(context.peek(other)) if name == own_name else _has_frames(context, other):
+            values[other.index] = _spread(context, name, other, lengths)
+        else:
+            values[other.index] = context.samples(other).narrowed(clips)
     try:
         frames = run(operator, inner)
         return _sequences(inner, frames if isinstance(frames, ImagePlan) else realise(frames), layout)
@@ -118,16 +136,24 @@ def _named_nodes(operator: Operator[Any]) -> list[tuple[str, DataNode]]:
     ]
 
 
-def _by_frame(operator: Operator[Any], context: Context) -> list[DataNode]:
-    return [node for _, node in _named_nodes(operator) if context.peek(node).layout.startswith("F")]
+def _has_frames(context: Context, node: DataNode) -> bool:
+    return context.peek(node).layout.startswith("F")
+
+
+def _frame_arguments(context: Context) -> list[tuple[str, DataNode]]:
+    """What the running operator has by frame, beside its first input."""
+    return [(name, node) for name, node in _named_nodes(context.operator)[1:] if _has_frames(context, node)]
 
 
 def _frames(context: Context, node: DataNode) -> Batch | ImagePlan:
     value = context.peek(node)
-    if isinstance(value, Clips):
-        return value.frames
-    batch = context.input(node)
-    return _frames_of(_swapped(context, batch) if batch.layout.startswith("CF") else batch)
+    return value.frames if isinstance(value, Clips) else _frames_of(_frames_first(context, node))
+
+
+def _frames_first(context: Context, node: DataNode) -> Batch:
+    if context.peek(node).layout.startswith("CF"):
+        return _swapped(context, context.input(node))
+    return context.batch(node)
 
 
 def _frames_of(sequences: Batch) -> Batch:
@@ -136,10 +162,8 @@ def _frames_of(sequences: Batch) -> Batch:
 
 
 def _spread(context: Context, name: str, node: DataNode, lengths: Ints) -> Selection:
-    """An argument, or a further input, with one sample a frame."""
-    if not context.peek(node).layout.startswith("F"):
-        return context.samples(node).narrowed(np.arange(len(lengths)).repeat(lengths))
-    batch = context.batch(node)
+    """An argument or a further input that has frames, with one sample a frame."""
+    batch = _frames_first(context, node)
     counts = batch.shapes[:, 0]
     if (wrong := (counts != lengths) & (counts != 1)).any():
         raise OperatorError(

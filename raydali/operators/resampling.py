@@ -14,6 +14,7 @@ from raydali.fusion.plan import ImagePlan, Resampling
 from raydali.graph.enums import DALIInterpType
 from raydali.jit import brief
 from raydali.operators.images import MAX_EXTENT
+from raydali.operators.selection import Selection, interleave
 from raydali.operators.sizes import require_countable
 from raydali.operators.values import realise
 
@@ -69,15 +70,19 @@ def resample_axes(batch: Batch, passes: list[list[int]], how: Resampling, sizes:
 
     `how` and `sizes` have a column for each axis of the passes, in their order.
     """
-    is_copy = (how.filter == _NEAREST).all()  # float32 would round large class ids.
-    between, first = batch.dtype if is_copy else np.dtype(np.float32), 0
+    is_copy = (how.filter == _NEAREST).all(axis=1)  # float32 would round large class ids.
+    if is_copy.any() and not is_copy.all():
+        places = [np.flatnonzero(is_copy), np.flatnonzero(~is_copy)]
+        parts = [
+            resample_axes(Selection(batch, rows, batch.on_gpu).render(), passes, how.taken(rows), sizes[rows])
+            for rows in places
+        ]
+        return interleave(list(map(Selection.of, parts)), places, batch.on_gpu)
+    between, first = batch.dtype if is_copy.all() else np.dtype(np.float32), 0
     for axes in passes:
-        some, first = slice(first, first + len(axes)), first + len(axes)
-        dtype = how.dtype if axes is passes[-1] else between
-        own = Resampling(
-            how.origin[:, some], how.step[:, some], how.filter[:, some], how.radius[:, some], dtype
-        )
-        batch = _one_pass(batch, axes, own, sizes[:, some])
+        columns, first = np.s_[:, first : first + len(axes)], first + len(axes)
+        own = replace(how.taken(columns), dtype=how.dtype if axes is passes[-1] else between)
+        batch = _one_pass(batch, axes, own, sizes[columns])
     return batch
 
 

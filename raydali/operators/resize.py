@@ -14,7 +14,7 @@ from raydali.graph.node import DataNode
 from raydali.operators.base import FloatArgument, Floats, FloatsArgument, Op
 from raydali.operators.class_ids import Content, content_of, default_filter
 from raydali.operators.context import Context
-from raydali.operators.frames import frame_by_frame
+from raydali.operators.frames import frame_by_frame, refuse_frame_arguments
 from raydali.operators.images import MAX_EXTENT, constant_rows, extend, pairs, per_axis, plan_of
 from raydali.operators.planes import height_axis
 from raydali.operators.random_window import RandomWindow
@@ -168,6 +168,7 @@ class ResizeTo(RegionResampler):
         return self.resample(context, plan, *self.geometry(context, plan.sizes))
 
     def resized_volumes(self, context: Context) -> Batch:
+        refuse_frame_arguments(context)
         volumes = context.input(self.images)
         axes = spatial_axes(volumes.layout)
         if not volumes.shapes.all():

@@ -1,15 +1,15 @@
 """`fn.tensor_resize`."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.errors import ArgumentError, OperatorError
-from raydali.fusion.plan import Resampling
 from raydali.graph.enums import DALIInterpType
 from raydali.operators.base import FloatsArgument
 from raydali.operators.context import Context
+from raydali.operators.frames import refuse_frame_arguments
 from raydali.operators.images import MAX_EXTENT, per_axis
 from raydali.operators.resampling import Goal, Rounding, resample_axes
 from raydali.operators.resize import RegionResampler
@@ -44,6 +44,7 @@ class TensorResize(RegionResampler, Axes, name="tensor_resize"):
         self.require_within("sizes", -MAX_EXTENT, MAX_EXTENT)
 
     def run(self, context: Context) -> Batch:
+        refuse_frame_arguments(context)
         batch = context.input(self.images)
         axes = self.chosen_axes(context, batch.ndim, batch.layout, ()) or list(range(batch.ndim))
         if not axes or not batch.shapes.all():
@@ -54,7 +55,7 @@ class TensorResize(RegionResampler, Axes, name="tensor_resize"):
         is_kept = (origin == 0) & (step == 1) & (sizes == source)
         kinds = np.where(is_kept, int(DALIInterpType.INTERP_NN), how.filter)
         order = [column for column in np.argsort(axes).tolist() if not is_kept[:, column].all()] or [0]
-        how = Resampling(origin[:, order], step[:, order], kinds[:, order], how.radius[:, order], how.dtype)
+        how = replace(how, filter=kinds).taken(np.s_[:, order])
         return resample_axes(batch, [[axes[column]] for column in order], how, sizes[:, order])
 
     def _goal(self, context: Context, source: Ints) -> Goal:

@@ -20,7 +20,8 @@ MOSAICS = [(20, 36), (6, 4), (32, 10), (8, 8)]
 TILES = {"tiles_x": 4, "tiles_y": 3, "clip_limit": 2.0}
 
 
-def test_jpeg_distortion(device):
+def test_jpeg_distortion(device, monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)  # Not every Python has it.
     compare(device, "jpeg_compression_distortion", pictures(), quality=np.array([-5, 1, 30, 75, 95, 500]))
     compare(device, "jpeg_compression_distortion", noise([(2, 17, 24, 3), (3, 9, 4, 3)]), layout="FHWC")
 
@@ -174,6 +175,8 @@ def test_gradients_give_dalis_green_and_favour_no_direction(device):
     [
         ("jpeg_compression_distortion", (4, 4, 1), {}, "takes RGB images"),
         ("jpeg_compression_distortion", (1, 65_501, 3), {}, "at most 65,500"),
+        ("jpeg_compression_distortion", (4, 4, 3), {"quality": np.array([np.nan])}, "must hold 64-bit"),
+        ("jpeg_compression_distortion", (4, 4, 3), {"quality": np.array([1e30])}, "must hold 64-bit"),
         ("noise.shot", (4, 4, 1), {"factor": np.array([-1.0])}, "`factor` must lie in"),
         ("noise.salt_and_pepper", (4, 4, 1), {"prob": np.array([np.nan])}, "`prob` must lie in"),
         ("clahe", (4, 4, 4), TILES, "luma_only=False"),

@@ -164,6 +164,7 @@ def test_a_box_without_an_area_is_kept_while_it_is_on_the_canvas():
         ("multi_paste", {"shapes": (1, 1, 1, 1)}, "2 values for each of 1 regions"),
         ("multi_paste", {"shapes": (1, 1), "shapes_rel": (1, 1)}, "exclude each other"),
         ("multi_paste", {"output_size": (2**40, 1)}, "`output_size` needs"),
+        ("multi_paste", {"output_size": (2**24, 2**24)}, "too large for any memory"),
         ("grid_mask", {"tile": np.array([4, 0])}, "`tile` must lie in"),
         ("grid_mask", {"angle": np.inf}, "must be finite"),
         ("bbox_paste", {"ratio": 0.5}, "`ratio` must lie in"),
@@ -176,6 +177,11 @@ def test_what_is_refused(name, arguments, message):
     samples = boxes_for([1, 2]) if name.startswith("bbox") else noise([(5, 4, 3), (5, 4, 1)])
     with pytest.raises((ArgumentError, OperatorError), match=message):
         apply("cpu", name, samples, layout="", **arguments)
+
+
+@pytest.mark.parametrize(("layout", "shape"), [("HWC", (8, 9, 3)), ("CHW", (3, 8, 9))])
+def test_a_whole_shape_as_the_output_size_follows_the_layout(layout, shape):
+    assert apply("cpu", "multi_paste", noise([(3, 3, 3)]), layout=layout, output_size=shape)[0].shape == shape
 
 
 def test_ids_stay_within_their_step_when_steps_are_computed_together():

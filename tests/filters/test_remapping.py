@@ -168,6 +168,7 @@ def test_jitter_is_a_stored_format_that_frames_share_and_samples_do_not(device):
         (PERSPECTIVE, [], {"matrix": (np.nan,) * 9}, "finite"),
         (PERSPECTIVE, [], {"matrix": ((1, 1, 1),) * 3, "inverse_map": False}, "no inverse"),
         (PERSPECTIVE, [], {"matrix": MATRICES, "size": (1e9, 4)}, "`size` needs a height"),
+        (PERSPECTIVE, [], {"matrix": MATRICES, "size": (1e7, 1e7)}, "too large for any memory"),
         (PERSPECTIVE, [], {"matrix": MATRICES, "fill_value": (1, 2)}, "2 values, but an image has 3"),
         (PERSPECTIVE, [], {"matrix": MATRICES, "interp_type": "INTERP_GAUSSIAN"}, "must be one of"),
         ("remap", [[np.zeros((2, 2), np.float32)], [np.zeros((2, 3), np.float32)]], {}, "one shape"),

@@ -153,6 +153,44 @@ def test_branches_take_whole_sequences(device):
     )
 
 
+@pytest.mark.parametrize("layout", ["CFHW", "FCHW", ""])
+def test_further_inputs_are_sequences_in_the_same_layouts(layout, device):
+    def case(d, x):
+        flipped = d.fn.flip(x)
+        return [d.fn.multi_paste(x, flipped), flipped]
+
+    assert_samples(*samples_of(case, {"x": laid_out(layout) if layout else CLIPS}, device))
+
+
+def test_any_argument_of_a_transform_may_have_one_value_for_all_frames():
+    def case(d, angles_host, offsets_host):
+        angles, centre = d.fn.per_frame(angles_host), offsets_host[:1]
+        centres = d.fn.per_frame(centre), centre[0]
+        return [d.fn.transforms.rotation(angle=angles, center=center) for center in centres]
+
+    assert_samples(*samples_of(case, INPUTS))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        lambda d, x, three: d.fn.gaussian_blur(x[0, 0], sigma=three[:2]),
+        lambda d, x, three: d.fn.crop_mirror_normalize(x[0, 0], mean=three),
+        lambda d, x, three: d.fn.crop_mirror_normalize(x[0], mean=three),
+        lambda d, x, three: d.fn.crop(x, crop=three),
+        lambda d, x, three: d.fn.resize(x, size=three),
+        lambda d, x, three: d.fn.flip(x, horizontal=three),
+        lambda d, x, three: d.fn.tensor_resize(x, sizes=three, axis_names="DHW"),
+        lambda d, x, three: d.fn.erase(x, anchor=three, shape=three, axis_names="H"),
+    ],
+    ids=source_of,
+)
+def test_values_for_frames_are_never_taken_for_those_of_axes_or_channels(case):
+    inputs = {"x": (numbers((3, 4, 5, 6, 3)), "FDHWC"), "three": (numbers((3,), low=1, high=4), "F")}
+    with pytest.raises(OperatorError, match="has values for each frame"):
+        samples_of(case, inputs)
+
+
 def test_four_unnamed_axes_are_a_sequence():
     ((samples, layout),) = outputs_of(raydali, lambda d, x: d.fn.flip(x), {"x": CLIPS})
     assert_samples(samples, [clip[:, :, ::-1] for clip in CLIPS])

@@ -163,6 +163,7 @@ def test_patches_of_volumes_keep_scans_and_labels_together(tmp_path):
         (lambda d, x: bbox(d, x * 0.5), "maps of integers"),
         (lambda d, x: bbox(d, x, classes=[1], background=1), "cannot be one of `classes`"),
         (lambda d, x: bbox(d, x, classes=[1], class_weights=[1, 2]), "each of the 1 classes"),
+        (lambda d, x: bbox(d, x * np.int64([2**32]), output_class=True), "int32, which cannot hold"),
         (lambda d, x: bbox(d, x, threshold=[1, 1, 1]), "3 values for 2 axes"),
         (lambda d, x: bbox(d, x, ignore_class=True, classes=[1]), "`ignore_class` excludes"),
         (lambda d, x: d.fn.segmentation.random_mask_pixel(x[:0]), "at least one element"),

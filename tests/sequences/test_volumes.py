@@ -119,6 +119,24 @@ def test_nearest_resizing_of_a_volume_keeps_any_id(device):
     assert_samples(doubled, [volume.repeat(2, 1).repeat(2, 2).repeat(2, 3) for volume in ids])
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        lambda d, x, filter_host: d.fn.resize(x, size=8, interp_type=filter_host),
+        lambda d, x, filter_host: d.fn.resize(x[0], size=8, interp_type=filter_host),
+        lambda d, x, filter_host: d.fn.tensor_resize(x, sizes=8, axes=[0, 2], interp_type=filter_host),
+    ],
+    ids=source_of,
+)
+def test_ids_that_are_copied_stay_exact_beside_samples_that_are_blended(case, device):
+    def resized(filters):
+        ids = numbers([(*shape[:3], 1) for shape in SHAPES], np.int32, 2**30, 2**31)
+        return samples_of(case, {"x": (ids, "DHWC"), "filter_host": list(np.int32(filters))}, device)[0]
+
+    copied, blended = resized([0, 0, 0, 0]), resized([1, 1, 1, 1])
+    assert_samples(resized([0, 1, 1, 0]), [copied[0], blended[1], blended[2], copied[3]])
+
+
 def test_tensor_resize_fits_only_the_axes_that_are_named():
     (fitted,) = samples_of(
         lambda d, x: d.fn.tensor_resize(x, sizes=6, axes=[1, 2], mode="not_larger"), INPUTS

@@ -3,7 +3,6 @@
 All three let go of the GIL.
 """
 
-import ctypes
 import functools
 import importlib
 import io
@@ -19,6 +18,7 @@ from raydali.batch import HostArray, saturate
 from raydali.cpu.audio import flac
 from raydali.cpu.audio.containers import BadSoundError, Container, examine
 from raydali.cpu.audio.resample import filter_for, resample_one
+from raydali.cpu.memory_files import memory_file
 from raydali.errors import OperatorError
 
 INSTALL = "In raydali's checkout, run: pip install '.[audio]'"
@@ -161,21 +161,14 @@ def _descriptor(file: HostArray, container: Container, path: str) -> Iterator[in
     if path and not container.start and container.unwritten_size is None:
         yield os.open(path, os.O_RDONLY)
         return
-    if (memory := _libc().memfd_create(b"raydali-sound", 1)) < 0:  # Not every Python has `os.memfd_create`.
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    with open(memory, "wb") as copy:
+    with memory_file("raydali-sound") as copy:
         copy.write(file[container.start :].data)
         if container.unwritten_size is not None:
             copy.seek(container.unwritten_size)
             copy.write(b"\xff" * 4)
         copy.flush()
-        os.lseek(memory, 0, os.SEEK_SET)
-        yield os.dup(memory)
-
-
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None, use_errno=True)
+        os.lseek(copy.fileno(), 0, os.SEEK_SET)
+        yield os.dup(copy.fileno())
 
 
 def _by_ffmpeg(stream: BinaryIO, span: Span, dtype: np.dtype[Any]) -> Sound:

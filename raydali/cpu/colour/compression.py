@@ -1,12 +1,11 @@
 """What JPEG does to an image."""
 
-import os
-
 import simplejpeg
 from PIL import Image
 
 from raydali.batch import Array, HostArray, Ints
 from raydali.cpu.jobs import for_each_job
+from raydali.cpu.memory_files import memory_file
 
 MOST_EXTENT = 65_500
 """libjpeg's limit."""
@@ -17,7 +16,7 @@ def encode(image: HostArray, quality: int) -> bytes:
 
     simplejpeg is inexact below quality 96. Pillow lets go of the GIL only for a real file.
     """
-    with os.fdopen(os.memfd_create("raydali-jpeg"), "w+b") as file:
+    with memory_file("raydali-jpeg") as file:
         Image.fromarray(image).save(file, "JPEG", quality=quality, subsampling="4:2:0")
         file.seek(0)
         return file.read()

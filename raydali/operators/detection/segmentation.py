@@ -130,7 +130,10 @@ class RandomObjectBbox(RandomOp, name="segmentation.random_object_bbox"):
         for_each_row(choose, np.flatnonzero(is_drawn).tolist())
         formats = {"anchor_shape": [starts, ends - starts], "start_end": [starts, ends]}
         tables = formats.get(self.format) or [np.hstack([starts, ends])]
-        tables += [labels] * self.output_class
+        if self.output_class:
+            if (wrong := labels != labels.astype(np.int32)).any():
+                raise OperatorError(f"`output_class` gives int32, which cannot hold {labels[wrong][0]}.")
+            tables.append(labels)
         return tuple(Batch.from_dense(table.astype(np.int32)) for table in tables)
 
     def _classes(self, context: Context) -> tuple[Ints, list[Ints | None], list[HostArray | None]]:

@@ -10,6 +10,7 @@ from raydali.errors import OperatorError
 from raydali.graph.node import DataNode
 from raydali.operators.base import FloatsArgument
 from raydali.operators.context import Context
+from raydali.operators.frames import refuse_frame_arguments
 from raydali.operators.tensors.axes import Axes
 from raydali.operators.tensors.slicing import fill_in_type
 
@@ -46,6 +47,7 @@ class Erase(Axes, name="erase"):
         self.require_at_most_one("normalized", "normalized_shape")
 
     def run(self, context: Context) -> Batch:
+        refuse_frame_arguments(context)
         batch = context.input(self.data)
         channel_axis = batch.layout.find("C")
         default = [axis for axis in range(batch.ndim) if axis != channel_axis]

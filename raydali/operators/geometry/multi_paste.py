@@ -16,6 +16,7 @@ from raydali.operators.conversion import cast
 from raydali.operators.frames import FrameContext, frame_by_frame
 from raydali.operators.images import MAX_EXTENT
 from raydali.operators.planes import height_axis
+from raydali.operators.sizes import require_countable
 from raydali.operators.values import Value
 
 
@@ -78,7 +79,8 @@ class MultiPaste(Op, name="multi_paste"):
         sources = np.stack([batch.shapes for batch in batches])[inputs, rows]
         shapes = first.shapes.copy()
         shapes[counts > 0] = sources[layers == 0]
-        shapes[:, axis : axis + 2] = self._canvas_sizes(context, first.shapes[:, axis : axis + 2])
+        shapes[:, axis : axis + 2] = self._canvas_sizes(context, first.shapes, axis)
+        require_countable(shapes)
         sources, canvases = _as_planes(sources, axis), _as_planes(shapes, axis)[owners]
         if (sources[:, ::3] != canvases[:, ::3]).any():
             raise OperatorError("The regions of one output must have the same number of channels.")
@@ -121,15 +123,13 @@ class MultiPaste(Op, name="multi_paste"):
         firsts = lengths.cumsum() - lengths
         return counts, np.zeros_like(ids), np.arange(size).repeat(counts) - firsts[owners] + firsts[ids]
 
-    def _canvas_sizes(self, context: Context, own: Ints) -> Ints:
-        if self.output_size is None:
-            return own
-        sizes = context.per_sample("output_size", np.int64)
-        if (
-            sizes.shape[1] not in (2, 3) or ((sizes < 0) | (sizes > MAX_EXTENT)).any()
-        ):  # DALI allows a whole shape.
+    def _canvas_sizes(self, context: Context, own: Ints, axis: int) -> Ints:
+        sizes = own if self.output_size is None else context.per_sample("output_size", np.int64)
+        if sizes.shape[1] == own.shape[1]:
+            sizes = sizes[:, axis : axis + 2]
+        if sizes.shape[1] != 2 or ((sizes < 0) | (sizes > MAX_EXTENT)).any():
             raise OperatorError(f"`output_size` needs a height and a width from 0 to {MAX_EXTENT:,}.")
-        return sizes[:, :2]
+        return sizes
 
     def _pairs(
         self, context: Context, name: str, counts: Ints, planes: Ints, rounding: np.ufunc, default: Ints | int

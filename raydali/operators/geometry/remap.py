@@ -21,6 +21,7 @@ from raydali.operators.frames import frame_by_frame
 from raydali.operators.images import whole_sizes
 from raydali.operators.neighbours import border_named
 from raydali.operators.planes import height_axis, planes_of, require_numbers
+from raydali.operators.sizes import require_countable
 from raydali.operators.values import move
 
 _TAPS = {
@@ -70,6 +71,7 @@ class Remapping(Op):
         axis, shapes, dtype = height_axis(images), images.shapes.copy(), images.dtype
         if sizes is not None:
             shapes[:, axis : axis + 2] = sizes
+            require_countable(shapes)
         (sources, rows), (targets, _) = planes_of(images.shapes, axis), planes_of(shapes, axis)
         if border != "constant" and not sources[targets.all(axis=1)].all():
             raise OperatorError("An image has no pixels to repeat. Use the constant border.")

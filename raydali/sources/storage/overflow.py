@@ -8,6 +8,8 @@ from typing import BinaryIO
 
 import psutil
 
+from raydali.cpu.memory_files import memory_file
+
 _MOST_BYTES = 2 << 30
 _SHARE_OF_MEMORY = 16
 """Every actor of a node may overflow at once."""
@@ -24,7 +26,7 @@ def limit() -> int:
 
 def add(path: str, write: Callable[[BinaryIO], None]) -> BinaryIO:
     """Makes the entry that belongs at `path`, and opens it. Those used longest ago make room."""
-    file = os.fdopen(os.memfd_create("raydali-cache"), "w+b")
+    file = memory_file("raydali-cache")
     try:
         write(file)
         file.flush()
