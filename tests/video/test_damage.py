@@ -150,18 +150,23 @@ def test_many_different_and_damaged_files_leave_nothing_behind(way, tmp_path):
             clips, labels = WAYS[way](files)
             return fn.resize(clips, size=(8, 8)), labels
 
-        options = {"actors": 0, "on_error": "replace", "last_batch": "partial"}
+        options = {"actors": 0, "on_error": "replace", "max_errors": count, "last_batch": "partial"}
         with DistributedIterator(
             pipeline_def(define)(batch_size=11), ["clips", "labels"], **options
         ) as batches:
             loaded = {label.item() for batch in batches for label in batch["labels"]}
         assert len(files) * 10 // 11 <= len(loaded) < len(files)
-        kinds = av.CodecContext, av.container.Container, av.VideoFrame, av.Packet
-        alive = sum(issubclass(type(found), kinds) for found in gc.get_objects())
         gc.collect()
-        return alive, (process := psutil.Process()).num_fds(), process.memory_info().rss
+        kinds = av.CodecContext, av.container.Container, av.VideoFrame, av.Packet
+        alive, process = sum(issubclass(type(found), kinds) for found in gc.get_objects()), psutil.Process()
+        folders = str(tmp_path), os.path.join(os.environ["RAYDALI_CACHE"], "videos")
+        return (
+            alive,
+            sum(it.path.startswith(folders) for it in process.open_files()),
+            process.memory_info().rss,
+        )
 
     before, after = load(files[: count // 5]), load(files[count // 5 :])
     print(f"decoders, handles and bytes: {before}, then {after}")
-    assert after[0] <= before[0] and after[1] <= before[1]
+    assert after[0] <= before[0] and after[1] == 0
     assert after[2] - before[2] < 64 << 20

@@ -17,10 +17,11 @@ Planes = tuple[HostArray, HostArray, HostArray]
 def decode(clip: Clip, numbers: Ints) -> Iterator[tuple[int, Planes]]:
     """Each of these frames of the clip once, with its number, as soon as it is decoded."""
     video = clip.video
-    pending = dict(zip(video.frames[numbers].tolist(), numbers.tolist(), strict=True))
+    pending = sorted(zip(video.frames[numbers].tolist(), numbers.tolist(), strict=True), reverse=True)
     for run in clip.runs:
-        wanted = {packet: pending.pop(packet) for packet in list(pending) if packet in run.span}
-        keys_back = 1
+        wanted, keys_back = dict[int, int](), 1
+        while pending and pending[-1][0] < run.span.stop:
+            wanted.update([pending.pop()])
         while wanted and not (yield from _decode_run(video, run, wanted)):
             run, keys_back = clip.read(video.widened(run.span, keys_back)), 2 * keys_back
 
