@@ -60,9 +60,10 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
             bar.set_postfix_str(f"{len(found.bad)} bad", refresh=False)
             bar.update(sum(part.kinds.values()) + len(part.recordings) + len(part.videos) + len(part.bad))
     path = public_name(options.path)
-    about = {"ok": not found.bad, "path": path, "format": dataset.format, "on_cluster": on_cluster}
     filters = {IMAGE_FOLDER: DEFAULT_FILTERS, video.FOLDER: VIDEO_FILTERS}.get(dataset.format)
     skipped = _skipped_in(absolute(options.path), filters) if filters else {}
+    form = dataset.format if found.kinds or not found.recordings else dataset.format.replace("image", "sound")
+    about = {"ok": not found.bad, "path": path, "format": form, "on_cluster": on_cluster}
     return about | _report(source, found) | {"skipped": skipped}
 
 

@@ -181,7 +181,7 @@ def try_a_tone() -> str:
     @raydali.pipeline_def(batch_size=1)
     def pipeline() -> DataNode:
         encoded = raydali.types.Constant(np.frombuffer(file.getvalue(), np.uint8))
-        return fn.power_spectrum(fn.decoders.audio(encoded, sample_rate=_RATE, downmix=True)[0].gpu())
+        return fn.power_spectrum(fn.decoders.audio(encoded, sample_rate=_RATE, downmix=True)[0])
 
     if np.argmax(pipeline().run()[0].as_cpu().at(0)) != hertz:
         raise RuntimeError("a test tone came out at the wrong pitch")

@@ -25,7 +25,9 @@ KINDS = {
     "WAV": WAV,
     "RF64": encode(STEREO, "RF64"),
     "AIFF": encode(STEREO, "AIFF"),
+    "NIST": encode(STEREO, "NIST"),
     "FLAC": FLAC,
+    "Ogg FLAC": by_ffmpeg(STEREO, "ogg", "flac"),
     "Vorbis": encode(STEREO, "OGG"),
     "Opus": encode(STEREO, "OGG", "OPUS"),
     "MP3": MP3,
@@ -100,6 +102,15 @@ def test_each_kind_starts_and_ends_where_its_sound_did(kind):
 def test_tags_change_nothing(kind):
     tagged = ID3 + ID3 + KINDS[kind] + b"TAG" + bytes(125)
     np.testing.assert_array_equal(decoded(tagged)[0], decoded(KINDS[kind])[0])
+
+
+@pytest.mark.parametrize("after", [bytes(2000), b"LYRICSBEGIN" + b"la" * 150], ids=["zeros", "lyrics"])
+def test_what_surrounds_an_mp3_is_no_damage(after):
+    assert_sounds_like(decoded(ID3 + bytes(77) + MP3 + after)[0][: len(STEREO)], STEREO)
+
+
+def test_an_mp3_inside_a_wav():
+    assert len(decoded(by_ffmpeg(STEREO, "wav", "libmp3lame"))[0]) >= len(STEREO)
 
 
 def test_ffmpegs_mp3_loses_its_encoders_delay():

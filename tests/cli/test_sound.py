@@ -54,7 +54,7 @@ def test_scan_names_a_bad_sound(command, folder):
     assert "1.00 to 3.00 s, median 2.00 s; 6.0 s in all" in out
     assert "cut.wav (sample 3): it is truncated" in out
     assert "page.mp3 (sample 4): it is no sound file" in out
-    assert "Images" not in out
+    assert "image" not in out.lower()
 
 
 def test_a_pipelines_waveforms_and_spectrograms_are_drawn(command, folder):

@@ -1,5 +1,6 @@
 """Tells from a file's structure what the decoders pass over in silence: a cut, or a length left unwritten."""
 
+import math
 import re
 from typing import Literal, NamedTuple
 
@@ -8,7 +9,8 @@ from raydali.batch import HostArray
 _UNWRITTEN = 0x7F000000
 """Programs that write to a pipe cannot go back, and leave a size from here up in the header."""
 _LONGEST_OGG_PAGE, _OGG_HEADER, _LAST_PAGE = 65307, 27, 4
-_ID3V1_BYTES = 128
+_ID3V1_BYTES, _MOST_PADDING = 128, 1 << 14
+_MPEG_IN_WAV = (b"P\0", b"U\0")
 _SIGNATURE = re.compile(
     rb"(RIFF|RIFX|RF64)....WAVE|FORM....AIF[FC]|fLaC|OggS|ID3|\xff[\xe2-\xe7\xf0-\xfd]|....ftypM4[AB] "
     rb"|NIST_1A|caff|\.snd|riff",
@@ -47,14 +49,18 @@ def examine(file: HostArray) -> Container:
     while (head := _bytes(file, start, 64)).startswith(b"ID3") and len(head) >= 10:
         size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(reversed(head[6:10])))
         start += size + (20 if head[5] & 0x10 else 10)
+        padding = _bytes(file, start, _MOST_PADDING)  # Some taggers leave it out of the size.
+        start += len(padding) - len(padding.lstrip(b"\0"))
     _require(start, len(file))
     body = file[start:]
     if head[:4] in (b"RIFF", b"RIFX", b"RF64", b"FORM") and head[8:12] in (b"WAVE", b"AIFF", b"AIFC"):
-        return Container(True, start, _examine_chunks(body, head))
+        return Container(head[20:22] not in _MPEG_IN_WAV, start, _examine_chunks(body, head))
     if head.startswith(b"OggS"):
-        return Container(_is_one_whole_stream(body), start)
+        return Container(_is_one_whole_stream(body) and b"\x7fFLAC" not in head, start)
     if head.startswith(b"\xff"):
         return Container(_states_its_length(head, len(body)), start)
+    if head.startswith(b"NIST_1A"):
+        _examine_sphere(body)
     _examine_video(body, head)
     return Container(is_sound(head) and head[4:8] != b"ftyp", start)
 
@@ -95,6 +101,13 @@ def _states_its_length(head: bytes, size: int) -> bool:
     if size < stated * 0.99:  # Some encoders count a tag. A smaller loss shows in the decoded length.
         _require(stated, size)
     return size <= stated + _ID3V1_BYTES
+
+
+def _examine_sphere(file: HostArray) -> None:
+    header = _bytes(file, 0, 1024)
+    sizes = re.findall(rb"\n(?:sample_count|sample_n_bytes|channel_count) -i (\d+)", header)
+    if len(sizes) == 3 and b"embedded" not in header:  # That would name a compression.
+        _require(len(header) + math.prod(map(int, sizes)), len(file))
 
 
 def _examine_video(file: HostArray, head: bytes) -> None:

@@ -81,7 +81,8 @@ def decode(file: HostArray, span: Span = WHOLE, path: str = "", is_wide: bool = 
     if sound is None and container.suits_libsndfile:
         sound = _by_libsndfile(file, container, span, path, dtype)
     if sound is None:
-        with open(path, "rb") if path else io.BytesIO(file.data) as stream:
+        is_in_place = path and not container.start
+        with open(path, "rb") if is_in_place else io.BytesIO(file[container.start :].data) as stream:
             sound = _by_ffmpeg(stream, span, dtype)
     if not sound.samples.size:
         raise BadSoundError("it holds no sound" + (f" at {span.offset:g} s" if span.offset else ""))
@@ -191,16 +192,33 @@ def _by_ffmpeg(stream: BinaryIO, span: Span, dtype: np.dtype[Any]) -> Sound:
             return _decode_track(container, track, span, dtype)
         except av.FFmpegError as error:
             raise BadSoundError(f"it is truncated or damaged ({error.strerror})") from None
-        except ValueError:
-            raise BadSoundError("its rate or its channels change along the way") from None
+
+
+def _frames(container: Any, track: Any) -> Iterator[Any]:
+    """What follows an MP3's last frame, such as lyrics or padding, is no damage."""
+    fault = None
+    for packet in container.demux(track):
+        try:
+            frames = packet.decode()
+        except library("av").InvalidDataError as error:
+            if container.format.name != "mp3":
+                raise
+            fault = error.errno, error.strerror  # The error itself would keep the decoder alive.
+            continue
+        if frames and fault:
+            raise library("av").InvalidDataError(*fault)
+        yield from frames
 
 
 def _decode_track(container: Any, track: Any, span: Span, dtype: np.dtype[Any]) -> Sound:
     av, codec = library("av"), track.codec_context.codec.canonical_name
     # Frames are gathered in C, since turning each into an array would hold the GIL for longer.
     queue, interleave = av.AudioFifo(), av.AudioResampler("dbl" if dtype == np.float64 else "flt")
-    wanted, passed = None, 0
-    for frame in container.decode(track):
+    wanted, passed, forms = None, 0, set()
+    for frame in _frames(container, track):
+        forms.add((frame.sample_rate, frame.layout.name, frame.format.name))
+        if len(forms) > 1:  # PyAV 17's queue would crash.
+            raise BadSoundError("its rate or its channels change along the way")
         frame.pts = None
         queue.write(frame)
         wanted = wanted or span.frames(frame.sample_rate)
