@@ -9,10 +9,9 @@ from typing import Any, NoReturn
 _LEFT_OUT = {
     "opticalflow": "it needs NVIDIA's Optical Flow SDK. Use a model such as RAFT on the delivered frames.",
     "fits": "raydali has no parser for FITS. Use astropy in a dataset for fn.readers.dataset.",
-    "inputs": "its batches depend on what was fed before. Use fn.readers.video, or fn.decoders.video.",
     "ssdrandomcrop": "DALI has deprecated it. Use fn.random_bbox_crop, and then fn.slice.",
 }
-"""Why one of DALI's operators or packages is missing, by a spelling that fits its function and its class."""
+"""Why one of DALI's operators is missing, by a spelling that fits its function and its class."""
 
 
 def _modules_in(module: ModuleType, prefix: str = "") -> Iterator[tuple[str, ModuleType]]:

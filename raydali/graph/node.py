@@ -61,6 +61,14 @@ class DataNode:
         """Each sample's shape, by default as INT64 on the host. It never waits for the GPU."""
         return apply("shapes", self, dtype=dtype, device=device)
 
+    def source_info(self, *, device: Literal["cpu", "gpu"] = "cpu") -> DataNode:
+        """Where each sample was read from."""
+        return self.property("source_info", device=device)
+
+    def property(self, key: str, *, device: Literal["cpu", "gpu"] = "cpu") -> DataNode:
+        """Short for `fn.get_property`."""
+        return apply("get_property", self, key=key, device=device)
+
     def __getitem__(self, index: Any) -> DataNode:
         return apply("_index", self, **index_arguments(index))
 

@@ -73,10 +73,10 @@ class _Progress:
         self.key: int | None = None
         self.generators: States = {}
         self.digest: tuple[Any, str] | None = None
-        self.fed: deque[tuple[Batch, ...]] = deque()
+        self.fed: deque[Any] = deque()
         self.was_fed = threading.Condition()
-        self.last: tuple[Batch, ...] | None = None
-        self.by_turn: weakref.WeakKeyDictionary[Turn, tuple[Batch, ...]] = weakref.WeakKeyDictionary()
+        self.last: Any = None
+        self.by_turn: weakref.WeakKeyDictionary[Turn, Any] = weakref.WeakKeyDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Progress, ()
@@ -180,9 +180,7 @@ class ExternalSource(Op, name="external_source"):
             raise ArgumentError(f"{self} has a `source`, so it cannot be fed.")
         outputs = (self._checked(0, batch_of(self._written(data), layout or self._of("layout", 0) or "")),)
         if turn is None:
-            with self._progress.was_fed:
-                self._progress.fed.append(outputs)
-                self._progress.was_fed.notify_all()
+            self._queue(outputs)
         else:
             self._progress.by_turn[turn] = outputs
 
@@ -192,11 +190,10 @@ class ExternalSource(Op, name="external_source"):
             self._progress.was_fed.wait_for(lambda: self._progress.fed)
 
     def run(self, context: Context) -> tuple[Batch, ...]:
-        request = context.request
-        turn = request.turn or _turn_of(request)
+        request, turn = context.request, self._turn(context)
         try:
             if self.source is None:
-                outputs = self._next_fed(turn)
+                outputs: tuple[Batch, ...] = self._next_fed(turn)
             elif self._by_sample and self._is_replayable:
                 outputs = self._call(context, turn, lambda seed: self._ask_each(context, turn, seed))
             else:
@@ -211,6 +208,15 @@ class ExternalSource(Op, name="external_source"):
             ) from None
         self._agree_on_rows(context, {len(output) for output in outputs})
         return delivered(outputs, context.on_gpu)
+
+    def _queue(self, item: Any) -> None:
+        with self._progress.was_fed:
+            self._progress.fed.append(item)
+            self._progress.was_fed.notify_all()
+
+    @staticmethod
+    def _turn(context: Context) -> Turn:
+        return context.request.turn or _turn_of(context.request)
 
     def _call(self, context: Context, turn: Turn, work: Callable[[Seed | None], T]) -> T:
         def in_turn(seed: Seed | None) -> T:
@@ -314,7 +320,7 @@ class ExternalSource(Op, name="external_source"):
         rank = int(turn.own[0]) if self.sharded else ""
         return derive_key("source", context.request.seed, context.ordinals[self], rank)
 
-    def _next_fed(self, turn: Turn) -> tuple[Batch, ...]:
+    def _next_fed(self, turn: Turn) -> Any:
         progress = self._progress
         if turn in progress.by_turn:  # A step runs again where it is mended.
             return progress.by_turn[turn]

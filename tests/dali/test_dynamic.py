@@ -29,7 +29,7 @@ def first_step(folder, batch_size=4):
 
 def test_every_operator_is_there():
     ours = functions_in(ndd)
-    for path in functions_in(fn).keys() - ALIASES.keys() - {"external_source"}:
+    for path in functions_in(fn).keys() - ALIASES.keys() - {"external_source", "experimental.inputs.video"}:
         assert path in ours or "readers." in path, path
     assert len(ndd.readers.__all__) == len(fn.readers.__all__)
     with pytest.raises(AttributeError, match=r"dynamic\.optical_flow is not supported"):

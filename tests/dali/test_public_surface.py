@@ -199,6 +199,14 @@ def test_a_list_of_inputs_gives_a_list_of_each_output_and_shares_the_draws():
     agree(observe)
 
 
+def test_a_node_tells_its_properties():
+    def define(fn):
+        files, _ = fn.readers.file(files=[__file__] * 2)
+        return files.source_info(), images(fn).property("layout")
+
+    agree(lambda dali: lists(pipeline_of(dali, define).run()))
+
+
 def test_each_sample_may_have_its_own_src_dims():
     def define(fn):
         axes = fn.external_source(lambda: np.int32([[1, 0, -1], [-1, 0, 1]]))

@@ -14,6 +14,9 @@ from raydali.fn._catalogue import functions_in, publish
 from raydali.graph.enums import DALIDataType
 from raydali.ops.classes import class_of, class_path
 
+_FED = ("external_source", "experimental.inputs.video")
+"""Operators that only a pipeline can give their data."""
+
 
 def publish_operators(root: str) -> None:
     """Adds every operator, reader and type to the package `root`."""
@@ -22,7 +25,7 @@ def publish_operators(root: str) -> None:
     for path, function in functions.items():
         if path.removeprefix("experimental.").startswith("readers."):
             members[class_path(path)] = class_of(path, function, root, Reader)
-        elif path != "external_source" and (path not in _aliases.ALIASES or path.startswith("experimental.")):
+        elif path not in _FED and (path not in _aliases.ALIASES or path.startswith("experimental.")):
             members[path] = _immediate(function, f"{root}.{path}")
     members["copy"] = _unshared(members["copy"])
     package = sys.modules[root]

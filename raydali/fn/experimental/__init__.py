@@ -1,5 +1,5 @@
 """The operators that DALI calls experimental."""
 
-from raydali.fn.experimental import readers
+from raydali.fn.experimental import inputs, readers
 
-__all__ = ["readers"]
+__all__ = ["inputs", "readers"]
