@@ -62,13 +62,7 @@ def remap(
 
 def project(data: Array, out: Array, jobs: Ints, sampling: Sampling, matrices: HostArray) -> None:
     """Each job's float32 3 x 3 matrix takes a pixel's (column, row, 1) to its point, up to a factor."""
-
-    def points(number: int, x: HostArray, y: HostArray) -> tuple[HostArray, HostArray]:
-        with np.errstate(all="ignore"):  # The horizon lies infinitely far outside.
-            u, v, w = (a * x + (b * y + c) for a, b, c in matrices[number])
-            return u / w, v / w
-
-    _resample(data, out, jobs, sampling, points)
+    _resample(data, out, jobs, sampling, lambda number, x, y: _projected(matrices[number], x, y.ravel()))
 
 
 def ripple(
@@ -80,14 +74,7 @@ def ripple(
 
 def bulge(data: Array, out: Array, jobs: Ints, sampling: Sampling) -> None:
     """Squares each pixel's distance from the middle, in units of half the longer side."""
-
-    def points(number: int, x: HostArray, y: HostArray) -> tuple[HostArray, HostArray]:
-        middle_x, middle_y = np.float32(len(x) / 2), np.float32(len(y) / 2)
-        u, v = x + _HALF - middle_x, y + _HALF - middle_y
-        factor = np.sqrt(u * u + v * v) / np.float32(max(len(x), len(y), 2) // 2)
-        return middle_x + factor * u, middle_y + factor * v
-
-    _resample(data, out, jobs, sampling, points)
+    _resample(data, out, jobs, sampling, lambda _, x, y: _bulged(x, y.ravel()))
 
 
 def scatter(data: Array, out: Array, jobs: Ints, sampling: Sampling, draws: Draws, reach: int) -> None:
@@ -123,6 +110,31 @@ def _resample(
 
 
 @compiled
+def _projected(m: HostArray, columns: HostArray, rows: HostArray) -> tuple[HostArray, HostArray]:
+    xs, ys = np.empty((len(rows), len(columns)), np.float32), np.empty((len(rows), len(columns)), np.float32)
+    for row, y in enumerate(rows):
+        u, v, w = m[0, 1] * y + m[0, 2], m[1, 1] * y + m[1, 2], m[2, 1] * y + m[2, 2]
+        du, dv, dw = m[0, 0], m[1, 0], m[2, 0]
+        for column in range(len(columns)):
+            x = columns[column]
+            xs[row, column], ys[row, column] = (du * x + u) / (dw * x + w), (dv * x + v) / (dw * x + w)
+    return xs, ys
+
+
+@compiled
+def _bulged(columns: HostArray, rows: HostArray) -> tuple[HostArray, HostArray]:
+    xs, ys = np.empty((len(rows), len(columns)), np.float32), np.empty((len(rows), len(columns)), np.float32)
+    middle_x, middle_y = np.float32(len(columns) / 2), np.float32(len(rows) / 2)
+    unit = np.float32(max(len(columns), len(rows), 2) // 2)
+    for row, y in enumerate(rows):
+        for column in range(len(columns)):
+            u, v = columns[column] + _HALF - middle_x, y + _HALF - middle_y
+            factor = np.sqrt(u * u + v * v) / unit
+            xs[row, column], ys[row, column] = middle_x + factor * u, middle_y + factor * v
+    return xs, ys
+
+
+@compiled
 def _sample(
     source: HostArray,
     xs: HostArray,
@@ -133,23 +145,25 @@ def _sample(
     fills: HostArray,
     target: HostArray,
 ) -> None:
-    height, width, channels = source.shape
-    line = np.empty(target.shape[1], np.float32)
-    places, weights = np.empty((2, taps, xs.shape[1]), np.int64), np.empty((2, taps, xs.shape[1]), np.float32)
+    (height, width, channels), count = source.shape, xs.shape[1]
+    flat, line = source.reshape(-1), np.empty(target.shape[1], np.float32)
+    places, weights = np.empty((2, taps, count), np.int64), np.empty((2, taps, count), np.float32)
+    starts, products = np.empty(count, np.int64), np.empty(count, np.float32)
     for row in range(len(target)):
         _find_taps(xs[row], width, centred, border, places[0], weights[0])
         _find_taps(ys[row], height, centred, border, places[1], weights[1])
         line[:] = 0
         for down in range(taps):
             for across in range(taps):
-                for column in range(xs.shape[1]):
-                    x, y = places[0, across, column], places[1, down, column]
-                    weight = weights[0, across, column] * weights[1, down, column]
-                    for c in range(channels):
-                        value = (
-                            fills[c] if x < 0 or y < 0 else np.float32(source[np.uint64(y), np.uint64(x), c])
-                        )
-                        line[np.uint64(column * channels + c)] += weight * value
+                for i in range(count):
+                    x, y = places[0, across, i], places[1, down, i]
+                    starts[i] = -1 if x < 0 or y < 0 else (y * width + x) * channels
+                    products[i] = weights[0, across, i] * weights[1, down, i]
+                for c in range(channels):
+                    fill = fills[c]
+                    for i in range(count):
+                        value = fill if starts[i] < 0 else np.float32(flat[np.uint64(starts[i] + c)])
+                        line[np.uint64(i * channels + c)] += products[i] * value
         store(line, target[row])
 
 
@@ -157,20 +171,30 @@ def _sample(
 def _find_taps(
     points: HostArray, size: int, centred: bool, border: int, places: Ints, weights: HostArray
 ) -> None:
-    """For each tap and point on one axis, the pixel, or -1 for the constant, and its weight."""
-    taps = len(places)
-    for i in range(len(points)):
+    """For each tap and point on one axis, the pixel, or -1 for the constant, and its weight.
+
+    Each step has a loop of its own, so that most are vectorised.
+    """
+    taps, count = places.shape
+    shift, rounds = np.float32(0) if centred or taps == 1 else _HALF, centred and taps == 1
+    for i in range(count):
         point = min(points[i], _FARTHEST) if points[i] > -_FARTHEST else -_FARTHEST  # NaN is far away too.
-        if taps == 1:
-            whole, weights[0, i] = np.rint(point) if centred else np.floor(point), _ONE
-        else:
-            point -= np.float32(0) if centred else _HALF
-            whole = np.floor(point)
-            weights[0, i], weights[1, i] = _ONE - (point - whole), point - whole
-        for tap in range(taps):
-            places[tap, i] = _locate(int(whole) + tap - (taps - 1) // 2, size, border)
-        if taps > 2:
-            fraction, total = weights[1, i], np.float32(0)
+        whole = np.rint(point) if rounds else np.floor(point - shift)
+        places[0, i], weights[0, i] = np.int32(whole) - (taps - 1) // 2, point - shift - whole
+    for tap in range(taps - 1, -1, -1):
+        for i in range(count):
+            places[tap, i] = places[0, i] + tap
+        for i in range(count):
+            if np.uint64(places[tap, i]) >= np.uint64(size):
+                places[tap, i] = _locate(places[tap, i], size, border)
+    if taps == 1:
+        weights[0, :] = _ONE
+    elif taps == 2:
+        for i in range(count):
+            weights[0, i], weights[1, i] = _ONE - weights[0, i], weights[0, i]
+    else:
+        for i in range(count):
+            fraction, total = weights[0, i], np.float32(0)
             for tap in range(taps):
                 distance = abs(np.float32(tap - (taps - 1) // 2) - fraction)
                 weights[tap, i] = _cubic(distance) if taps == 4 else _lanczos(distance)
@@ -181,8 +205,7 @@ def _find_taps(
 
 @compiled
 def _locate(place: int, size: int, border: int) -> int:
-    if 0 <= place < size:
-        return place
+    """What the border shows at a place outside."""
     if border == _CONSTANT:
         return -1
     if border == _EDGE or size == 1:
