@@ -3,7 +3,12 @@
 import numpy as np
 
 from raydali.batch import Array, HostArray, Ints, offsets_of, strides_of
+from raydali.cpu.threads import for_each_row
 from raydali.jit import compiled
+
+_CHUNK = 1 << 20  # The bytes that make a thread worth its cost.
+_BLOCK = 2048  # Elements at a time, so that lines which interleave share the cache.
+_SHORT = 8
 
 
 def gather(data: Array, starts: Ints, strides: Ints, shapes: Ints) -> Array:
@@ -32,10 +37,16 @@ def copy_strided(
     bits = f"u{data.itemsize}"
     source = np.ascontiguousarray(data).view(bits)
     source.flags.writeable = False
-    tables = (
+    tables = [
         np.array(table, np.int64, order="C") for table in (starts, strides, out_starts, out_strides, shapes)
-    )
-    _copy_strided(source, out.view(bits), *tables)
+    ]
+    target, chunks = out.view(bits), min(len(shapes), out.nbytes // _CHUNK + 1)
+
+    def copy_chunk(number: int) -> None:
+        rows = slice(number * len(shapes) // chunks, (number + 1) * len(shapes) // chunks)
+        _copy_strided(source, target, *(table[rows] for table in tables))
+
+    for_each_row(copy_chunk, range(chunks))
 
 
 @compiled
@@ -51,23 +62,34 @@ def _copy_strided(
     rank = shapes.shape[1]
     index = np.zeros(rank, np.int64)
     for row in range(len(shapes)):
-        run, step, out_step = (shapes[row, -1], strides[row, -1], out_strides[row, -1]) if rank else (1, 1, 1)
-        runs = 1
-        for axis in range(rank - 1):
-            runs *= shapes[row, axis]
+        shape, steps, out_steps = shapes[row], strides[row], out_strides[row]
+        run, step, out_step = (shape[-1], steps[-1], out_steps[-1]) if rank else (1, 1, 1)
+        lines, pitch, out_pitch = (shape[-2], steps[-2], out_steps[-2]) if rank > 1 else (1, 0, 0)
+        if run < min(lines, _SHORT):  # Such as a pixel's channels. The longer loop belongs inside.
+            run, step, out_step, lines, pitch, out_pitch = lines, pitch, out_pitch, run, step, out_step
+        planes = 1
+        for axis in range(rank - 2):
+            planes *= shape[axis]
         at, to = starts[row], out_starts[row]
-        for _ in range(runs):
-            if step == 1 and out_step == 1 and run > 8:
-                source, target = data[at : at + run], out[to : to + run]
-                for i in range(run):  # Counting from 0 lets the compiler vectorise this.
-                    target[i] = source[i]
-            else:
-                for i in range(run):
-                    out[to + i * out_step] = data[at + i * step]
-            for axis in range(rank - 2, -1, -1):
+        for _ in range(planes):
+            for first in range(0, run, _BLOCK):
+                count = min(run - first, _BLOCK)
+                for line in range(lines):
+                    here, there = at + line * pitch + first * step, to + line * out_pitch + first * out_step
+                    # Only with constant strides are these loops vectorised.
+                    if step == 1 and out_step == 1:
+                        for i in range(count):
+                            out[np.uint64(there + i)] = data[np.uint64(here + i)]
+                    elif step == -1 and out_step == 1:
+                        for i in range(count):
+                            out[np.uint64(there + i)] = data[np.uint64(here - i)]
+                    else:
+                        for i in range(count):
+                            out[np.uint64(there + i * out_step)] = data[np.uint64(here + i * step)]
+            for axis in range(rank - 3, -1, -1):
                 index[axis] += 1
-                at, to = at + strides[row, axis], to + out_strides[row, axis]
-                if index[axis] < shapes[row, axis]:
+                at, to = at + steps[axis], to + out_steps[axis]
+                if index[axis] < shape[axis]:
                     break
-                at, to = at - index[axis] * strides[row, axis], to - index[axis] * out_strides[row, axis]
+                at, to = at - index[axis] * steps[axis], to - index[axis] * out_steps[axis]
                 index[axis] = 0

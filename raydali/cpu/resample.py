@@ -121,11 +121,14 @@ def nearest(
         lefts = _taps(
             windows[n, 5], views[n, 1], views[n, 3], origin[n, 1], step[n, 1], kind[n, 1], radius[n, 1]
         )
+        columns = np.empty(views[n, 3] * channels, np.int64)
+        for x, left in enumerate(lefts[0]):
+            for c in range(channels):
+                columns[x * channels + c] = start + left * channels + c
         for top in tops[0]:
-            for left in lefts[0]:
-                for c in range(channels):
-                    out[np.uint64(written + c)] = source[np.uint64(start + top * pitch + left * channels + c)]
-                written += channels
+            for i in range(len(columns)):
+                out[np.uint64(written + i)] = source[np.uint64(top * pitch + columns[i])]
+            written += len(columns)
 
 
 @compiled

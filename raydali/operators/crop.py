@@ -29,10 +29,11 @@ from raydali.operators.volumes import (
     cut,
     is_volume,
     no_depth,
+    normalised,
     on_all_axes,
     spatial_axes,
     surrounded,
-    transposed,
+    with_channels,
 )
 
 _EXTENTS = ("crop_d", "crop_h", "crop_w")
@@ -257,31 +258,20 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
         return extend(context, plan, lambda plan: plan.finished(finish, layout))
 
     def _run_on_volumes(self, context: Context, samples: Selection, axes: list[int]) -> Batch:
-        """Normalises each volume as one tall image, and pads it afterwards."""
+        layout = self._volume_layout(samples.layout)
+        samples, order = with_channels(samples), layout if "C" in layout else layout + "C"
         corners, extents = self.boxes(context, samples.shapes, axes, self.out_of_bounds_policy)
         inside, overlap = trimmed(corners, extents, samples.shapes)
         flips = on_all_axes(context.scalars("mirror", np.bool_)[:, None], axes[2:], np.zeros_like(inside))
         margins = np.where(flips, corners + extents - inside - overlap, inside - corners)
-        old, layout = samples.layout, self._volume_layout(samples.layout)
-        places = old.replace("C", "")
-        kept = cut(context, samples, inside, overlap, flips, places + "C" * ("C" in old))
-        finish, counts = self._finish(context, _channels_of(kept)), kept.shapes[:, : len(places)]
-        tall = np.column_stack([counts[:, :-1].prod(axis=1), counts[:, -1], _channels_of(kept)])
-        is_planar = layout.startswith("C")
-        plan = ImagePlan.of(Batch(kept.data, tall), context.on_gpu)
-        plan = extend(context, plan, lambda plan: plan.finished(finish, "CHW" if is_planar else "HWC"))
-        shapes = np.column_stack([plan.channels, counts] if is_planar else [counts, plan.channels])
-        result = Batch(realise(plan).data, shapes, "C" + places if is_planar else places + "C")
-        if "C" not in layout:
-            result = Batch(result.data, counts, places)
-        result = transposed(context, result, layout)
-        # The channels' own axis is neither cropped nor padded here.
-        columns = [old.find(letter) for letter in layout]
-        margins, missing = (
-            np.where([letter == "C" for letter in layout], 0, table[:, columns])
-            for table in (margins, extents - overlap)
-        )
-        return surrounded(context, result, margins, result.shapes + missing, finish.fill)
+        kept = cut(context, samples, inside, overlap, flips, order)
+        finish = self._finish(context, _channels_of(kept))
+        if finish.channels is not None:
+            extents[:, samples.layout.index("C")] = finish.channels
+        columns = [samples.layout.index(letter) for letter in order]
+        margins, extents = margins.take(columns, axis=1), extents.take(columns, axis=1)
+        result = surrounded(context, normalised(kept, finish), margins, extents, finish.fill)
+        return Batch(result.data, extents.take(range(len(layout)), axis=1), layout)
 
     def _volume_layout(self, old: str) -> str:
         if self.output_layout in ("CHW", "HWC"):

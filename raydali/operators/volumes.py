@@ -1,17 +1,20 @@
-"""Crops, flips and transposes samples that have a depth. Unlike images, they are computed at once."""
+"""Crops, flips and normalises samples that have a depth. Unlike images, they are computed at once."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raydali.batch import Batch, Ints, saturate, strides_of
 from raydali.errors import OperatorError
+from raydali.fusion.plan import Finish, ImagePlan
 from raydali.graph.node import DataNode
 from raydali.operators.context import Context
 from raydali.operators.selection import Selection
 from raydali.operators.tensors.slicing import padded
 from raydali.operators.tensors.views import viewed
+from raydali.operators.values import realise
 
 _LAYOUTS = ("DHWC", "CDHW", "DHW", "FDHWC", "FCDHW", "CFDHW", "FDHW")
 
@@ -50,16 +53,35 @@ def cut(
     strides, order = strides_of(samples.shapes), [samples.layout.index(letter) for letter in layout]
     starts = samples.starts + ((corners + flips * (extents - 1)) * strides).sum(axis=1)
     strides, extents = (strides * (1 - 2 * flips))[:, order], extents.take(order, axis=1)
-    # With its neighbour's stride, a single channel does not break a reversed row into runs of one.
-    strides[:, -1] = np.where(extents[:, -1] == 1, strides[:, -2], strides[:, -1])
     return Batch(viewed(context, samples.batch.data, starts, strides, extents), extents, layout)
 
 
-def transposed(context: Context, batch: Batch, layout: str) -> Batch:
-    if layout == batch.layout:
-        return batch
-    zeros = np.zeros_like(batch.shapes)
-    return cut(context, Selection.of(batch), zeros, batch.shapes, zeros, layout)
+def with_channels(samples: Selection) -> Selection:
+    """With a last axis of one channel, where they have none."""
+    if "C" in samples.layout:
+        return samples
+    batch = samples.batch
+    shapes = np.column_stack([batch.shapes, np.ones(len(batch), np.int64)])
+    return replace(samples, batch=Batch(batch.data, shapes, batch.layout + "C"))
+
+
+def normalised(batch: Batch, finish: Finish) -> Batch:
+    """Scaled and converted, but not padded. Each volume, or each of its channels, is one tall image."""
+    axis, shapes = batch.layout.index("C"), batch.shapes
+    multiplier, offset = (
+        np.broadcast_to(table, (len(batch), table.shape[1])) for table in (finish.multiplier, finish.offset)
+    )
+    if batch.layout.endswith("C"):
+        images = np.column_stack([shapes[:, :-2].prod(axis=1), shapes[:, -2:]])
+    else:
+        rows = np.arange(len(batch)).repeat(shapes[:, : axis + 1].prod(axis=1))
+        heights = shapes[rows, axis + 1 : -1].prod(axis=1)
+        images = np.column_stack([heights, shapes[rows, -1], np.ones_like(rows)])
+        channels = np.arange(len(rows)) % offset.shape[1]  # With several factors, all have so many channels.
+        multiplier, offset = multiplier[rows, channels, None], offset[rows, channels, None]
+    plan = ImagePlan.of(Batch(batch.data, images), batch.on_gpu)
+    finish = Finish(multiplier.copy(), offset.copy(), finish.dtype)
+    return batch.with_data(realise(replace(plan, finish=finish)).data)
 
 
 def surrounded(context: Context, batch: Batch, margins: Ints, extents: Ints, fill: Sequence[float]) -> Batch:
