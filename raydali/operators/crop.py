@@ -47,7 +47,8 @@ class CropWindow(Op):
 
     Args:
         crop: The window's height and width, after its depth for volumes. By default the whole image.
-        crop_d: Its depth, in place of `crop`. In a sequence of images, the depth counts frames.
+        crop_d: Its depth, in place of `crop`. In a sequence of images, the depth counts frames. A depth
+            for a single image is an error, where DALI ignores it.
         crop_h: Its height, in place of `crop`.
         crop_w: Its width, in place of `crop`.
         crop_pos_x: Where it lies, from 0 at the left edge to 1 at the right.
@@ -132,7 +133,7 @@ class Crop(CropWindow, name="crop"):
 
     Args:
         images: Images with layout HWC, CHW or HW, volumes with layout DHWC, CDHW or DHW, or sequences of
-            either.
+            either, with at least one frame. Four unnamed axes count as FHWC. Volumes do not fuse.
         out_of_bounds_policy: What becomes of a window larger than its image: an error, a smaller window, or
             padding with `fill_values`.
         fill_values: What padding holds: one value a channel, or one for all.
@@ -206,7 +207,7 @@ class CropMirrorNormalize(Crop, name="crop_mirror_normalize"):
         shift: Is added last.
         dtype: The output's type.
         output_layout: The order of the output's axes; "" keeps the input's. "CHW" and "HWC" also put the
-            channels first or last in a volume, or in each frame of a sequence.
+            channels first or last in a volume, or in each frame of a sequence. "CFHW" takes one more pass.
         pad_output: Adds channels, up to a power of two. They hold 0, or under `out_of_bounds_policy="pad"`,
             `fill_values`.
     """
@@ -324,10 +325,11 @@ class Flip(Op, name="flip"):
 
     Args:
         images: Images with layout HWC, CHW or HW, volumes with layout DHWC, CDHW or DHW, or sequences of
-            either.
+            either, with at least one frame. Four unnamed axes count as FHWC. Volumes do not fuse.
         horizontal: Reverses the columns where it is not 0.
         vertical: Reverses the rows where it is not 0.
-        depthwise: Reverses the depth where it is not 0. An image has a depth of 1.
+        depthwise: Reverses the depth where it is not 0. An image has a depth of 1. For a sequence of
+            images it is an error, where DALI ignores it.
     """
 
     images: DataNode

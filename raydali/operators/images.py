@@ -2,8 +2,10 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from raydali.batch import Batch, HostArray, Ints, strides_of
 from raydali.cpu.copy import gather
@@ -50,16 +52,19 @@ def per_axis(context: Context, axes: int, *names: str) -> HostArray:
             return constant_rows(context.batch_size, axes, *arguments)
         except ValueError:
             raise _wrong_length(names[0], axes, len(arguments[0])) from None
-    table = np.empty((context.batch_size, axes), np.float32)
-    if len(names) > 1:
-        for axis, name in enumerate(names):
-            table[:, axis] = context.scalars(name, default=0)
-        return table
-    rows = context.per_sample(names[0])
+    if len(names) == 1:
+        return np.array(axis_values(context, axes, names[0]), order="C")
+    return np.column_stack([context.scalars(name, default=0) for name in names])
+
+
+def axis_values(
+    context: Context, axes: int, name: str, dtype: DTypeLike = np.float32, default: Any = None
+) -> HostArray:
+    """An argument with one value for each axis, or one for all, as a row a sample. Read-only."""
+    rows = context.per_sample(name, dtype, default)
     if rows.shape[1] not in (1, axes):
-        raise _wrong_length(names[0], axes, rows.shape[1])
-    table[:] = rows
-    return table
+        raise _wrong_length(name, axes, rows.shape[1])
+    return np.broadcast_to(rows, (len(rows), axes))
 
 
 def whole_sizes(name: str, sizes: HostArray) -> Ints:

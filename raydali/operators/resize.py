@@ -31,7 +31,8 @@ class Resampler(Op):
     Args:
         images: Images with layout HWC, CHW or HW, or sequences of them.
         interp_type: The filter: nearest, linear, cubic, Lanczos or Gaussian. By default linear, and nearest
-            for a mask of class ids.
+            for a mask of class ids. For a centre on the edge between two pixels, nearest has one rule on all
+            axes and both devices, and DALI may take the other pixel.
         min_filter: The filter for an axis that shrinks, in place of `interp_type`.
         mag_filter: The filter for an axis that grows, in place of `interp_type`.
         antialias: Widens the filter on an axis that shrinks, so that every source pixel counts.
@@ -130,12 +131,12 @@ class ResizeTo(RegionResampler):
 
     Args:
         images: Images with layout HWC, CHW or HW, volumes with layout DHWC, CDHW or DHW, or sequences of
-            either.
+            either, with at least one frame. Four unnamed axes count as FHWC. Volumes do not fuse.
         size: Height and width, after the depth for volumes, or one number for all. An extent of 0 follows
             the aspect ratio.
         resize_x: The width.
         resize_y: The height.
-        resize_z: The depth of volumes.
+        resize_z: The depth of volumes. A depth for images is an error, where DALI ignores it.
         resize_shorter: The length of the shortest side.
         resize_longer: The length of the longest side.
     """

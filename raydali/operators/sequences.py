@@ -18,8 +18,9 @@ from raydali.operators.tensors.views import samples_of
 class PerFrame(Op, name="per_frame"):
     """Marks an argument as holding, along its first axis, one value for each frame of a sequence.
 
-    The colour, blur, warp, crop and flip operators and `fn.transforms` take such arguments. A single value
-    serves all frames.
+    Without it, one argument and one random draw serve all of a sequence's frames, as a single marked value
+    does. The colour, filter, warp, resize, crop and flip operators and `fn.transforms` take such arguments.
+    Resizing, cropping and flipping refuse them for volumes. A sequence must have at least one frame.
 
     Args:
         data: A batch with at least one axis.

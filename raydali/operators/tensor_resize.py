@@ -19,6 +19,8 @@ from raydali.operators.tensors.axes import Axes
 class TensorResize(RegionResampler, Axes, name="tensor_resize"):
     """Resizes any axes of a tensor. The others keep their extents, whatever the `mode`.
 
+    In DALI, they take part in `mode` and in extents of 0, and at most three axes can change.
+
     Args:
         images: Any batch of numbers.
         axes: The axes that the other arguments have one value for, or one for all. By default all.

@@ -21,12 +21,13 @@ _MOST_TILES = 256
 class Clahe(Op, name="clahe"):
     """Equalises the histogram of each tile, with a limit on the contrast, and blends between the tiles.
 
-    It follows OpenCV's CLAHE.
+    It follows OpenCV's CLAHE, and equals DALI's CPU, apart from up to 3 levels for RGB with `luma_only`.
+    Unlike in DALI, `bins` and `luma_only` work on both devices.
 
     Args:
         images: uint8 images or sequences, with layout HWC, CHW, HW, FHWC, FCHW, CFHW or FHW.
         tiles_x: How many tiles lie across, at most 256.
-        tiles_y: How many lie down.
+        tiles_y: How many lie down, at most 256.
         clip_limit: How many times the mean count a bin may hold. The rest is shared out. 0 sets no limit.
         bins: A power of two up to 256. The levels within a bin count as equally frequent.
         luma_only: Equalises only CIELAB's lightness, rather than each channel apart. Images in colour must

@@ -18,8 +18,10 @@ from raydali.operators.planes import height_axis, planes_of, require_uint8
 class JpegCompressionDistortion(Op, name="jpeg_compression_distortion"):
     """Gives the pixels that libjpeg-turbo would, if it saved an image with halved chroma and loaded it again.
 
+    Both devices equal DALI's CPU. Its GPU only imitates JPEG.
+
     Args:
-        images: uint8 RGB images or sequences, with layout HWC or FHWC.
+        images: uint8 RGB images or sequences, with layout HWC or FHWC, and sides of up to 65,500 pixels.
         quality: libjpeg's quality, from 1 for the worst to 100. Other values are clamped.
     """
 

@@ -25,7 +25,9 @@ _METHODS = {
 
 
 class Debayer(Op, name="debayer"):
-    """Turns the mosaic of a Bayer sensor into an HWC RGB image. Every algorithm runs on either device.
+    """Turns the mosaic of a Bayer sensor into an HWC RGB image.
+
+    Unlike in DALI, both devices have every algorithm, and the same default.
 
     Args:
         images: uint8 or uint16 mosaics of at least 2 x 2, with one channel or none, or sequences of them.
@@ -33,7 +35,8 @@ class Debayer(Op, name="debayer"):
             OpenCV names patterns. That is also where red lies in the first tile.
         algorithm: `"bilinear_ocv"` averages the nearest pixels of each colour, and `"gray_ocv"` gives the
             luma of that. `"edgeaware_ocv"` and `"default_npp"` (DALI's default on the GPU) take green along
-            edges. `"vng_ocv"` weighs eight directions, and is the slowest.
+            edges. `"vng_ocv"` weighs eight directions, and is the slowest. It treats them alike, which OpenCV
+            does not, so red at blue pixels and blue at red ones differ from DALI's.
     """
 
     images: DataNode

@@ -67,12 +67,13 @@ class BboxRotate(Op, name="bbox_rotate"):
         input_shape: The image's shape before it is turned.
         shape_layout: Which of those extents are H and W.
         keep_size: As for `fn.rotate`.
-        size: As for `fn.rotate`.
+        size: As for `fn.rotate`, so a constant is rounded, where DALI truncates it.
         bbox_layout: Whether a box is (left, top, right, bottom) or (left, top, width, height).
         bbox_normalized: Whether coordinates are fractions of the image, rather than pixels.
         mode: `"expand"` holds all of the turned box. `"fixed"` keeps the box's extents, which change places
             beyond 45 degrees. `"halfway"` lies between the two.
-        remove_threshold: A box is dropped if a smaller share of its area is on the canvas.
+        remove_threshold: A box is dropped if a smaller share of its area is on the canvas. Unlike in DALI,
+            it may be 1, and a box without an area is kept while it is on the canvas.
     """
 
     boxes: DataNode
@@ -93,8 +94,7 @@ class BboxRotate(Op, name="bbox_rotate"):
         return 1 if self.labels is None else 2
 
     def check(self) -> None:
-        if self.constant("size") == ():
-            self.size = None
+        self.leave_out((), "size")
         if self.keep_size and self.size is not None:
             raise ArgumentError("`keep_size` and `size` exclude each other. Pass only one.")
         if not {"H", "W"} <= set(self.shape_layout):

@@ -57,7 +57,7 @@ class RandomObjectBbox(RandomOp, name="segmentation.random_object_bbox"):
     """Draws a class and then one of its objects from each label map, and gives that object's box as int32.
 
     An object is a set of elements that have one label and are joined by their faces. Where none is drawn, or
-    none qualifies, the box is the whole map.
+    none qualifies, the box is the whole map. DALI's `cache_objects` has no effect.
 
     Args:
         labels: Maps of integers or bools, with any number of axes.
@@ -148,9 +148,8 @@ class RandomObjectBbox(RandomOp, name="segmentation.random_object_bbox"):
             if chances is None:
                 continue
             if own is None:
-                own = classes[row] = np.setdiff1d(np.arange(len(chances) + 1), backgrounds[row])[
-                    : len(chances)
-                ]
+                foreground = np.setdiff1d(np.arange(len(chances) + 1), backgrounds[row])
+                own = classes[row] = foreground[: len(chances)]
             if len(own) != len(chances) or not ((chances >= 0) & np.isfinite(chances)).all():
                 raise OperatorError(
                     f"`class_weights` needs a weight of 0 or more for each of the {len(own)} classes, but is "
@@ -166,6 +165,8 @@ class RandomObjectBbox(RandomOp, name="segmentation.random_object_bbox"):
 
 class SelectMasks(Op, name="segmentation.select_masks"):
     """Keeps the polygons of some masks, in the order of `mask_ids`, and gives them and their vertices.
+
+    All of a mask's polygons are kept, where DALI keeps only the last.
 
     Args:
         mask_ids: The masks to keep, each once.

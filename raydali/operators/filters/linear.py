@@ -15,10 +15,11 @@ from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.operators.base import FloatsArgument, IntsArgument, Op
+from raydali.operators.borders import border_named
 from raydali.operators.context import Context
 from raydali.operators.conversion import cast
 from raydali.operators.frames import with_frame_arguments
-from raydali.operators.neighbours import border_named, per_axis
+from raydali.operators.images import axis_values
 from raydali.operators.planes import require_numbers
 from raydali.operators.selection import Selection
 from raydali.operators.values import Value, move
@@ -94,7 +95,7 @@ class Filter(_Linear, name="filter"):
             if (shapes[:, axes] < 1).any():
                 raise OperatorError("With mode='valid' the filter must fit inside each sample.")
         else:
-            anchors = per_axis(context, "anchor", len(axes), np.int64)
+            anchors = axis_values(context, len(axes), "anchor", np.int64)
             if ((anchors < -1) | (anchors >= extents)).any():
                 raise OperatorError("`anchor` must be -1 or an index into the filter.")
             anchors = np.where(anchors < 0, extents // 2, anchors)
@@ -132,10 +133,8 @@ class Laplacian(_Linear, name="laplacian"):
     def run(self, context: Context) -> Value:
         batch = context.input(self.data)
         dtype, count = self.output_type(batch), len(_filtered_axes(batch))
-        derivatives, scales = (
-            _sizes(context, "window_size", count, 3),
-            per_axis(context, "scale", count, default=1),
-        )
+        derivatives = _sizes(context, "window_size", count, 3)
+        scales = axis_values(context, count, "scale", default=1)
         smoothing = None if self.smoothing_size is None else _sizes(context, "smoothing_size", count, 1)
         total = None
         for axis in range(count):
@@ -151,7 +150,7 @@ class Laplacian(_Linear, name="laplacian"):
 
 
 def _sizes(context: Context, name: str, count: int, least: int) -> Ints:
-    sizes = per_axis(context, name, count, np.int64)
+    sizes = axis_values(context, count, name, np.int64)
     if (wrong := (sizes < least) | (sizes > _WIDEST) | (sizes % 2 == 0)).any():
         raise OperatorError(f"`{name}` must be odd and from {least} to {_WIDEST}, but is {sizes[wrong][0]}.")
     return sizes

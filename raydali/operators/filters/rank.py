@@ -12,9 +12,10 @@ from raydali.cpu.jobs import allocate, jobs_of
 from raydali.errors import OperatorError
 from raydali.graph.node import DataNode
 from raydali.operators.base import IntsArgument, Op
+from raydali.operators.borders import border_named
 from raydali.operators.context import Context
 from raydali.operators.frames import with_frame_arguments
-from raydali.operators.neighbours import border_named, per_axis
+from raydali.operators.images import axis_values
 from raydali.operators.planes import height_axis, planes_of
 
 _MOST_EXTENT = 10_000
@@ -51,7 +52,8 @@ class _Morphology(Op):
 
     Args:
         images: Images or sequences, with layout HWC, CHW, HW, FHWC, FCHW, CFHW or FHW.
-        mask_size: The rectangle's extents: one for both axes, or (width, height).
+        mask_size: The rectangle's extents: one for both axes, or (width, height). They may be up to
+            10,000, also after `iterations`.
         anchor: The (x, y) in the rectangle that lies over the output's pixel. -1 is the middle.
         iterations: Grows the rectangle to what so many passes would reach.
         border_mode: What lies outside: `"constant"`, which never wins, `"replicate"` (aa|abc), `"reflect"`
@@ -89,9 +91,8 @@ class _Morphology(Op):
         named = border_named("border_mode", self.border_mode)
         border: Border = "edge" if named == "constant" else named
         images = context.input(self.images)
-        for along in np.eye(
-            2, dtype=np.bool_
-        ):  # The extreme of a rectangle is that of its columns' extremes.
+        # The extreme of a rectangle is that of its columns' extremes.
+        for along in np.eye(2, dtype=np.bool_):
             images = _ranked(context, images, np.where(along, grown, 1), anchors * along, self.rank, border)
         return images
 
@@ -109,7 +110,7 @@ class Erode(_Morphology, name="erode"):
 
 
 def _height_first(context: Context, name: str) -> Ints:
-    return per_axis(context, name, 2, np.int64)[:, ::-1]
+    return axis_values(context, 2, name, np.int64)[:, ::-1]
 
 
 def _ranked(context: Context, images: Batch, sizes: Ints, anchors: Ints, rank: Rank, border: Border) -> Batch:

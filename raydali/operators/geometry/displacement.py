@@ -15,6 +15,7 @@ from raydali.operators.context import Context
 from raydali.operators.frames import frame_by_frame
 from raydali.operators.geometry.remap import Remapping
 from raydali.operators.images import MAX_EXTENT
+from raydali.operators.planes import height_axis
 from raydali.operators.tensors.slicing import fill_in_type
 from raydali.order.draws import Draws
 
@@ -25,7 +26,7 @@ class _Displacement(Remapping):
     """An operator that moves pixels within their image.
 
     Args:
-        mask: Leaves a sample as it is where it is 0.
+        mask: Leaves a sample as it is where it is 0. DALI ignores a constant 0.
     """
 
     _: KW_ONLY
@@ -59,7 +60,8 @@ class Water(_Distortion, name="water"):
     """Shifts rows and columns along waves, as if the image lay under water.
 
     The pixel in column x and row y is read at `x + ampl_x * sin(freq_x * y + phase_x)` and
-    `y + ampl_y * cos(freq_y * x + phase_y)`, where (0, 0) is the first pixel's corner.
+    `y + ampl_y * cos(freq_y * x + phase_y)`, where (0, 0) is the first pixel's corner. So `INTERP_LINEAR`
+    also shifts the image by half a pixel, as in DALI.
 
     Args:
         ampl_x: How far rows shift sideways, in pixels.
@@ -88,7 +90,9 @@ class Water(_Distortion, name="water"):
 
     @frame_by_frame
     def run(self, context: Context) -> Batch:
-        rows, columns = (np.arange(most, dtype=np.float32) for most in self.sizes(context).max(axis=0))
+        images = context.peek(self.images)
+        largest = images.shapes.max(axis=0)[height_axis(images) :][:2]
+        rows, columns = (np.arange(extent, dtype=np.float32) for extent in largest)
         # In float64, since NumPy's float32 sine differs from one processor to another.
         across = self.ampl_x * np.sin(self.freq_x * rows + self.phase_x, dtype=np.float64).astype(np.float32)
         down = self.ampl_y * np.cos(self.freq_y * columns + self.phase_y, dtype=np.float64).astype(np.float32)
@@ -108,6 +112,7 @@ class Jitter(_Displacement, RandomOp, name="jitter"):
 
     Args:
         nDegree: Along each axis, that pixel lies up to `nDegree // 2` away on either side, within the image.
+            For an even number, DALI reaches one pixel less down and to the right.
     """
 
     _: KW_ONLY

@@ -19,6 +19,8 @@ from raydali.operators.planes import height_axis, planes_of
 class GridMask(Op, name="grid_mask"):
     """Sets a regular grid of squares to 0, as the GridMask augmentation does.
 
+    The squares are exact. DALI adds up steps along each row, so its edges can lie a pixel away.
+
     Args:
         images: Images or sequences, with layout HWC, CHW, HW, FHWC, FCHW, CFHW or FHW.
         tile: The pixels from one square to the next.

@@ -29,8 +29,10 @@ class MultiPaste(Op, name="multi_paste"):
 
     Args:
         images: Batches of one type and layout: HWC, CHW or HW, or sequences of those.
-        in_ids: For each output, the rows of the batch that its regions come from.
-        output_size: The canvas's height and width. By default those of the first input's sample in that row.
+        in_ids: For each output, the rows of the batch that its regions come from. For sequences, it
+            names whole ones, of the output's length.
+        output_size: The canvas's height and width, alone or in a whole shape. By default those of the first
+            input's sample in that row, where DALI needs all samples to have one size.
         in_anchors: Where each region starts in its image. By default (0, 0).
         in_anchors_rel: The same as fractions of the image, rounded down to pixels.
         shapes: Each region's height and width. By default it reaches to its image's far corner.

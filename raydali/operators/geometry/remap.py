@@ -15,11 +15,11 @@ from raydali.errors import ArgumentError, OperatorError
 from raydali.graph.enums import DALIInterpType
 from raydali.graph.node import DataNode
 from raydali.operators.base import Floats, FloatsArgument, Op
+from raydali.operators.borders import border_named
 from raydali.operators.class_ids import Content, content_of, default_filter
 from raydali.operators.context import Context
 from raydali.operators.frames import frame_by_frame
 from raydali.operators.images import whole_sizes
-from raydali.operators.neighbours import border_named
 from raydali.operators.planes import height_axis, planes_of, require_numbers
 from raydali.operators.sizes import require_countable
 from raydali.operators.values import move
@@ -79,29 +79,18 @@ class Remapping(Op):
         if chosen is None or chosen.all():
             out = context.kernel(allocate)(jobs, dtype)
         else:
-            out, jobs, fills, rows = (
-                images.data.copy(),
-                *(table[chosen[rows]] for table in (jobs, fills, rows)),
-            )
+            out = images.data.copy()
+            jobs, fills, rows = (table[chosen[rows]] for table in (jobs, fills, rows))
         taps = _TAPS[default_filter(self._content, dtype) if interpolation is None else interpolation]
         buffers = images.data, out
         if taps is Taps.NEAREST:  # As bytes, ids of any size stay exact.
-            buffers, jobs, fills = (
-                (images.data.view(np.uint8), out.view(np.uint8)),
-                in_bytes(jobs, dtype),
-                fills.view(np.uint8),
-            )
+            buffers = images.data.view(np.uint8), out.view(np.uint8)
+            jobs, fills = in_bytes(jobs, dtype), fills.view(np.uint8)
         else:
             require_numbers(dtype)
         sampling = Sampling(taps, centred, border, fills.astype(np.float32))
         context.kernel(kernel)(*buffers, jobs, sampling, *arguments_for(rows))
         return Batch(out, shapes, images.layout)
-
-    def sizes(self, context: Context) -> Ints:
-        """The height and width of each input."""
-        images = context.input(self.images)
-        axis = height_axis(images)
-        return images.shapes[:, axis : axis + 2]
 
 
 class Remap(Remapping, name="remap"):
@@ -111,7 +100,7 @@ class Remap(Remapping, name="remap"):
         mapx: The float32 x of each output pixel's point. The output has the map's height and width.
         mapy: Likewise its y.
         interp: `INTERP_NN`, `INTERP_LINEAR`, `INTERP_CUBIC` or `INTERP_LANCZOS3`. By default linear, and
-            nearest for a mask of class ids.
+            unlike in DALI, nearest for a mask of class ids. Blending is done in float32.
         pixel_origin: Whether (0, 0) is the first pixel's corner, or as in OpenCV its centre.
     """
 
@@ -145,6 +134,8 @@ class Remap(Remapping, name="remap"):
 class WarpPerspective(Remapping, name="warp_perspective"):
     """Applies a homography to images.
 
+    It is within 1 of DALI's CPU for uint8, uint16 and float, and has differed by up to 4 for int16.
+
     Args:
         mtx: `matrix`, as an input. One on the GPU is first copied to the host, which waits for the GPU.
         matrix: Three rows of three numbers, which take the point (x, y, 1) to a multiple of another.
@@ -152,7 +143,7 @@ class WarpPerspective(Remapping, name="warp_perspective"):
         pixel_origin: Whether (0, 0) is the first pixel's corner, or as in OpenCV its centre.
         size: The output's height and width, which are rounded. By default the input's.
         interp_type: `INTERP_NN`, `INTERP_LINEAR`, `INTERP_CUBIC` or `INTERP_LANCZOS3`. By default linear, and
-            nearest for a mask of class ids.
+            unlike in DALI, nearest for a mask of class ids. Blending is done in float32.
         border_mode: What lies outside: `"constant"`, `"replicate"` (aa|abc), `"reflect"` (ba|abc),
             `"reflect_101"` (cb|abc) or `"wrap"`.
         fill_value: What the constant border holds: one value a channel, or one for all.
@@ -171,14 +162,11 @@ class WarpPerspective(Remapping, name="warp_perspective"):
     def check(self) -> None:
         if len(self.given("mtx", "matrix")) != 1:
             raise ArgumentError("pass the matrix once: as `matrix`, or as the second input.")
-        if (rows := self.constant("matrix")) is not None and list(map(np.size, rows)) not in (
-            [1] * 9,
-            [3] * 3,
-        ):
+        rows = self.constant("matrix")
+        if rows is not None and list(map(np.size, rows)) not in ([1] * 9, [3] * 3):
             raise ArgumentError("`matrix` needs 3 x 3 numbers.")
         self.require_interpolation("interp_type")
-        if self.constant("size") == ():
-            self.size = None
+        self.leave_out((), "size")
         self.require_length("size", 2)
         border_named("border_mode", self.border_mode)
 
@@ -222,10 +210,8 @@ def _fills(fill: Floats, images: Batch, planes: Ints) -> HostArray:
     values = saturate(np.array(fill, np.float64, ndmin=1), images.dtype)
     if len(values) == 1:
         return np.full((len(planes), planes[:, 2].max(initial=1)), values[0])
-    has_channels_first = images.layout.startswith("C")
-    if (
-        wrong := (channels := images.shapes[:, 0] if has_channels_first else planes[:, 2]) != len(values)
-    ).any():
+    channels = images.shapes[:, 0] if images.layout.startswith("C") else planes[:, 2]
+    if (wrong := channels != len(values)).any():
         raise OperatorError(
             f"`fill_value` has {len(values)} values, but an image has {channels[wrong][0]} channel(s)."
         )

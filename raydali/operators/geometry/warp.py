@@ -174,7 +174,8 @@ class Rotate(_Warp, name="rotate"):
 
     Args:
         angle: The angle in degrees, counter-clockwise.
-        axis: For volumes, the direction (x, y, z) to turn about, as in `fn.transforms.rotation`.
+        axis: For volumes, the direction (x, y, z) to turn about, as in `fn.transforms.rotation`. For
+            images it is an error, where DALI ignores it.
         keep_size: Gives the output the input's size.
     """
 

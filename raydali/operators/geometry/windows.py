@@ -74,7 +74,8 @@ class ResizeCropMirror(CropWindow, ResizeTo, name="resize_crop_mirror"):
     """Resizes, crops and flips. Of an image, only the pixels that are kept are computed.
 
     Args:
-        mirror: A sum of 1 to reverse the columns, 2 the rows, and 4 the depth.
+        mirror: A sum of 1 to reverse the columns, 2 the rows, and 4 the depth. Unlike on DALI's CPU, each
+            frame of a sequence is mirrored as an image would be.
     """
 
     _: KW_ONLY
