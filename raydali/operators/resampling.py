@@ -25,6 +25,7 @@ _MODES, _ROUNDINGS = get_args(Mode), get_args(Rounding)
 _DEFAULT, _STRETCH, _NOT_LARGER, _NOT_SMALLER = range(len(_MODES))
 _ROUND, _TRUNCATE, _CEIL = range(len(_ROUNDINGS))
 _NEAREST = int(DALIInterpType.INTERP_NN)
+_LONGEST_LINE = 1 << 29  # The GPU counts the elements of four lines in 32 bits.
 
 
 class Geometry(NamedTuple):
@@ -100,9 +101,13 @@ def _one_pass(batch: Batch, axes: list[int], how: Resampling, sizes: Ints) -> Ba
         bounds, resized = [0, first, first + 1, channel_axis], [0]
     counts, *extents = (group.prod(axis=1) for group in np.split(batch.shapes, bounds[1:], axis=1))
     images = np.column_stack(extents)
-    if images[:, :2].max() > MAX_EXTENT:
-        shape = tuple(batch.shapes[images[:, :2].max(axis=1).argmax()].tolist())
-        raise OperatorError(f"A sample of shape {shape} has more than {MAX_EXTENT:,} elements in a slice.")
+    widths = np.maximum(images[:, 1], sizes[:, -1] if 1 in resized else 0)
+    if (wrong := (images[:, :2].max(axis=1) > MAX_EXTENT) | (widths * images[:, 2] > _LONGEST_LINE)).any():
+        old, new = (tuple(table[wrong][0].tolist()) for table in (batch.shapes, shapes))
+        raise OperatorError(
+            f"From {old} to {new}, a slice would have over {MAX_EXTENT:,} pixels or {_LONGEST_LINE:,} "
+            "elements. Resize the sample in parts."
+        )
 
     def by_image(table: HostArray, unchanged: Any) -> HostArray:
         both = np.full((len(batch), 2), unchanged, table.dtype)

@@ -67,6 +67,8 @@ def with_channels(samples: Selection) -> Selection:
 
 def normalised(batch: Batch, finish: Finish) -> Batch:
     """Scaled and converted, but not padded. Each volume, or each of its channels, is one tall image."""
+    if not batch.data.size:
+        return batch.with_data(batch.data.astype(finish.dtype))
     axis, shapes = batch.layout.index("C"), batch.shapes
     multiplier, offset = (
         np.broadcast_to(table, (len(batch), table.shape[1])) for table in (finish.multiplier, finish.offset)

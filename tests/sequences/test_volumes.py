@@ -101,6 +101,29 @@ def test_blended_voxels_as_in_dali(case, device):
     check(case, INPUTS, device, atol=1e-3 if device == "gpu" else 0.25)
 
 
+@pytest.mark.parametrize("layout", ["FDHWC", "FCDHW", "CFDHW"])
+def test_each_sample_and_channel_has_its_own_mean_in_any_layout(layout, device):
+    means, series = numbers((3,)), INPUTS["series"][0]
+    normal, hollow = samples_of(
+        lambda d, x, mean_host: [
+            d.fn.crop_mirror_normalize(x, mean=mean_host, mirror=1, pad_output=True, output_layout=layout),
+            d.fn.crop_mirror_normalize(x[..., :0], output_layout=layout),
+        ],
+        {"x": (series, "FDHWC"), "mean_host": means},
+        device,
+    )
+    margins, order = [(0, 0)] * 4 + [(0, 1)], list(map("FDHWC".index, layout))
+    expected = [np.pad(x[..., ::-1, :] - mean, margins) for x, mean in zip(series, means, strict=True)]
+    assert_samples(normal, [sample.transpose(order) for sample in expected])
+    assert_samples(hollow, [sample[..., :0].transpose(order) for sample in expected])
+
+
+def test_large_batches_are_flipped_whole_by_several_threads():
+    volumes = numbers([(3, 2, 9000, 3), (40, 50, 60, 3), (1, 1, 1, 3), (70, 40, 40, 3)], np.int32, high=2**30)
+    (flipped,) = samples_of(lambda d, x: d.fn.flip(x, depthwise=1), {"x": (volumes, "DHWC")})
+    assert_samples(flipped, [volume[::-1, :, ::-1] for volume in volumes])
+
+
 def test_a_planar_volume_is_warped_channel_by_channel(device):
     def case(d, x, planar):
         warped = [d.fn.rotate(volumes, angle=25, axis=[1, 1, 0], fill_value=0) for volumes in (x, planar)]
@@ -168,6 +191,7 @@ def test_depth_arguments_that_ask_for_nothing_suit_images():
         (lambda d, clips: d.fn.rotate(clips, angle=3, axis=[1, 0, 0]), "`axis` is for volumes"),
         (lambda d, x: d.fn.warp_affine(x, matrix=SKEW[:6]), "3 x 4 numbers"),
         (lambda d, x: d.fn.warp_affine(x, matrix=[0.0] * 12, inverse_map=False), "no inverse"),
+        (lambda d, x: d.fn.tensor_resize(d.fn.zeros(shape=[2, 2, 64]), sizes=2**24, axes=[1]), "in parts"),
         (lambda d, x: d.fn.tensor_resize(x), "either `sizes` or `scales`"),
         (lambda d, x: d.fn.tensor_resize(x, sizes=[2, 3]), "`sizes` needs 1 or 4 values"),
         (lambda d, x: d.fn.tensor_resize(x, scales=float("nan")), "A size must be a number"),
