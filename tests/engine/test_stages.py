@@ -12,8 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raydali import SampleError, fn, pipeline_def
+from raydali.batch import Batch
 from raydali.engine.engine import Engine, Settings
-from raydali.errors import DeviceError
+from raydali.errors import DeviceError, OperatorError
 from raydali.graph.functions import function_of
 from raydali.graph.node import DataNode
 from raydali.operators.base import Op
@@ -143,6 +144,22 @@ def test_parameters_are_worked_out_for_many_groups_at_once():
     with started(script := Script(), [1] * 9) as (engine, groups):
         assert list(outcomes(engine, groups, window=1)) == list(map(expected, range(9)))
     assert list(map(len, script.calls["parameter"])) == [ROWS, 8 * ROWS]
+
+
+class _Refusing(Op, name="_test.refusing"):
+    """A parameter that is out of range at step 5."""
+
+    def run(self, context):
+        if 5 * ROWS in context.request.positions:
+            raise OperatorError("it is out of range")
+        return Batch.from_dense(context.request.positions * 0)
+
+
+def test_a_parameter_that_fails_for_a_later_step_fails_only_that_step():
+    with started(Script(), [1] * 9, last=lambda node: node + function_of(_Refusing)()) as (engine, groups):
+        found = list(outcomes(engine, groups, window=1))
+    assert "out of range" in str(found.pop(5))
+    assert found == [expected(step) for step in range(9) if step != 5]
 
 
 @pytest.mark.parametrize("queued", [1, 3, 10])
