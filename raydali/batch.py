@@ -165,7 +165,7 @@ def saturate(values: HostArray, dtype: DTypeLike) -> HostArray:
         own = np.iinfo(values.dtype)
         return np.asarray(values.clip(max(limits.min, own.min), min(limits.max, own.max))).astype(target)
     wide = np.nan_to_num(values.astype(np.float64))
-    rounded = np.trunc(wide + np.copysign(0.5, wide))
+    rounded = np.trunc(wide + np.copysign(np.nextafter(0.5, 0), wide))  # With 0.5, the sum could round up.
     # The largest 64-bit integers have no float64, so they are set after the conversion.
     too_large = rounded >= limits.max
     converted = np.where(too_large, 0, np.maximum(rounded, limits.min)).astype(target)

@@ -67,10 +67,11 @@ def axis_values(
     return np.broadcast_to(rows, (len(rows), axes))
 
 
-def whole_sizes(name: str, sizes: HostArray) -> Ints:
-    """Each sample's height and width from the argument `name`, checked and truncated."""
-    if sizes.shape[1] != 2 or not ((sizes >= 1) & (sizes <= MAX_EXTENT)).all():
-        raise OperatorError(f"`{name}` needs a height and a width from 1 to {MAX_EXTENT:,}, and no channels.")
+def whole_sizes(name: str, sizes: HostArray, axes: int = 2) -> Ints:
+    """Each sample's extents from the argument `name`, checked and truncated."""
+    if sizes.shape[1] != axes or not ((sizes >= 1) & (sizes <= MAX_EXTENT)).all():
+        extents = "a height and a width" if axes == 2 else "a depth, a height and a width"
+        raise OperatorError(f"`{name}` needs {extents} from 1 to {MAX_EXTENT:,}, and no channels.")
     return sizes.astype(np.int64)
 
 

@@ -54,6 +54,26 @@ def test_nearest_warps_differ_only_on_the_borders_between_pixels(device):
     assert wrong.mean() <= (1e-3 if device == "cpu" else 0)
 
 
+@pytest.mark.parametrize("layout", ["HWC", "DHWC"])
+@pytest.mark.parametrize(
+    ("stored", "wanted", "first"),
+    [("int32", None, 2**30), ("uint32", "INT64", 2**31), ("int64", None, -(2**52)), ("float64", None, 2**40)],
+)
+def test_nearest_warps_keep_large_ids_and_fills_exact(device, layout, stored, wanted, first):
+    shape = (3, 9, 7, 2)[-len(layout) :]
+    small = np.arange(1, 1 + np.prod(shape), dtype=np.float32).reshape(shape)
+    turn = {"angle": 30.0, "axis": (0, 1, 1) if "D" in layout else None, "interp_type": "INTERP_NN"}
+
+    def turned(mask, **arguments):
+        return run(
+            lambda d: d.fn.rotate(feed(d, [mask], layout, device), **arguments_for(d, turn | arguments)), 1
+        )[0][0]
+
+    ids = turned((small.astype(np.int64) + first).astype(stored), fill_value=first - 1, dtype=wanted)
+    expected = turned(small, fill_value=-1).astype(np.int64) + first
+    np.testing.assert_array_equal(ids, expected.astype((wanted or stored).lower()), strict=True)
+
+
 def test_a_sequence_is_warped_by_a_matrix_given_as_an_input(device):
     sequences = [np.stack([image, image[::-1]]) for image in pictures(dtype=np.int16)]
 

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from raydali.batch import Array, HostArray, Ints
-from raydali.cpu.geometry.warp import split
-from raydali.cpu.jobs import for_each_job, store
+from raydali.cpu.geometry.warp import for_each_warp, split
+from raydali.cpu.jobs import store
 from raydali.jit import compiled
 
 _HALF, _ONE = np.float32(0.5), np.float32(1)
 
 
 def warp_volumes(
-    data: Array, out: Array, jobs: Ints, heights: Ints, matrices: HostArray, linear: bool, fill: float | None
+    data: Array, out: Array, jobs: Ints, heights: Ints, matrices: HostArray, linear: bool, fill: Any
 ) -> None:
     """Like `warp`, with 3 x 4 matrices for points (x, y, z).
 
@@ -21,18 +21,24 @@ def warp_volumes(
     of the source is, and one of the target.
     """
 
-    def work(number: int, source: HostArray, target: HostArray) -> None:
+    def work(outside: HostArray, number: int, source: HostArray, target: HostArray) -> None:
         height, out_height = heights[number].tolist()
         volume = source.reshape(len(source) // max(height, 1), height, *source.shape[1:])
         rows = target.reshape(len(target), -1)
-        _warp(volume, matrices[number], linear, fill is not None, np.float32(fill or 0), out_height, rows)
+        _warp(volume, matrices[number], linear, fill is not None, outside, out_height, rows)
 
-    for_each_job(work, data, out, jobs)
+    for_each_warp(work, data, out, jobs, linear, fill)
 
 
 @compiled
 def _warp(
-    source: HostArray, m: HostArray, linear: bool, fills: bool, fill: Any, out_height: int, target: HostArray
+    source: HostArray,
+    m: HostArray,
+    linear: bool,
+    fills: bool,
+    fill: HostArray,
+    out_height: int,
+    target: HostArray,
 ) -> None:
     depth, height, width, channels = source.shape
     line = np.empty(target.shape[1], np.float32)
@@ -40,7 +46,7 @@ def _warp(
 
     def at(z: int, y: int, x: int, c: int) -> Any:
         if fills and not (0 <= z < depth and 0 <= y < height and 0 <= x < width):
-            return fill
+            return fill[c]
         return np.float32(source[_inside(z, depth), _inside(y, height), _inside(x, width), c])
 
     def in_slice(z: int, y: int, x: int, c: int, down: Any, right: Any) -> Any:

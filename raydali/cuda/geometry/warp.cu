@@ -22,7 +22,7 @@ struct Coordinate {
 
 extern "C" __global__ void warp(int blocks, const IN* __restrict__ in, OUT* __restrict__ out,
                                 const Job* __restrict__ jobs, const float* __restrict__ matrices, int linear,
-                                int fills, float fill) {
+                                int fills, IN fill) {
   const RowShare share(blocks);
   const Job job = jobs[share.row];
   const int height = job.source.height, width = job.source.width, channels = job.source.channels;
@@ -36,7 +36,7 @@ extern "C" __global__ void warp(int blocks, const IN* __restrict__ in, OUT* __re
     if (fills && (y < 0 || y >= height || x < 0 || x >= width)) return nullptr;
     return in + (int64_t(clamp(y, 0, height - 1)) * width + clamp(x, 0, width - 1)) * channels;
   };
-  const auto read = [&](const IN* pixel, int c) { return pixel ? saturate<float>(pixel[c]) : fill; };
+  const auto read = [&](const IN* pixel, int c) -> IN { return pixel ? pixel[c] : fill; };
 
   for (int64_t at = share.first; at < job.target.pixels(); at += share.step) {
     const float u = float(at % job.target.width) + 0.5f, v = float(at / job.target.width) + 0.5f;
@@ -45,13 +45,14 @@ extern "C" __global__ void warp(int blocks, const IN* __restrict__ in, OUT* __re
     const IN* corners[4] = {find(y.pixel, x.pixel), find(y.pixel, x.pixel + 1), find(y.pixel + 1, x.pixel),
                             find(y.pixel + 1, x.pixel + 1)};
     for (int c = 0; c < channels; c++) {
-      float value = read(corners[0], c);
       if (linear) {
-        const float upper = times(value, 1.f - x.fraction) + times(read(corners[1], c), x.fraction);
-        const float lower = times(read(corners[2], c), 1.f - x.fraction) + times(read(corners[3], c), x.fraction);
-        value = upper + times(lower - upper, y.fraction);
+        const auto corner = [&](int i) { return saturate<float>(read(corners[i], c)); };
+        const float upper = times(corner(0), 1.f - x.fraction) + times(corner(1), x.fraction);
+        const float lower = times(corner(2), 1.f - x.fraction) + times(corner(3), x.fraction);
+        out[at * channels + c] = saturate<OUT>(upper + times(lower - upper, y.fraction));
+      } else {
+        out[at * channels + c] = saturate<OUT>(read(corners[0], c));  // As a float, a large id would be rounded.
       }
-      out[at * channels + c] = saturate<OUT>(value);
     }
   }
 }

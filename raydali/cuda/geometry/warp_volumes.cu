@@ -23,7 +23,7 @@ struct Mapped {
 
 extern "C" __global__ void warp_volumes(int blocks, const IN* __restrict__ in, OUT* __restrict__ out,
                                         const Job* __restrict__ jobs, const int64_t* __restrict__ heights,
-                                        const float* __restrict__ matrices, int linear, int fills, float fill) {
+                                        const float* __restrict__ matrices, int linear, int fills, IN fill) {
   const RowShare share(blocks);
   const Job job = jobs[share.row];
   const int height = heights[2 * share.row], out_height = heights[2 * share.row + 1];
@@ -34,10 +34,10 @@ extern "C" __global__ void warp_volumes(int blocks, const IN* __restrict__ in, O
   in += job.source.start;
   out += job.target.start;
 
-  const auto read = [&](int z, int y, int x, int c) -> float {
+  const auto read = [&](int z, int y, int x, int c) -> IN {
     if (fills && (z < 0 || z >= depth || y < 0 || y >= height || x < 0 || x >= width)) return fill;
     const int64_t row = int64_t(clamp(z, 0, depth - 1)) * height + clamp(y, 0, height - 1);
-    return saturate<float>(in[(row * width + clamp(x, 0, width - 1)) * channels + c]);
+    return in[(row * width + clamp(x, 0, width - 1)) * channels + c];
   };
 
   for (int64_t at = share.first; at < job.target.pixels(); at += share.step) {
@@ -46,7 +46,8 @@ extern "C" __global__ void warp_volumes(int blocks, const IN* __restrict__ in, O
     const float v = float(row % out_height) + 0.5f, w = float(row / out_height) + 0.5f;
     const Mapped x(m, u, v, w, shift, width), y(m + 4, u, v, w, shift, height), z(m + 8, u, v, w, shift, depth);
     const auto in_row = [&](int slice, int line, int c) -> float {
-      const float left = read(slice, line, x.voxel, c), right = read(slice, line, x.voxel + 1, c);
+      const float left = saturate<float>(read(slice, line, x.voxel, c));
+      const float right = saturate<float>(read(slice, line, x.voxel + 1, c));
       return times(left, 1.f - x.fraction) + times(right, x.fraction);
     };
     const auto in_slice = [&](int slice, int c) -> float {
@@ -54,9 +55,12 @@ extern "C" __global__ void warp_volumes(int blocks, const IN* __restrict__ in, O
       return upper + times(in_row(slice, y.voxel + 1, c) - upper, y.fraction);
     };
     for (int c = 0; c < channels; c++) {
-      float value = linear ? in_slice(z.voxel, c) : read(z.voxel, y.voxel, x.voxel, c);
-      if (linear) value += times(in_slice(z.voxel + 1, c) - value, z.fraction);
-      out[at * channels + c] = saturate<OUT>(value);
+      if (linear) {
+        const float front = in_slice(z.voxel, c);
+        out[at * channels + c] = saturate<OUT>(front + times(in_slice(z.voxel + 1, c) - front, z.fraction));
+      } else {
+        out[at * channels + c] = saturate<OUT>(read(z.voxel, y.voxel, x.voxel, c));
+      }
     }
   }
 }

@@ -22,7 +22,7 @@ from raydali.operators.class_ids import Content, content_of, default_filter
 from raydali.operators.context import Context
 from raydali.operators.frames import FrameContext, with_frame_arguments
 from raydali.operators.geometry.transforms import rotation_matrices
-from raydali.operators.images import MAX_EXTENT
+from raydali.operators.images import whole_sizes
 from raydali.operators.planes import UNNAMED, height_axis, planes_of
 from raydali.operators.sizes import require_countable
 from raydali.operators.volumes import no_depth, spatial_axes
@@ -55,9 +55,7 @@ class Sampler(Op):
         """Carries out these jobs, whose matrices lead from the target to the source."""
         context.kernel(warp)(data, out, jobs, *self._settings(data.dtype, jobs, matrices))
 
-    def _settings(
-        self, dtype: np.dtype[Any], jobs: Ints, matrices: HostArray
-    ) -> tuple[HostArray, bool, float | None]:
+    def _settings(self, dtype: np.dtype[Any], jobs: Ints, matrices: HostArray) -> tuple[HostArray, bool, Any]:
         """The kernels' last arguments: the matrices, whether to blend, and the fill."""
         if not np.isfinite(matrices).all():
             raise OperatorError("A sample's transform is not finite.")
@@ -127,10 +125,7 @@ class _Warp(Sampler):
         if self.size is None:
             return None
         sizes = context.per_sample("size") + (0 if isinstance(self.size, DataNode) else 0.5)
-        if sizes.shape[1] != axes or not ((sizes >= 1) & (sizes <= MAX_EXTENT)).all():
-            extents = "a height and a width" if axes == 2 else "a depth, a height and a width"
-            raise OperatorError(f"`size` needs {extents} from 1 to {MAX_EXTENT:,}, and no channels.")
-        return sizes.astype(np.int64)
+        return whole_sizes("size", sizes, axes)
 
 
 class WarpAffine(_Warp, name="warp_affine"):
@@ -216,8 +211,8 @@ def _as_tall(shapes: Ints, depth: int) -> tuple[Ints, Ints]:
 
 
 @functools.cache
-def _as_type(value: float, dtype: np.dtype[Any]) -> float:
-    return float(saturate(np.array([value]), dtype)[0])
+def _as_type(value: float, dtype: np.dtype[Any]) -> Any:
+    return saturate(np.array([value]), dtype)[0]
 
 
 def _inverted(matrices: HostArray) -> HostArray:
