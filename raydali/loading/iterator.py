@@ -207,6 +207,7 @@ class DistributedIterator:
         """
         for loader in self._started().loaders:
             loader.scale(actors)
+        self._options, self._chooses_actors = replace(self._options, actors=actors), False
 
     def stats(self) -> dict[str, Any]:
         """What loading has done so far, and where its time went. It starts the actors, if no loop has.
@@ -216,6 +217,7 @@ class DistributedIterator:
         - `read`: reading samples.
         - `parse`: reading image headers.
         - `render`: decoding, resizing and normalising on the CPU.
+        - `audio`: decoding sound and computing its features on the CPU.
         - `search`: finding windows for `random_bbox_crop`.
         - `cpu_decode`: decoding what the GPU leaves to the CPU.
         - `video`: decoding video, and without a GPU all that fuses with it.

@@ -14,6 +14,7 @@ from support.programs import run_ranks
 
 torch = pytest.importorskip("torch")
 from raydali.integrations.torch import DistributedIterator  # noqa: E402
+from raydali.integrations.torch.trainers import Layout  # noqa: E402
 
 
 def test_tensors_hold_what_the_plain_iterator_gives(device):
@@ -48,6 +49,13 @@ def test_a_torch_device_can_keep_gpu_operators_on_the_cpu():
     pipeline = numbered(4, gpu=True, batch_size=4)
     with DistributedIterator(pipeline, NAMES, actors=0, device=torch.device("cpu")) as batches:
         assert [batch["noise"].device.type for batch in batches] == ["cpu"]
+
+
+def test_scaling_lasts_when_a_framework_takes_the_iterator_over():
+    with iterate(8, 4, DistributedIterator) as batches:
+        batches.scale(1)
+        batches._lay_out(Layout("partial", contiguous=False))  # As Lightning and Accelerate have it do.
+        assert batches.stats()["actors"] == 1
 
 
 def test_the_sampler_sets_the_epoch():
