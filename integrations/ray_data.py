@@ -73,7 +73,7 @@ class PipelineMapper:
         gpu = gpu_of(device, launcher_gpu) if graph.uses_gpu else None
         with ExitStack() as resources:
             self._memory = None
-            if gpu is not None and any(node.device == "gpu" for node in graph.outputs):
+            if gpu is not None and setup.program.has_gpu_output:
                 self._memory = resources.enter_context(closing(self._arrays.open_memory(gpu)))
             options = LoaderOptions(actors=0, threads=setup.threads or _reserved_cores())
             self._producer = resources.enter_context(

@@ -8,6 +8,7 @@ from concurrent.futures import InvalidStateError
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from raydali import counters
 from raydali.batch import Array, offsets_of
@@ -20,7 +21,7 @@ from raydali.engine.parameters import Parameters
 from raydali.engine.passes import Course, Pass
 from raydali.engine.program import Program
 from raydali.engine.results import Piece
-from raydali.engine.scheduler import Scheduler, Stage
+from raydali.engine.scheduler import QUEUE_BYTES, Scheduler, Stage
 from raydali.fusion.clips import Clips
 from raydali.fusion.plan import ImagePlan
 from raydali.fusion.verdicts import Verdicts
@@ -31,7 +32,6 @@ from raydali.order.ordering import Ordering
 from raydali.order.schedule import Request, merged
 from raydali.sources.storage.patience import Patience
 
-QUEUE_BYTES = 512 << 20
 _READ_THREADS = 8  # They mostly wait for storage.
 _PREPARE_THREADS = 3  # Each feeds one pass's samples to the cores, which one slow sample then cannot idle.
 
@@ -72,18 +72,16 @@ class Engine:
         self._patience = Patience(settings.timeout)
         is_serial = program.reads_in_order or any(reader.needs_one_thread for reader in program.readers)
         readers, budget = 1 if is_serial else _READ_THREADS, settings.queue_bytes
-        work = partial(partial, self._work)
-        self._scheduler = Scheduler[Job](
+        on_host = not device.lanes  # Then PREPARE writes the outputs.
+
+        def stage(name: str, work: Callable[[Job], None], **rules: Any) -> Stage:
+            return Stage(name, partial(self._work, name, work), **rules)
+
+        self._scheduler = Scheduler(
             [
-                Stage("read", work("read", self._read), readers, budget),
-                Stage(
-                    "prepare",
-                    work("prepare", self._prepare),
-                    _PREPARE_THREADS,
-                    budget,
-                    needs_room=not device.lanes,
-                ),
-                Stage("launch", work("launch", self._launch), most_jobs=device.lanes or 1, needs_room=True),
+                stage("read", self._read, threads=readers, budget=budget),
+                stage("prepare", self._prepare, threads=_PREPARE_THREADS, budget=budget, needs_room=on_host),
+                stage("launch", self._launch, most_jobs=device.lanes or 1, needs_room=True),
                 Stage("finish", self._finish),
             ]
         )
@@ -238,4 +236,4 @@ class Engine:
 
 
 def _may_work_ahead(group: Group | None, most_bytes: int, size: int) -> bool:
-    return group is not None and not (group.is_wanted or group.future.cancelled()) and size < most_bytes
+    return group is not None and not (group.is_wanted or group.is_dropped) and size < most_bytes

@@ -39,6 +39,8 @@ class Job:
         parameters: Where parameters were worked out for it beforehand, and its rows there.
         lane: Where its work for the device is queued.
         totals: What each stage counted.
+        order: Lower goes first.
+        size: Its rows, to which its bytes are taken to be in proportion.
     """
 
     group: Group
@@ -56,14 +58,6 @@ class Job:
         self.requests = requests if self.rows is None else [requests[0].select(self.rows)]
         self.order = self.group.serial + self.steps.start
         self.size = sum(len(request.positions) for request in self.requests)
-
-    @property
-    def is_wanted(self) -> bool:
-        return self.group.is_wanted
-
-    @property
-    def is_dropped(self) -> bool:
-        return self.group.future.cancelled()
 
     def let_go(self) -> None:
         """Frees its memory at once. An error's traceback leads back here, which would keep it in a cycle."""
@@ -130,6 +124,10 @@ class Group:
     @property
     def is_done(self) -> bool:
         return not self._jobs
+
+    @property
+    def is_dropped(self) -> bool:
+        return self.future.cancelled()
 
     def _after_failure(self, job: Job) -> list[Job]:
         assert job.failure is not None

@@ -13,7 +13,7 @@ import numpy as np
 from raydali.batch import Batch
 from raydali.engine.cut import Cut, Phase
 from raydali.engine.evaluation import Evaluation, blaming, sample_name
-from raydali.engine.results import Piece
+from raydali.engine.results import Piece, runs_of
 from raydali.errors import BadRowsError, SampleError
 from raydali.fusion.clips import Clips
 from raydali.fusion.plan import EncodedImages, ImagePlan
@@ -52,7 +52,7 @@ class Pass:
         self._course, self.requests, self.whole = course, requests, whole
         self.pieces: list[list[Piece]] = [[] for _ in course.graph.outputs]
         self.stopped: dict[int, BaseException | dict[int, SampleError] | None] = {}
-        self.largest = 0
+        self.largest, self._sizes = 0, tuple(len(request.positions) for request in requests)
         self._kept: list[Value] = []
         self._apart: set[Operator[Any]] = set()  # Those whose values the steps hold, and `whole` does not.
 
@@ -78,8 +78,8 @@ class Pass:
                 for context in self._contexts():
                     context.values.pop(source, None)
         if phase == Phase.PREPARE:  # It comes last, so that no bad header can waste it.
-            for work, operator in itertools.product((_prepare, _work_ahead), course.early):
-                self._apply(operator, work)
+            for ahead, operator in itertools.product((False, True), course.early):
+                self._apply(operator, partial(_prepare, ahead=ahead))
 
     def write(
         self, phase: Phase, by_step: bool, write: Callable[[Value, int, tuple[int, ...]], Piece]
@@ -89,7 +89,7 @@ class Pass:
         def write_output(number: int, context: Context, operator: Operator[Any]) -> None:
             context.operator, value = operator, context.peek(self._course.graph.outputs[number])
             if context is self.whole and len(self.requests) > 1:
-                piece = write(value, 0, tuple(len(request.positions) for request in self.requests))
+                piece = write(value, 0, self._sizes)
             elif operator.gives_up_outputs and isinstance(value, Batch):
                 piece = Piece(value, self._steps.index(context), (len(value),))
             else:
@@ -109,9 +109,7 @@ class Pass:
     def _steps(self) -> list[Context]:
         if len(self.requests) == 1:
             return [self.whole]
-        bounds = itertools.accumulate((len(request.positions) for request in self.requests), initial=0)
-        shares = itertools.starmap(range, itertools.pairwise(bounds))
-        return [self.whole.part(request, rows) for request, rows in zip(self.requests, shares, strict=True)]
+        return list(map(self.whole.part, self.requests, runs_of(self._sizes)))
 
     def _contexts(self) -> list[Context]:
         return [self.whole, *self._steps] if self._course.cut.per_step else [self.whole]
@@ -198,16 +196,10 @@ def _joined(parts: Sequence[Any], allocate: Allocate) -> Batch:
     return replace(first, data=data, shapes=np.concatenate([part.shapes for part in parts]))
 
 
-def _prepare(context: Context, operator: Operator[Any]) -> None:
+def _prepare(context: Context, operator: Operator[Any], ahead: bool) -> None:
     context.operator = operator
     if operator in context.values and isinstance(operator, Op):
-        operator.prepare(context)
-
-
-def _work_ahead(context: Context, operator: Operator[Any]) -> None:
-    context.operator = operator
-    if operator in context.values and isinstance(operator, Op):
-        operator.work_ahead(context)
+        (operator.work_ahead if ahead else operator.prepare)(context)
 
 
 def _error_of(context: Context, row: int, reason: str) -> SampleError:

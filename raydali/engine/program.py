@@ -72,6 +72,10 @@ class Program:
         """Whether a source has state, so that one process must read its steps in order."""
         return any(source.needs_one_process for source in self.external_sources)
 
+    @property
+    def has_gpu_output(self) -> bool:
+        return any(node.device == "gpu" for node in self.graph.outputs)
+
     def ordering(self, size: int | None = None) -> Ordering:
         """The order of the first reader and those paired with it. `size` is for a graph without a reader."""
         if self.length is None:

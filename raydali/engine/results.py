@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from raydali.batch import Batch
 from raydali.errors import SampleError
 from raydali.fusion.plan import Finish
+
+
+def runs_of(sizes: Iterable[int]) -> Iterator[range]:
+    """The rows of steps that have these sizes, and lie end to end."""
+    return itertools.starmap(range, itertools.pairwise(itertools.accumulate(sizes, initial=0)))
 
 
 class Piece(NamedTuple):
@@ -29,8 +34,7 @@ class Piece(NamedTuple):
 
     def shares(self) -> Iterator[tuple[int, range]]:
         """Each step's number and rows."""
-        bounds = itertools.accumulate(self.sizes, initial=0)
-        return enumerate(itertools.starmap(range, itertools.pairwise(bounds)), self.first)
+        return enumerate(runs_of(self.sizes), self.first)
 
 
 @dataclass(eq=False)

@@ -8,33 +8,15 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
 
+from raydali.engine.group import Job
 
-class Schedulable(Protocol):
-    """What the scheduler knows of a job."""
-
-    @property
-    def order(self) -> int:
-        """Lower goes first."""
-
-    @property
-    def size(self) -> int:
-        """The rows, to which a job's bytes are taken to be in proportion."""
-
-    @property
-    def is_wanted(self) -> bool:
-        """Whether there is room for its outputs."""
-
-    @property
-    def is_dropped(self) -> bool: ...
-
-
-J = TypeVar("J", bound=Schedulable)
+QUEUE_BYTES = 512 << 20
+"""The `budget` of READ, and that of PREPARE. LAUNCH and FINISH are bounded by the device's lanes instead."""
 
 
 @dataclass(frozen=True)
-class Stage(Generic[J]):
+class Stage:
     """One thing that is done to every job.
 
     Attributes:
@@ -47,7 +29,7 @@ class Stage(Generic[J]):
     """
 
     name: str
-    work: Callable[[J], int]
+    work: Callable[[Job], int]
     threads: int = 1
     budget: float = math.inf
     most_jobs: float = math.inf
@@ -55,10 +37,10 @@ class Stage(Generic[J]):
 
 
 @dataclass(eq=False)
-class _Entry(Generic[J]):
+class _Entry:
     """A job, the stage that it waits for or is in, and the bytes that count against a stage for it."""
 
-    job: J
+    job: Job
     stage: int = 0
     is_running: bool = False
     held: float = 0
@@ -68,21 +50,21 @@ class _Entry(Generic[J]):
         return self.stage if self.is_running else self.stage - 1
 
 
-class Scheduler(Generic[J]):
+class Scheduler:
     """Each stage takes the earliest job that waits for it. A dropped job skips all stages but the last."""
 
-    def __init__(self, stages: Sequence[Stage[J]]) -> None:
+    def __init__(self, stages: Sequence[Stage]) -> None:
         self._stages = list(stages)
         self._threads = [
             ThreadPoolExecutor(it.threads, thread_name_prefix=f"raydali-{it.name}") for it in stages
         ]
         self._bytes_a_row = [math.inf] * len(stages)
-        self._entries: list[_Entry[J]] = []
+        self._entries: list[_Entry] = []
         self._lock = threading.Lock()
         self._waits: dict[str, float] = {}
         self._awaited: tuple[str, float] | None = None
 
-    def add(self, job: J) -> None:
+    def add(self, job: Job) -> None:
         with self._lock:
             if self._stages:
                 self._entries.append(_Entry(job))
@@ -101,7 +83,7 @@ class Scheduler(Generic[J]):
             waits, self._waits = self._waits, {}
         return waits
 
-    def close(self, interrupt: Callable[[], None]) -> list[J]:
+    def close(self, interrupt: Callable[[], None]) -> list[Job]:
         """Starts no more work, interrupts and awaits what is in progress, and returns the unfinished jobs."""
         with self._lock:
             entries, self._entries, self._stages = self._entries, [], []
@@ -113,7 +95,7 @@ class Scheduler(Generic[J]):
     def _advance(self) -> None:
         last = len(self._stages) - 1
         self._entries = [
-            it for it in self._entries if it.is_running or it.stage == last or not it.job.is_dropped
+            it for it in self._entries if it.is_running or it.stage == last or not it.job.group.is_dropped
         ]
         for number in range(last, -1, -1):  # A stage that starts a job makes room in the one before it.
             while entry := self._next_for(number):
@@ -121,10 +103,12 @@ class Scheduler(Generic[J]):
                 self._threads[number].submit(self._run, self._stages[number], entry)
         self._observe()
 
-    def _next_for(self, number: int) -> _Entry[J] | None:
+    def _next_for(self, number: int) -> _Entry | None:
         stage, entries = self._stages[number], self._entries
         here = [entry for entry in entries if entry.stage == number]
-        waiting = [it for it in here if not it.is_running and (it.job.is_wanted or not stage.needs_room)]
+        waiting = [
+            it for it in here if not it.is_running and (it.job.group.is_wanted or not stage.needs_room)
+        ]
         if not waiting or sum(entry.is_running for entry in here) == stage.threads:
             return None
         if sum(entry.charged_stage >= number for entry in entries) >= stage.most_jobs:
@@ -136,7 +120,7 @@ class Scheduler(Generic[J]):
         first = self._first_wanted()
         return first if first in waiting else None
 
-    def _run(self, stage: Stage[J], entry: _Entry[J]) -> None:
+    def _run(self, stage: Stage, entry: _Entry) -> None:
         held = stage.work(entry.job)
         with self._lock:
             if self._stages:
@@ -147,8 +131,8 @@ class Scheduler(Generic[J]):
                     self._entries.remove(entry)
                 self._advance()
 
-    def _first_wanted(self) -> _Entry[J] | None:
-        return next((entry for entry in self._entries if entry.job.is_wanted), None)
+    def _first_wanted(self) -> _Entry | None:
+        return next((entry for entry in self._entries if entry.job.group.is_wanted), None)
 
     def _observe(self) -> None:
         now, first = time.perf_counter(), self._first_wanted()

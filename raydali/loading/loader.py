@@ -1,4 +1,4 @@
-"""Keeps a schedule's next steps in flight. Every iterator, and `Pipeline.run`, is a face on this."""
+"""Keeps as many steps in flight as its `Window` allows. Every iterator, and `Pipeline.run`, uses this."""
 
 from __future__ import annotations
 
@@ -125,7 +125,7 @@ class Loader:
         self._memory: GpuMemory | None = None
         self._window = Window(options, self._gpu is not None)
         with ExitStack() as resources:
-            if self._gpu is not None and any(node.device == "gpu" for node in self._program.graph.outputs):
+            if self._gpu is not None and self._program.has_gpu_output:
                 self._memory = self._open_memory(self._gpu)
                 resources.callback(self._memory.close)
             if options.actors:
@@ -141,14 +141,12 @@ class Loader:
             self._closer = Closer(self, resources.pop_all().close)
 
     def _check(self, options: LoaderOptions) -> None:
-        graph = self._program.graph
         if options.actors > 1 and self._program.reads_in_order:
             raise ArgumentError(
                 f"This pipeline has an iterable source, which {options.actors} actors cannot share. Use "
                 "actors=1, or a source that is a function of the sample's position."
             )
-        has_gpu_output = self._gpu is not None and any(node.device == "gpu" for node in graph.outputs)
-        if options.transport == "ipc" and not has_gpu_output:
+        if options.transport == "ipc" and (self._gpu is None or not self._program.has_gpu_output):
             raise ArgumentError(
                 'transport="ipc" moves outputs that are on a GPU, and there are none here. Use "auto".'
             )
@@ -192,9 +190,8 @@ class Loader:
             self._window.note(result, len(group.steps), self._producer.transport)
         copied_at = time.perf_counter()
         self._ready.extend(zip(group.steps, deliveries_of(result, group.requests, self._memory), strict=True))
-        result.counters["awaited.receive"] = (
-            result.counters.get("awaited.receive", 0) + time.perf_counter() - copied_at
-        )
+        copying = time.perf_counter() - copied_at
+        result.counters["awaited.receive"] = result.counters.get("awaited.receive", 0) + copying
         self._tally.begin_group(result.counters, sum(len(request.positions) for request in group.requests))
         self._producer.discard(self._in_flight.popleft().ticket)
         after = self._schedule.after(group.steps[-1])

@@ -5,8 +5,8 @@ steps share them, as far as the memory that they hold meanwhile allows.
 """
 
 from raydali.actors.options import WANTED_GROUPS, LoaderOptions
-from raydali.engine.engine import QUEUE_BYTES
 from raydali.engine.results import Result
+from raydali.engine.scheduler import QUEUE_BYTES
 from raydali.errors import DeviceError
 
 _MOST_STEPS = 32
