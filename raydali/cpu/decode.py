@@ -31,7 +31,6 @@ class Format(NamedTuple):
     Attributes:
         signature: Matches the first bytes of such a file.
         luma: DALI leaves grey to each format's library, and they round differently.
-        decode_window: Does less work than `decode`, where only a rectangle of the stored image is needed.
     """
 
     name: str
@@ -39,12 +38,10 @@ class Format(NamedTuple):
     read_header: Callable[[HostArray], Header]
     decode: Callable[[HostArray, PixelFormat, HostArray], Pixels]
     luma: Luma | None
-    decode_window: Callable[[HostArray, PixelFormat, HostArray, Ints], Pixels] | None
 
 
 def _format(name: str, signature: bytes, module: Any, luma: Luma | None = None) -> Format:
-    pattern, decode_window = re.compile(signature, re.DOTALL), getattr(module, "decode_window", None)
-    return Format(name, pattern, module.read_header, module.decode, luma, decode_window)
+    return Format(name, re.compile(signature, re.DOTALL), module.read_header, module.decode, luma)
 
 
 _OPENCV_LUMA = (4899, 9617, 1868), 1 << 13, 14
@@ -143,8 +140,8 @@ def _decode(images: EncodedImages, row: int, room: HostArray) -> HostArray:
             stored, luma = jpeg.decode_parsed(file, header, wanted, room), None
         else:
             kind = format_of(file)
-            if kind.decode_window and images.windows is not None and header["orientation"] == 1:
-                stored = kind.decode_window(file, wanted, room, images.windows[row].copy())
+            if kind.decode is webp.decode and images.windows is not None and header["orientation"] == 1:
+                stored = webp.decode(file, wanted, room, images.windows[row].copy())
             else:
                 stored = kind.decode(file, wanted, room)
             luma = kind.luma

@@ -16,9 +16,7 @@ _local = threading.local()
 
 def allowed_cores(process: int = 0) -> set[int]:
     """The cores that a process is bound to, by default this one."""
-    return (
-        os.sched_getaffinity(process) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-    )
+    return os.sched_getaffinity(process)
 
 
 def usable_cores() -> int:

@@ -51,7 +51,7 @@ def _walk(values: NDArray[np.uint64], length: Any, low_bits: Any, high_bits: Any
     low_mask, high_mask = (one << low_bits) - one, (one << high_bits) - one
     keys = np.empty(_ROUNDS, np.uint64)
     for turn in range(_ROUNDS):
-        keys[turn] = scrambled(key + np.uint64(turn + 1) * np.uint64(0x9E3779B97F4A7C15))
+        keys[turn] = subkey(key, turn)
     for row in range(len(values)):
         if values[row] >= length:  # Its cycle might never enter the range.
             raise ValueError("A position lies outside the permutation.")

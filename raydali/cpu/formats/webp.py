@@ -110,13 +110,10 @@ def decode_stored(file: HostArray, height: int, width: int, window: Ints, room: 
     return bool(values.shape[0] == height and values.shape[1] == width)
 
 
-def decode(file: HostArray, wanted: PixelFormat, room: HostArray) -> Pixels:
-    return decode_window(file, wanted, room, np.array([0, 0, max(room.shape), max(room.shape)]))
-
-
-def decode_window(file: HostArray, wanted: PixelFormat, room: HostArray, window: Ints) -> Pixels:
+def decode(file: HostArray, wanted: PixelFormat, room: HostArray, window: Ints | None = None) -> Pixels:
     """The whole image, whose pixels outside the window (y, x, height, width) may hold anything."""
     link_libwebp()
+    window = np.array([0, 0, max(room.shape), max(room.shape)]) if window is None else window
     keeps_alpha = wanted.colour is DALIImageType.ANY_DATA
     values = _decode_still(file, keeps_alpha, window, room.reshape(-1).view(np.uint8))
     if values is not None:
