@@ -2,6 +2,19 @@
 
 Each takes nodes, numbers or arrays, which broadcast. Integers become float32, except in `abs`, `pow`, `min`,
 `max` and `clamp`.
+
+These functions and Python's operators promote types so:
+
+- A Python `bool`, `int` or `float` counts as bool, int32 or float32. A NumPy scalar other than `float64`
+  keeps its type. So `image + 1` is int32, and `image + np.uint8(1)` is uint8, which wraps.
+- A float and an integer give the float's type, and bool and another type the other. Two floats, or two
+  integers of one signedness, give the wider. Mixed signs give a signed type that holds both, up to int64.
+- Two bools take only `*`, comparisons and bitwise operators. Integers under `/` give float32.
+
+`//` rounds integers towards zero and divides floats as `/` does. `%` has the dividend's sign. An integer `//`
+or `%` by zero gives 0. `==` builds a node, so compare nodes themselves with `is`.
+
+Unlike in DALI, float16 arithmetic, `...` in an index and an array left of an operator work too.
 """
 
 from typing import Any

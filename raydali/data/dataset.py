@@ -28,6 +28,10 @@ class Dataset:
     """A length and named fields, reached by number. The functions of `raydali.data` make one.
 
     It never changes: each method returns another, and reads no field but those that it names.
+
+    A label is an int64 of shape (), but a table's columns keep their types. A sample that lacks a field which
+    is read is a bad sample. In tables, lists and archives, `ds[i]` has None for that field, and
+    `filter(pc.field(name).is_valid())` leaves the sample out.
     """
 
     def __init__(self, samples: Samples, mixture: Mixture | None = None) -> None:
@@ -113,6 +117,10 @@ class Dataset:
         """Disjoint datasets that hold about these fractions of the samples, and all of them together.
 
         A hash of each sample's name decides, or of its field `by`, so it keeps its side as others are added.
+
+        A file's name is its path as listed, and a row's or a record's is its file's name and its place there.
+        A split can be split again with the same seed. For that, a dataset with a part that was split before
+        draws all its sides afresh, so add such a part after splitting the others.
         """
         shares: tuple[float, ...] = conform("fractions", fractions, Sequence[float])
         if len(shares) < 2 or not (min(shares) > 0 and math.isclose(sum(shares), 1, abs_tol=1e-6)):
@@ -149,7 +157,10 @@ class Dataset:
         return Dataset(Extended(self._samples, Arrays(added)))
 
     def balanced(self, by: str = "label", length: int | None = None) -> Dataset:
-        """A mix in which every value of the field `by` comes equally often, in epochs of `length`."""
+        """A mix in which every value of the field `by` comes equally often, in epochs of `length`.
+
+        It takes no `shuffle_window`.
+        """
         self._require_unmixed("Balance")
         rounds = Rounds.of(columns.classes(self._samples, by))
         return Dataset(self._samples, Mixture(rounds, _epoch_length(length, len(self))))
@@ -184,7 +195,11 @@ class Dataset:
 
 
 def concat(parts: Sequence[Dataset]) -> Dataset:
-    """The parts' samples, one part after another, with the fields that all share."""
+    """The parts' samples, one part after another, with the fields that all share.
+
+    If one part has all the classes, its numbering is kept, and otherwise the names are numbered in byte
+    order. A part without class names keeps its numbers.
+    """
     for part in (parts := _checked(parts)):
         part._require_unmixed("Concatenate")
     return Dataset(Joined([part._samples for part in parts]))
@@ -195,6 +210,11 @@ def mix(parts: Sequence[Dataset], weights: Sequence[float], length: int | None =
 
     A part repeats a sample only after all its others have come, across epochs too. An epoch has `length`
     positions, by default the sum of the parts' lengths.
+
+    A bad sample is replaced from its own part, and a batch's "index" counts through the parts' samples. A mix
+    can be renamed, split, filtered by an expression and mixed again. It keeps its weights, and its epoch
+    shrinks with its samples. `ds[i]` and `select` see its first epoch, unshuffled, and so would PyTorch's own
+    `DataLoader` in every epoch, unlike raydali's.
     """
     parts, shares = _checked(parts), conform("weights", weights, Sequence[float])
     if len(shares) != len(parts):

@@ -1,4 +1,8 @@
-"""The operators, as functions. Names and arguments are DALI's."""
+"""The operators, as functions. Names and arguments are DALI's.
+
+Editors and type checkers see these signatures, but not those of `ops`, dynamic mode or DALI's old names,
+which are made from them at run time.
+"""
 
 import sys
 

@@ -89,6 +89,14 @@ class ExternalSource(Op, name="external_source"):
     Any other source is read in order, in one actor, and after a resume it is read again up to its place.
     `DistributedIterator` gives each rank a share of either kind.
 
+    - With `sharded=True` a source resumes only on as many ranks, and one of whole batches only with the same
+      batch size.
+    - Beside a reader, samples are dealt out one by one, so that they stay paired. There a function of the
+      step must say `sharded=True` or `False`, as it could mean either.
+    - A source that is read in order carries on from epoch to epoch. With `cycle="raise"` it starts again at
+      each, so a resume reads only that epoch again. If that takes long, raise `timeout`.
+    - It must give the same items on every rank and every time. A first item that differs is an error.
+
     Args:
         source: A function of one argument, a function of none, a generator function or an iterable. Raising
             StopIteration ends the epoch. Without a source, pass data by `name` to `Pipeline.run` or

@@ -65,6 +65,10 @@ def files(
 
     A list's labels are `label`, and each other column with a heading is a field: of numbers, of text, or of
     the files that it names. The arguments are those of `fn.readers.file`.
+
+    A column holds numbers or booleans if all its cells do, but for blanks and marks such as `NA`. Ids that
+    would change as numbers, such as `007`, stay text. Of several columns of files, `image` is the one headed
+    so, or else the first. A second `score` is `score.1`.
     """
     given = conform("path", path.tolist() if hasattr(path, "tolist") else path, Path | Sequence[Path])
     root = None if file_root is None else locate_folder(conform("file_root", file_root, Path), "file_root")

@@ -52,6 +52,11 @@ Decode = Callable[[Unread, Allocate], Batch | Unread]
 def mds(path: Paths, *, json_types: Mapping[str, type] | None = None) -> Dataset:
     """A field for each column, and `"column.key"` for each key of a JSON column. Nothing is unpickled.
 
+    `jpeg` and `png` columns are files for a decoder, `ndarray` keeps its shape, and `json` and `str_decimal`
+    are text. `pil` is (H, W, C) pixels, in the mode that 64 samples share, or else RGB. Pickles and lists of
+    images cannot be read, but the columns beside them can. Shards compressed with `zstd`, `gz`, `bz2`, `br`
+    or `snappy` are unpacked into the cache. The index's hashes are not checked.
+
     Args:
         path: A folder with an `index.json`, that file, a glob, or a list of these.
         json_types: The type of keys that a few dozen samples do not show, as in `{"meta.score": float}`.

@@ -28,6 +28,9 @@ _FILE = "rows.arrow"  # A split goes by this name and the row's number.
 def from_ray(dataset: Any, path: Path | None = None) -> Dataset:
     """Runs a Ray Dataset once, in order, and keeps its rows on disk. Each column is a field.
 
+    The rows pass through this process, and must be the same on each rank and at a resume. For large data, use
+    `write_parquet` and `data.parquet`.
+
     Args:
         dataset: A `ray.data.Dataset`.
         path: A folder for the rows, which every node that loads must see. Equal rows are kept there once. By

@@ -43,6 +43,8 @@ def webdataset(
 ) -> Dataset:
     """A field for each extension, and `name`. `cls` is an integer, `txt` text, and `json.score` a key.
 
+    A `NaN` or `Infinity` in JSON counts as lacking.
+
     Args:
         path: A file, a folder, a glob, a brace range, or a list of these.
         ext: The extensions to take, by default those in the first archive. "jpg;png" is one field, `jpg`.

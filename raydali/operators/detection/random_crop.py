@@ -28,6 +28,10 @@ class RandomBboxCrop(RandomOp, name="random_bbox_crop"):
     `fn.decoders.image_slice` take; the boxes that stay; their labels, if given; and their indices, if asked
     for. Where there are boxes, a window must keep one and reach a threshold drawn from `thresholds`.
 
+    Unlike in DALI, a window is never rejected for the fixed `aspect_ratio` that was just imposed on it, so
+    `allow_no_crop` keeps the whole image less often. Where no window can suit the boxes, it raises after a
+    million attempts, unless `total_num_attempts` settles for the best.
+
     Args:
         boxes: float32 rows of four coordinates, or six for volumes, as fractions of the image. On the host.
         labels: One label, or one row of them, a box.

@@ -131,6 +131,10 @@ class _Warp(Sampler):
 class WarpAffine(_Warp, name="warp_affine"):
     """Applies an affine map to images or volumes. The output keeps the input's size unless `size` is given.
 
+    DALI adds up float32 steps along a row, which moves each point slightly. So here and in `rotate`, up to
+    0.1% of the nearest pixels are DALI's neighbours, and floats that span 255 differ by up to 0.05. The
+    matrices of `fn.transforms` agree within 1e-4.
+
     Args:
         mtx: `matrix`, as an input. One on the GPU is first copied to the host, which waits for the GPU.
         matrix: Two rows of three numbers, which take the point (x, y, 1) to another (x, y). The point (0, 0)

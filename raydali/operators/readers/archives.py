@@ -21,6 +21,10 @@ class TFRecord(ShardReader, name="readers.tfrecord"):
 
     Every record's checksum is verified.
 
+    A missing `FixedLenFeature` gives its default, and a missing `VarLenFeature` is empty. Using a feature
+    that no record has is an error. If 64 probed records lack one, each start searches the others until it is
+    found. Shards may be empty, so a file of no bytes counts as one.
+
     Args:
         path: A file, a folder, a glob, a brace range, or a list of these.
         features: By name, a `tfrecord.FixedLenFeature` or `tfrecord.VarLenFeature`.
@@ -59,6 +63,10 @@ class TFRecord(ShardReader, name="readers.tfrecord"):
 
 class Webdataset(ShardReader, name="readers.webdataset"):
     """Reads tar archives, plain or compressed, in which the members that share a name are one sample.
+
+    A name counts up to its first dot, and its members may lie anywhere in the archive. A name that comes
+    again, as in merged shards, is another sample. Files with no image and none of `ext` are no samples.
+    Outputs are bytes, so a `cls` member is text.
 
     Args:
         paths: A file, a folder, a glob, a brace range, or a list of these.

@@ -37,6 +37,12 @@ class Coco(Reader, name="readers.coco"):
     Boxes, vertices and masks are turned to fit the image as the pipeline decodes it, which by default is
     upright, as its EXIF data says. Where your own code decodes the images, they stay as annotated.
 
+    Labelling tools show an image either upright or as stored. For a sideways image that is not square, its
+    `width` and `height` in the JSON tell which. Any other follows the sideways ones among 512 images.
+
+    An annotation without a `bbox` gets the box of its outline. One with neither, or of an image that is not
+    listed, is left out. Crowds given as run lengths are drawn too.
+
     Args:
         file_root: The folder of the images.
         annotations_file: The JSON file of instances. It is parsed once, and the result is cached.

@@ -27,6 +27,9 @@ class Dataset(Reader, name="readers.dataset"):
     their shape, bytes and strings become 1-D uint8, and Pillow images become HWC pixels. The images of a
     Hugging Face dataset stay encoded, for `fn.decoders`.
 
+    An actor fetches items from one thread at a time. A saved state checks the object's length, `classes` and
+    `targets`, and 1,024 items of a list, an array or a Hugging Face dataset.
+
     Args:
         source: The dataset. It is pickled to the actors, and an item must depend only on its index and on
             draws from `random`, `numpy.random` and `torch`, which are seeded for each sample.

@@ -97,6 +97,11 @@ class FilesReader(Reader):
 class File(FilesReader, name="readers.file"):
     """Reads one file a sample, and returns its bytes and its label, which by default is int32 of shape (1,).
 
+    Python's numbers among `labels` become int32 or float32. Arrays keep their dtype, except that 1-D int64
+    becomes int32 where it fits. `Pipeline.class_names()` gives the names of class folders or text labels, as
+    it does COCO's categories and Hugging Face's `ClassLabel`. A warning names images that cannot be decoded,
+    such as HEIC files.
+
     Args:
         file_root: A folder of class folders, which are labelled in byte order and searched to any depth, or
             a flat folder, whose label is 0. With `file_list` or `files`, the folder that those count from.

@@ -44,7 +44,12 @@ class Table(ShardReader):
 
 
 class Parquet(Table, name="readers.parquet"):
-    """Reads columns of Parquet files. Each row group is unpacked into the disk cache when first touched."""
+    """Reads columns of Parquet files. Each row group is unpacked into the disk cache when first touched.
+
+    An empty list takes its inner extents from the column's first row that has values, so no boxes are (0, 4).
+    A partition's column is bool, int64, float64 or text. An image that is only a path is read from there,
+    relative to its table's folder. A null is a bad sample.
+    """
 
     def open(self) -> TableSource:
         return self.open_as("Parquet")
@@ -54,7 +59,10 @@ class Parquet(Table, name="readers.parquet"):
 
 
 class Arrow(Table, name="readers.arrow"):
-    """Reads columns of Arrow IPC files or streams, such as a Hugging Face dataset's `save_to_disk` folder."""
+    """Reads columns of Arrow IPC files or streams, such as a Hugging Face dataset's `save_to_disk` folder.
+
+    Columns are read as in `readers.parquet`.
+    """
 
     def open(self) -> TableSource:
         return self.open_as("Arrow")

@@ -60,7 +60,10 @@ class Min(Reduce, name="reductions.min"):
 
 
 class Max(Min, name="reductions.max"):
-    """Finds the greatest element."""
+    """Finds the greatest element.
+
+    Of no floats it is minus infinity, where DALI gives the lowest finite value.
+    """
 
     reduction = "max"
 
@@ -164,6 +167,8 @@ class Normalize(Axes, name="normalize"):
 
     A mean or a deviation that is not given is measured along `axes`. Where the divisor is 0, the result is
     `shift`. With both given, nothing is measured, so `axes`, `batch` and `ddof` play no part.
+
+    It adds in 64 bits and DALI in 32, so floats may differ from DALI's by 2e-5.
 
     Args:
         data: Any batch.
