@@ -42,13 +42,8 @@ class SampleError(RaydaliError):
         reason: What is wrong with it.
     """
 
-    def __init__(
-        self,
-        name: str,
-        index: int,
-        reason: str,
-        advice: str = 'Mend or remove it, or pass on_error="replace" to a DistributedIterator.',
-    ) -> None:
+    def __init__(self, name: str, index: int, reason: str, advice: str | None = None) -> None:
+        advice = advice or 'Mend or remove it, or pass on_error="replace" to a DistributedIterator.'
         super().__init__(f"Cannot load {plain(name)} (sample {index}): {reason}. {advice}")
         self.name, self.index, self.reason, self._advice = name, index, reason, advice
 

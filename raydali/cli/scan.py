@@ -26,9 +26,11 @@ from raydali.engine.program import Program
 from raydali.errors import RaydaliError
 from raydali.graph.graph import Graph
 from raydali.operators.readers.detect import IMAGE_FOLDER
+from raydali.operators.readers.file import File
 from raydali.printable import plain
 from raydali.signatures import WHOLE_URLS, call_knowing, public_name
-from raydali.sources.files.folders import DEFAULT_FILTERS, VIDEO_FILTERS, Tree
+from raydali.sources.files.folders import Tree
+from raydali.sources.files.media import Media
 from raydali.sources.source import Source
 from raydali.sources.storage.remote import absolute
 from raydali.sources.video.source import VideoSource
@@ -60,8 +62,9 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
             bar.set_postfix_str(f"{len(found.bad)} bad", refresh=False)
             bar.update(sum(part.kinds.values()) + len(part.recordings) + len(part.videos) + len(part.bad))
     path = public_name(options.path)
-    filters = {IMAGE_FOLDER: DEFAULT_FILTERS, video.FOLDER: VIDEO_FILTERS}.get(dataset.format)
-    skipped = _skipped_in(absolute(options.path), filters) if filters else {}
+    skipped = {}
+    if isinstance(dataset.reader, File) and dataset.format in (IMAGE_FOLDER, video.FOLDER):
+        skipped = _skipped_in(absolute(options.path), dataset.reader.media)
     form = dataset.format if found.kinds or not found.recordings else dataset.format.replace("image", "sound")
     about = {"ok": not found.bad, "path": path, "format": form, "on_cluster": on_cluster}
     return about | _report(source, found) | {"skipped": skipped}
@@ -118,10 +121,10 @@ def _in_turn(tickets: Iterator[Any], collect: Callable[[Any], Survey], depth: in
         started.extend(itertools.islice(tickets, 1))
 
 
-def _skipped_in(folder: str, defaults: Sequence[str]) -> dict[str, int]:
+def _skipped_in(folder: str, defaults: Media) -> dict[str, int]:
     """How many files of each suffix the reader's default filters leave out."""
 
-    def suffixes(filters: Sequence[str]) -> Counter[str]:
+    def suffixes(filters: Sequence[str] | Media) -> Counter[str]:
         names = (part[row] for part in Tree(folder, filters, False).walk() for row in range(len(part)))
         return Counter(os.path.splitext(name)[1].lower() for name in names)
 

@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import io
-import itertools
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -24,8 +23,8 @@ from raydali.operators.audio.decoders import Audio
 from raydali.operators.readers.detect import IMAGE_FOLDER, Detected
 from raydali.operators.readers.file import File
 from raydali.operators.readers.nemo import NemoAsr, decoded_outputs
-from raydali.sources.files.folders import DEFAULT_FILTERS, SOUND_FILTERS, Tree
 from raydali.sources.files.manifest import ManifestSource
+from raydali.sources.files.media import Media, is_sound_name
 from raydali.sources.source import Source
 from raydali.sources.storage.ragged import host_bytes
 
@@ -46,26 +45,19 @@ class Recording(NamedTuple):
 
 
 def holds_sound(dataset: Detected) -> bool:
-    """Goes by its first samples. A folder is not listed for that."""
+    """A container or a list goes by its first samples."""
     if isinstance(reader := dataset.reader, NemoAsr):
         return True
     if isinstance(reader, File) and dataset.format == IMAGE_FOLDER:
-        parts = Tree(reader.root(), DEFAULT_FILTERS, False).walk()
-        names = (part[row] for part in parts for row in range(len(part)))
-        votes = [*map(_is_named_as_sound, itertools.islice(names, _PROBED_SAMPLES))]
-    else:
-        source, votes = reader.open_for([dataset.image.index]), []
-        for index in range(min(len(source), _PROBED_SAMPLES)):
-            try:
-                file = source.read(np.array([index]), host_bytes)[dataset.image.index]
-            except BadRowsError:
-                continue
-            votes.append(file.ndim == 1 and is_sound(file.data[:16].tobytes()))
+        return reader.media is Media.SOUNDS
+    source, votes = reader.open_for([dataset.image.index]), []
+    for index in range(min(len(source), _PROBED_SAMPLES)):
+        try:
+            file = source.read(np.array([index]), host_bytes)[dataset.image.index]
+        except BadRowsError:
+            continue
+        votes.append(file.ndim == 1 and is_sound(file.data[:16].tobytes()))
     return 2 * sum(votes) > len(votes)
-
-
-def _is_named_as_sound(name: str) -> bool:
-    return f"*{os.path.splitext(name)[1].lower()}" in SOUND_FILTERS
 
 
 def recording_in(source: Source, index: int, file: HostArray) -> Recording | None:
@@ -76,7 +68,7 @@ def recording_in(source: Source, index: int, file: HostArray) -> Recording | Non
     elif (
         file.ndim != 1
         or file.dtype != np.uint8
-        or not (is_sound(file[:16].tobytes()) or _is_named_as_sound(source.describe(index)))
+        or not (is_sound(file[:16].tobytes()) or is_sound_name(os.fsencode(source.describe(index))))
     ):
         return None
     try:

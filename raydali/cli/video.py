@@ -24,8 +24,8 @@ from raydali.graph.node import DataNode
 from raydali.operators.readers.detect import Detected
 from raydali.operators.readers.file import File
 from raydali.operators.video.readers import Video
-from raydali.sources.files.folders import DEFAULT_FILTERS, VIDEO_FILTERS, Tree, is_video
 from raydali.sources.files.list_text import Text
+from raydali.sources.files.media import Media, is_video
 from raydali.sources.source import Source
 from raydali.sources.storage.locations import locate_one
 from raydali.sources.storage.ragged import host_bytes
@@ -37,7 +37,7 @@ BATCH_SIZE = 8
 _FRAMES, _STRIDE = 16, 4
 _SHOWN_FRAMES, _PROBED_SAMPLES, _FRAMES_A_READ = 4, 8, 1000
 _SIGNATURE = re.compile(rb"....ftyp(?!avi[fs]|hei[cx]|mif1)|\x1a\x45\xdf\xa3|RIFF....AVI |FLV\x01", re.DOTALL)
-_LISTED = re.compile(rf"\.({'|'.join(pattern[2:] for pattern in VIDEO_FILTERS)})(?![\w./])", re.I)
+_LISTED = re.compile(rf"\.({'|'.join(pattern[2:] for pattern in Media.VIDEOS.value)})(?![\w./])", re.I)
 
 
 class Footage(NamedTuple):
@@ -66,9 +66,7 @@ def with_video_reader(dataset: Detected, device: str, **arguments: Any) -> Detec
         form, where = "video list", {"file_list": files.file_list}
         are_videos = 2 * sum(bool(_LISTED.search(line)) for line in lines) >= max(len(lines), 1)
     else:
-        tree = Tree(files.root(), DEFAULT_FILTERS, False)
-        form, where = FOLDER, {"file_root": files.file_root}
-        are_videos = not any(map(len, tree.walk())) and tree.found_videos
+        form, where, are_videos = FOLDER, {"file_root": files.file_root}, files.media is Media.VIDEOS
     if not are_videos:
         return dataset
     reader = Video.create(

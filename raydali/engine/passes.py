@@ -23,6 +23,7 @@ from raydali.graph.operator import Operator
 from raydali.operators.base import Op
 from raydali.operators.context import Context
 from raydali.operators.python_function import UserFunction
+from raydali.operators.readers.decoded_as import advice_on_kind
 from raydali.operators.values import Value
 from raydali.order.schedule import Request
 from raydali.sources.source import Allocate
@@ -203,7 +204,8 @@ def _prepare(context: Context, operator: Operator[Any], ahead: bool) -> None:
 
 
 def _error_of(context: Context, row: int, reason: str) -> SampleError:
-    return SampleError(sample_name(context, row), int(context.request.indices[row]), reason)
+    name, index = sample_name(context, row), int(context.request.indices[row])
+    return SampleError(name, index, reason, advice_on_kind(name, context.ordinals))
 
 
 def _batches_in(values: list[Value]) -> Iterator[Batch]:

@@ -34,11 +34,7 @@ class Program:
     @classmethod
     def open(cls, graph: Graph) -> Program:
         nodes = (*graph.outputs, *(node for op in graph.operators for node in op.nodes()))
-        sources = {
-            op: op.open_for({node.index for node in nodes if node.source is op})
-            for op in graph.operators
-            if isinstance(op, Reader)
-        }
+        sources = {op: op.open_in(graph) for op in graph.operators if isinstance(op, Reader)}
         for reader, source in sources.items():
             if not len(source):
                 raise DatasetError(f"{reader} found no samples.")

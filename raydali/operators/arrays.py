@@ -15,6 +15,7 @@ from raydali.operators.base import IntsArgument, Op
 from raydali.operators.context import Context
 from raydali.operators.conversion import Copy
 from raydali.operators.tensors.axes import require_layout, require_letter
+from raydali.sources.files.media import Media
 from raydali.sources.files.npy import array_in
 
 _LZ4_FRAME = b"\x04\x22\x4d\x18"
@@ -40,6 +41,8 @@ class Numpy(Op, name="decoders.numpy"):
     _: KW_ONLY
     device: Literal["cpu"] = "cpu"
     dtype: DALIDataType | None = None
+
+    takes = Media.ARRAYS
 
     def run(self, context: Context) -> Batch:
         arrays, reasons = [], {}

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from raydali.errors import ArgumentError
 from raydali.graph.node import DataNode
 from raydali.graph.operator import Operator
 from raydali.operators.context import Context
+from raydali.sources.files.media import Media
 
 Path: TypeAlias = str | os.PathLike[str]
 Floats: TypeAlias = float | Sequence[float]
@@ -20,6 +21,9 @@ IntsArgument: TypeAlias = int | Sequence[int] | DataNode
 
 class Op(Operator[Context]):
     """An operator that the engine can run."""
+
+    takes: ClassVar[Media | None] = None
+    """For a decoder, the kind of file in its first input."""
 
     @property
     def reads_storage(self) -> bool:

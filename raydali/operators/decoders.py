@@ -21,10 +21,13 @@ from raydali.operators.crop import CropWindow
 from raydali.operators.images import extend
 from raydali.operators.random_window import RandomWindow
 from raydali.operators.tensors.window import SliceWindow
+from raydali.sources.files.media import Media
 
 
 class _Decoder(Op):
     """An operator whose value is a plan over files."""
+
+    takes = Media.IMAGES
 
     @property
     def decodes(self) -> bool:
@@ -220,6 +223,8 @@ class PeekImageShape(Op, name="peek_image_shape"):
     dtype: DALIDataType = DALIDataType.INT64
 
     argument_aliases: ClassVar[Mapping[str, str]] = {"type": "dtype"}
+
+    takes = Media.IMAGES
 
     def run(self, context: Context) -> Batch:
         wanted = PixelFormat(self.image_type, np.dtype(np.uint8), is_mask=False)

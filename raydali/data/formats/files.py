@@ -18,8 +18,9 @@ from raydali.errors import ArgumentError, DatasetError
 from raydali.graph.arguments import conform
 from raydali.sources.files.class_folders import list_all, list_classes
 from raydali.sources.files.file_list import has_labels, read_file_list
-from raydali.sources.files.folders import DEFAULT_FILTERS, Tree
+from raydali.sources.files.folders import Tree
 from raydali.sources.files.labels import Labels
+from raydali.sources.files.media import Media
 from raydali.sources.files.whole import FileSource, Listing
 from raydali.sources.source import Unread
 from raydali.sources.storage.locations import locate_folder, look_up
@@ -43,7 +44,7 @@ def folder(
     """
     listing = list_classes(
         locate_folder(conform("path", path, Path), "path"),
-        listed("file_filters", file_filters, str) or None,
+        listed("file_filters", file_filters, str) or Media.UNKNOWN,
         listed("dir_filters", dir_filters, str) or None,
         False,
         _checked_classes(class_names),
@@ -112,7 +113,8 @@ def _images_among(columns: Mapping[str, Names | Column], first_heading: str) -> 
 def paired(**folders: Path) -> Dataset:
     """A field for each folder, whose files are paired by their names, and `name`, which is the first's.
 
-    A folder gives its images, or with a pattern as in "captions/*.txt", what matches. Text files are text.
+    A folder gives its images, or else its sounds or videos. With a pattern, as in "captions/*.txt", it gives
+    what matches. Text files are text.
     """
     from raydali.sources.files.name_matching import Unmatched, match  # It loads pyarrow.
 
@@ -141,7 +143,7 @@ def _matching(argument: str, path: str) -> Listing:
     above, pattern = os.path.split(path)
     is_pattern = any(sign in pattern for sign in "*?[") and look_up(absolute(path)) is not True
     root = locate_folder((above or ".") if is_pattern else path, argument)
-    return list_all(Tree(root, [pattern] if is_pattern else DEFAULT_FILTERS, False), None)
+    return list_all(Tree(root, [pattern] if is_pattern else Media.UNKNOWN, False), None)
 
 
 def _files(name: str, root: str, names: Names) -> Samples:

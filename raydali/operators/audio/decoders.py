@@ -17,6 +17,7 @@ from raydali.graph.node import DataNode
 from raydali.operators.audio.signals import Resampling
 from raydali.operators.base import FloatArgument
 from raydali.operators.context import Context
+from raydali.sources.files.media import Media
 
 _HIGHEST_RATE = 1e7
 
@@ -56,6 +57,8 @@ class Audio(SoundFormat, name="decoders.audio"):
     encoded: DataNode
     _: KW_ONLY
     device: Literal["cpu"] = "cpu"
+
+    takes = Media.SOUNDS
 
     @property
     def output_count(self) -> int:

@@ -1,7 +1,9 @@
 """Finds the reader for a path, for tools that are given nothing else."""
 
+import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,8 +23,9 @@ from raydali.operators.readers.reader import Reader
 from raydali.operators.readers.tables import Arrow, Parquet
 from raydali.printable import log
 from raydali.sources.files.file_list import has_labels
-from raydali.sources.files.folders import DEFAULT_FILTERS, Tree, is_video, matches_default_filters
+from raydali.sources.files.folders import Tree
 from raydali.sources.files.manifest import is_manifest
+from raydali.sources.files.media import Media, media_of
 from raydali.sources.records.caffe import CaffeSource
 from raydali.sources.records.example import Feature, FeatureType
 from raydali.sources.records.lmdb_keys import MixedKeysError
@@ -43,6 +46,7 @@ _IMAGE_NAMES = ("image/encoded", "image", "img", "image_raw", "jpg", "jpeg", "pn
 _VIDEO_NAMES = ("video", "mp4")
 _LABEL_NAMES = ("image/class/label", "label", "labels", "fine_label", "class", "cls", "target")
 _COCO_NAME = re.compile(r"(instances|coco)[^/]*\.json$")
+_VOTING_FILES = 64
 _SNIFFED_FILES = 8
 
 
@@ -91,7 +95,7 @@ def detect(path: str | os.PathLike[str] | data.Dataset, **arguments: Any) -> Det
     if path.lower().endswith(".json"):
         return _coco(path, arguments)
     name = os.fsencode(file.path)
-    if identify(file.head()) == "an image" or matches_default_filters(name) or is_video(name):
+    if identify(file.head()) == "an image" or media_of(name) not in (None, Media.ARRAYS):
         files = [file.path for file in locate([path], bool, "images")]
         return _found("image file", File.create(files=files, **arguments), is_labelled=False)
     return _found("file list", File.create(file_list=path, **arguments), is_labelled=has_labels(path))
@@ -131,10 +135,10 @@ def _container(path: str, file: Location, arguments: dict[str, Any]) -> Detected
         return _found("RecordIO", MXNet.create(path=path, **arguments))
     if kind == "a tar archive":
         names = WebdatasetSource(locate_archives([path]), None, Components(()), ()).found_extensions
-        images = [
-            name for name in names if "." not in name and matches_default_filters(os.fsencode(f".{name}"))
-        ]
-        images = [name for name in names if "." not in name and is_video(os.fsencode(f".{name}"))] or images
+        kinds = {name: media_of(os.fsencode(f".{name}")) for name in names if "." not in name}
+        # Beside videos or sounds, images are their thumbnails and covers.
+        best = next((it for it in (Media.VIDEOS, Media.SOUNDS) if it in kinds.values()), Media.IMAGES)
+        images = [name for name, media in kinds.items() if media is best]
         ext = _choose(file.path, [";".join(images)] if images else [], names, names)
         return _found("WebDataset", Webdataset.create(paths=path, ext=ext, **arguments))
     if kind == "a TFRecord file":
@@ -189,9 +193,21 @@ def _folder(path: str, arguments: dict[str, Any]) -> Detected:
         if annotations[1:]:
             log.warning("Reading %s. For another, such as %s, name that file.", *annotations[:2])
         return _coco(annotations[0], arguments)
-    if not _holds(Tree(path, DEFAULT_FILTERS, False)) and _holds(Tree(path, ["*.npy"], False)):
+    tree = Tree(path, Media.UNKNOWN, False)
+    if not tree.search(lambda: _holds(tree)) and _holds(Tree(path, Media.ARRAYS, False)):
         return _found("NumPy files", Numpy.create(file_root=path, **arguments))
-    return _found(IMAGE_FOLDER, File.create(file_root=path, **arguments))
+    reader = File.create(file_root=path, **arguments)
+    reader.media = _commonest_media(path)
+    return _found(IMAGE_FOLDER, reader)
+
+
+def _commonest_media(path: str) -> Media:
+    """Goes by the first files. Images that do not outnumber the others are thumbnails or covers."""
+    kinds = Media.VIDEOS, Media.SOUNDS, Media.IMAGES
+    parts = Tree(path, [pattern for media in kinds for pattern in media.value], False).walk()
+    names = (os.fsencode(part[row]) for part in parts for row in range(len(part)))
+    votes = Counter(map(media_of, itertools.islice(names, _VOTING_FILES)))
+    return max(kinds, key=votes.__getitem__) if votes else Media.UNKNOWN
 
 
 def _files_in(folder: str) -> list[Location]:
@@ -204,8 +220,9 @@ def _files_in(folder: str) -> list[Location]:
 
 
 def _count_image_folders(path: str) -> int:
-    tree = Tree(path, DEFAULT_FILTERS, False)
-    return sum(_holds(tree, name + b"/") for name in tree.entries(b"")[1] if not name.startswith(b"."))
+    tree = Tree(path, Media.UNKNOWN, False)
+    folders = [name + b"/" for name in tree.folders() if not name.startswith(b".")]
+    return tree.search(lambda: sum(_holds(tree, folder) for folder in folders))
 
 
 def _holds(tree: Tree, folder: bytes = b"") -> bool:

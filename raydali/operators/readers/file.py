@@ -9,23 +9,21 @@ from typing import Any
 
 from raydali import data
 from raydali.errors import ArgumentError, DatasetError
+from raydali.graph.graph import Graph
 from raydali.operators.base import Path
+from raydali.operators.readers.decoded_as import decoded_as
 from raydali.operators.readers.reader import Reader
 from raydali.printable import log
 from raydali.signatures import public_name
 from raydali.sources.files.class_folders import list_classes
 from raydali.sources.files.file_list import read_file_list
 from raydali.sources.files.labels import Labels
+from raydali.sources.files.media import DALI_FILTERS, Media
 from raydali.sources.files.whole import FileSource, Listing
+from raydali.sources.source import Source
 from raydali.sources.storage.locations import look_up
 from raydali.sources.storage.names import Names
 from raydali.sources.storage.remote import absolute, is_web
-
-_DALIS_FILTERS = (
-    *("*.jpg", "*.jpeg", "*.png", "*.bmp", "*.tif", "*.tiff", "*.pnm", "*.ppm", "*.pgm", "*.pbm", "*.jp2"),
-    *("*.webp", "*.flac", "*.ogg", "*.wav"),
-)
-"""DALI's default for `file_filters`, which wrappers pass on whether or not there is a folder to list."""
 
 
 class FilesReader(Reader):
@@ -112,8 +110,8 @@ class File(FilesReader, name="readers.file"):
             even where one lacks a class.
         label_column: The column of `file_list` that holds the label, by its heading or counted from 0, or
             several that hold numbers. By default the only one besides the path, or the one headed "label".
-        file_filters: Patterns that the names of files under `file_root` must match. By default every image
-            and sound file that raydali decodes is taken, or where there is none, every video.
+        file_filters: Patterns that the names of files under `file_root` must match. By default those of the
+            kind that the pipeline decodes them as. Without a decoder, images, or else sounds, or else videos.
         case_sensitive_filter: Whether the patterns tell capitals apart.
     """
 
@@ -125,6 +123,7 @@ class File(FilesReader, name="readers.file"):
     case_sensitive_filter: bool = False
 
     only_shows_labels = False  # A tool that shows each label by its name need not refuse an odd numbering.
+    media = Media.UNKNOWN  # What is listed by default.
 
     @property
     def output_count(self) -> int:
@@ -142,11 +141,15 @@ class File(FilesReader, name="readers.file"):
         if self.class_names is not None and len(set(self.class_names)) < len(self.class_names):
             raise ArgumentError("`class_names` names a class twice.")
         if self.given("file_list", "files"):
-            self.leave_out(_DALIS_FILTERS, "file_filters")
+            self.leave_out(DALI_FILTERS, "file_filters")  # Wrappers pass it on, with or without a folder.
         self.check_filter("file_filters")
         self.require_at_most_one("labels", "label_column")
         if self.label_column is not None and (self.file_list is None or not self.constant("label_column")):
             raise ArgumentError("`label_column` must name at least one column of a `file_list`.")
+
+    def open_in(self, graph: Graph) -> Source:
+        self.media = decoded_as(self, graph.operators) or self.media
+        return super().open_in(graph)
 
     def open(self) -> FileSource:
         if self.listed is not None:
@@ -170,12 +173,9 @@ class File(FilesReader, name="readers.file"):
         source.version_1_listing = ", ".join(dict.fromkeys(version_1)) or None
         return source
 
-    def filters(self) -> Sequence[str] | None:
-        return self.constant("file_filters")
-
     def _listing(self, class_names: Sequence[str] | None) -> Listing:
         if self.file_list is not None:
             columns = self.constant("label_column") if self.labels is None else ()
             return self.read_list(self.file_list, class_names=class_names, label_columns=columns)
-        filters = self.filters(), self.constant("dir_filters")
+        filters = self.constant("file_filters") or self.media, self.constant("dir_filters")
         return list_classes(self.root(), *filters, self.case_sensitive_filter, class_names)

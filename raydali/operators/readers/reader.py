@@ -12,6 +12,7 @@ from raydali.data import Dataset
 from raydali.data.columns import numbers
 from raydali.data.dataset import insides
 from raydali.errors import ArgumentError
+from raydali.graph.graph import Graph
 from raydali.operators.base import Op, Path
 from raydali.operators.context import Context
 from raydali.operators.decoders import Image
@@ -90,6 +91,11 @@ class Reader(Op):
     def open_for(self, used: Collection[int]) -> Source:
         """Like `open`, for a pipeline that uses only these outputs."""
         return self.open()
+
+    def open_in(self, graph: Graph) -> Source:
+        """Like `open`, for what this graph does with its outputs."""
+        nodes = (*graph.outputs, *(node for operator in graph.operators for node in operator.nodes()))
+        return self.open_for({node.index for node in nodes if node.source is self})
 
     def as_dataset(self) -> Dataset | None:
         """The same samples with all their fields, where they have any."""

@@ -16,6 +16,7 @@ from raydali.operators.base import IntArgument, IntsArgument, RandomOp
 from raydali.operators.context import Context
 from raydali.operators.decoders import encoded_files, require_on_host
 from raydali.operators.video.base import MAX_FRAMES, ClipOp, SampledClipOp
+from raydali.sources.files.media import Media
 from raydali.sources.video.files import VideoFile
 from raydali.sources.video.sampling import PadMode, padded
 
@@ -30,6 +31,7 @@ class _VideoDecoder(ClipOp):
 
     encoded: DataNode
 
+    takes = Media.VIDEOS
     tuning_hints = frozenset({"affine", "build_index"})
 
     def check(self) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar, Literal
 
@@ -20,7 +20,7 @@ from raydali.operators.base import Path
 from raydali.operators.context import Context
 from raydali.operators.readers.file import File
 from raydali.operators.video.base import SampledClipOp
-from raydali.sources.files.folders import VIDEO_FILTERS
+from raydali.sources.files.media import Media
 from raydali.sources.files.whole import Listing
 from raydali.sources.video.lists import read_video_list
 from raydali.sources.video.sampling import PadMode, Rounding, Tiling, Trimming
@@ -57,6 +57,7 @@ class VideoReader(SampledClipOp, File):
 
     argument_aliases: ClassVar[Mapping[str, str]] = {"filenames": "files"}
     seconds_type: ClassVar[type] = np.float64
+    media = Media.VIDEOS
 
     def trimming(self) -> Trimming:
         raise TypeError(f"{type(self).__name__} declares arguments only.")
@@ -105,9 +106,6 @@ class VideoReader(SampledClipOp, File):
             os.fspath(path), root, self.encoding, in_frames=in_frames, **labelling
         )
         return listing
-
-    def filters(self) -> Sequence[str] | None:
-        return super().filters() or VIDEO_FILTERS
 
     def as_dataset(self) -> None:
         return None

@@ -15,6 +15,7 @@ from raydali.operators.context import Context
 from raydali.operators.readers.reader import Reader
 from raydali.operators.video.base import MAX_FRAMES
 from raydali.sources.files.class_folders import list_classes
+from raydali.sources.files.media import Media
 from raydali.sources.storage.locations import locate_folder
 from raydali.sources.video.frame_folders import FrameFolderSource
 
@@ -43,7 +44,8 @@ class FrameFolders(Reader, name="readers.sequence"):
             self.require_within(name, 1, MAX_FRAMES)
 
     def open(self) -> FrameFolderSource:
-        listing = list_classes(locate_folder(os.fspath(self.file_root), "file_root"), None, None, False, None)
+        root = locate_folder(os.fspath(self.file_root), "file_root")
+        listing = list_classes(root, Media.IMAGES, None, False, None)
         return FrameFolderSource(listing, np.arange(self.sequence_length) * self.stride, self.step)
 
     def run(self, context: Context) -> Clips:  # type: ignore[override]

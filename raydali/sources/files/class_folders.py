@@ -7,15 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from raydali.errors import DatasetError
-from raydali.sources.files.folders import (
-    DALI_FILTERS,
-    DEFAULT_FILTERS,
-    VIDEO_FILTERS,
-    Tree,
-    folders_in,
-    is_hidden,
-    matcher,
-)
+from raydali.sources.files.folders import Tree, folders_in, is_hidden
+from raydali.sources.files.media import DALI_FILTERS, Media, matcher
 from raydali.sources.files.split_folders import complaint_of_shift, splits_among, training_split
 from raydali.sources.files.whole import Listing
 from raydali.sources.storage.names import Names
@@ -26,23 +19,25 @@ _MOST_BESIDE_SPLITS = 3  # Among more folders than these, "train" and "test" are
 
 def list_classes(
     root: str,
-    file_filters: Sequence[str] | None,
+    file_filters: Sequence[str] | Media,
     dir_filters: Sequence[str] | None,
     case_sensitive: bool,
     class_names: Sequence[str] | None,
 ) -> Listing:
     """Labels each file by the place of its top folder in byte order. A flat folder is one class."""
     named = [*(dir_filters or ()), *(class_names or ())]
-    tree = Tree(root, file_filters or DEFAULT_FILTERS, case_sensitive, named)
-    loose, folders = tree.entries(b"")
+    tree = Tree(root, file_filters, case_sensitive, named)
     matches = matcher(dir_filters or ["*"], case_sensitive)
-    folders = list(filter(matches, folders))
-    classes = _contents(tree, folders)
+
+    def find() -> tuple[list[bytes], list[bytes], dict[str, Names]]:
+        loose, folders = tree.entries(b"") if dir_filters is None else ([], tree.folders())
+        folders = list(filter(matches, folders))
+        return loose, folders, _contents(tree, folders)
+
+    loose, folders, classes = tree.search(find)
     filled = [name for name, files in classes.items() if len(files)]
-    is_flat = not filled and bool(loose) and dir_filters is None
+    is_flat = not filled and bool(loose)
     if not filled and not is_flat:
-        if tree.found_videos:  # Beside images they are strays, which no saved state has counted.
-            return list_classes(root, VIDEO_FILTERS, dir_filters, case_sensitive, class_names)
         raise tree.nothing_found()
     if dir_filters is None and class_names is None and not is_flat:
         _refuse_splits(tree, classes)
@@ -80,9 +75,13 @@ def list_classes(
 
 def list_all(tree: Tree, dir_filters: Sequence[str] | None) -> Listing:
     """The files at any depth, with no classes."""
-    loose, folders = tree.entries(b"")
-    folders = list(filter(matcher(dir_filters or ["*"], case_sensitive=False), folders))
-    parts = _contents(tree, folders)
+
+    def find() -> tuple[list[bytes], list[bytes], dict[str, Names]]:
+        loose, folders = tree.entries(b"")
+        folders = list(filter(matcher(dir_filters or ["*"], case_sensitive=False), folders))
+        return loose, folders, _contents(tree, folders)
+
+    loose, folders, parts = tree.search(find)
     if dir_filters is None:
         _refuse_splits(tree, parts, are_classes=False)
     names = Names.joined([Names.of(loose), *parts.values()])
@@ -151,7 +150,7 @@ def _version_1_files(
     tree: Tree, dir_filters: Sequence[str] | None, searched: Sequence[bytes], left_out: Sequence[bytes]
 ) -> tuple[str, ...]:
     """Version 1 had DALI's filters, and took samples from hidden class folders and from system folders."""
-    arguments = [f"file_filters={list(DALI_FILTERS)!r}"] if tree.found_beyond_dali else []
+    arguments = [f"file_filters={list(DALI_FILTERS)!r}"] if tree.differs_from_dali else []
     if any(map(tree.holds_samples, [*searched, *tree.litter])):
         arguments.append(_naming(tree, dir_filters, left_out))
     return tuple(arguments)

@@ -1,29 +1,22 @@
 """Finds the samples in a folder, on a disk or in an object store."""
 
-import fnmatch
 import itertools
 import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TypeVar
 
 from raydali.errors import DatasetError
 from raydali.printable import log
+from raydali.sources.files.media import DALI_FILTERS, Media, is_sound_name, matcher, patterns_of
 from raydali.sources.storage.locations import Location, look_up
 from raydali.sources.storage.names import Names
 from raydali.sources.storage.remote import Remote, is_remote, overlapped
 
+T = TypeVar("T")
 
-def _patterns(suffixes: str) -> tuple[str, ...]:
-    return tuple(f"*.{suffix}" for suffix in suffixes.split())
-
-
-DALI_FILTERS = _patterns("jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp flac ogg wav")
-SOUND_FILTERS = _patterns("flac ogg wav mp3 opus oga m4a aac aif aiff sph")
-_FURTHER_IMAGES = _patterns("jfif jfi jif jpe pjpeg pjp mpo apng gif avif avifs dib pfm j2k j2c jpc jpf jpx")
-DEFAULT_FILTERS = tuple(dict.fromkeys(DALI_FILTERS + _FURTHER_IMAGES + SOUND_FILTERS))
-VIDEO_FILTERS = _patterns("mp4 m4v mov mkv webm avi 3gp flv wmv mpg mpeg mts m2ts ts ogv mxf")
-_UNDECODABLE = _patterns("heic heif jxl exr tga dcm")
+_is_undecodable = matcher(patterns_of("heic heif jxl exr tga dcm"), case_sensitive=False)
 # Downloads are often called 1234, photo.jpg_large or photo.jpg?w=640. Only their bytes say what they are.
 _TELLS_NO_TYPE = re.compile(rb"[^.]+|[^.].*\.(?:\d+|\w+[?&:@!][^/]*|(?i:jpe?g|png)[_-]\w+)", re.DOTALL)
 _IMAGE_START = re.compile(
@@ -46,14 +39,13 @@ class Tree:
     Hidden and system folders are left out, unless the user has `named` them.
 
     Attributes:
-        is_default: Whether the filters are the default ones, which also take images by their bytes.
-        found_beyond_dali: Whether the default filters have taken a file that DALI's would leave.
-        found_videos: Whether they have passed over a video.
+        is_default: Whether the filters are those of a `Media`, which also take images by their bytes.
+        differs_from_dali: Whether those have taken a file that DALI's would leave, or the reverse.
         litter: The system folders that `walk` has passed by.
     """
 
     def __init__(
-        self, root: str, filters: Sequence[str], case_sensitive: bool, named: Collection[str] = ()
+        self, root: str, filters: Sequence[str] | Media, case_sensitive: bool, named: Collection[str] = ()
     ) -> None:
         self._objects = _list_objects(root) if is_remote(root) else None
         found = bool(self._objects) or look_up(root.rstrip("/") if is_remote(root) else root)
@@ -61,13 +53,32 @@ class Tree:
             advice = "That is a file: a list of files goes in `file_list`." if found else "Check `file_root`."
             raise DatasetError(f"There is no folder {root}. {advice}")
         self.root, self._named = root, set(map(os.fsencode, named))
-        self._filters, self.is_default = filters, filters is DEFAULT_FILTERS
-        self._wanted = matcher(filters, case_sensitive)
-        self._wanted_by_dali = matcher(DALI_FILTERS, case_sensitive)
+        self._case_sensitive, self.is_default = case_sensitive, isinstance(filters, Media)
+        self._choices = filters.choices if isinstance(filters, Media) else (filters,)
         self._passed_over: bytes | None = None
         self._undecodable: bytes | None = None
-        self.found_beyond_dali = self.found_videos = False
+        self._look_for(filters)
+
+    def _look_for(self, filters: Sequence[str] | Media) -> None:
+        self._filters, patterns = filters, filters.value if isinstance(filters, Media) else filters
+        self._wanted = matcher(patterns, self._case_sensitive)
+        self._wanted_by_dali = matcher(DALI_FILTERS, self._case_sensitive)
+        self._usual = matcher([it for it in patterns if it in DALI_FILTERS], self._case_sensitive)
+        self.differs_from_dali = self._found_its_kind = False
         self.litter: list[bytes] = []
+
+    def search(self, find: Callable[[], T]) -> T:
+        """What `find` makes of the tree under the first of the media's choices that it comes upon."""
+        for filters in self._choices:
+            self._look_for(filters)
+            found = find()
+            if self._found_its_kind:
+                break
+        return found
+
+    def folders(self) -> list[bytes]:
+        """Those in the root."""
+        return sorted(self._all_entries(b"")[1])
 
     def entries(self, folder: bytes) -> tuple[list[bytes], list[bytes]]:
         """The wanted files in `folder`, which is empty or ends in "/", and the folders there."""
@@ -127,8 +138,14 @@ class Tree:
         other = (
             f", though it holds others, such as {os.fsdecode(self._passed_over)}" if self._passed_over else ""
         )
+        filters = self._filters
+        wanted = (
+            f"the default `file_filters` for {' or '.join(map(str, self._choices))}"
+            if isinstance(filters, Media)
+            else ", ".join(filters)
+        )
         return DatasetError(
-            f"The folder {self.root} holds no files that match {', '.join(self._filters)}{other}. "
+            f"The folder {self.root} holds no files that match {wanted}{other}. "
             "Check the folder and the filters, or use the reader for its format."
         )
 
@@ -139,36 +156,29 @@ class Tree:
         return [n for n in names if not n.endswith(b"/")], [n[:-1] for n in names if n.endswith(b"/")]
 
     def _media(self, folder: bytes, files: list[bytes]) -> list[bytes]:
-        """The files that the default filters take, and the images whose names tell no type."""
-        usual = list(filter(self._wanted_by_dali, files))
-        if len(usual) == len(files):
-            return usual
-        others = [name for name in files if not self._wanted_by_dali(name)]
-        untyped = [name for name in others if not self._wanted(name) and _TELLS_NO_TYPE.fullmatch(name)]
+        """The files that the default filters take."""
+        wanted = list(filter(self._usual, files))
+        if len(wanted) < len(files):
+            others = [name for name in files if not self._usual(name)]
+            more = list(filter(self._wanted, others))
+            if self._filters in (Media.IMAGES, Media.UNKNOWN):
+                more += self._images_among(folder, [name for name in others if not self._wanted(name)])
+            self.differs_from_dali |= bool(more) or any(map(self._wanted_by_dali, others))
+            wanted += more
+        are_strays = self._filters is Media.UNKNOWN and all(map(is_sound_name, wanted))
+        self._found_its_kind |= bool(wanted) and not are_strays
+        return wanted
+
+    def _images_among(self, folder: bytes, files: list[bytes]) -> Iterator[bytes]:
+        """Those whose names tell no type."""
+        if undecodable := next(filter(_is_undecodable, files), None):
+            self._undecodable = folder + undecodable
+        untyped = list(filter(_TELLS_NO_TYPE.fullmatch, files))
         paths = [os.path.join(self.root, os.fsdecode(folder + name)) for name in untyped]
         verdicts = (
             map(_is_image, paths) if self._objects is None or not paths else overlapped(_is_image, paths)
         )
-        more = [*filter(self._wanted, others), *itertools.compress(untyped, verdicts)]
-        self.found_beyond_dali |= bool(more)
-        self.found_videos = self.found_videos or any(map(is_video, others))
-        if undecodable := next(filter(_is_undecodable, others), None):
-            self._undecodable = folder + undecodable
-        return usual + more
-
-
-def matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[bytes], object]:
-    suffixes = tuple(os.fsencode(pattern[1:]) for pattern in patterns if re.fullmatch(r"\*[\w.]*", pattern))
-    if len(suffixes) == len(patterns) and not case_sensitive:  # The usual case, and several times faster.
-        suffixes = tuple(suffix.lower() for suffix in suffixes)
-        return lambda name: name.lower().endswith(suffixes)
-    pattern = os.fsencode("|".join(map(fnmatch.translate, patterns)))
-    return re.compile(pattern, 0 if case_sensitive else re.IGNORECASE).match
-
-
-matches_default_filters = matcher(DEFAULT_FILTERS, case_sensitive=False)
-is_video = matcher(VIDEO_FILTERS, case_sensitive=False)
-_is_undecodable = matcher(_UNDECODABLE, case_sensitive=False)
+        return itertools.compress(untyped, verdicts)
 
 
 def is_hidden(folder: bytes) -> bool:
