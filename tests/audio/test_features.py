@@ -1,11 +1,16 @@
 """The operators on signals: the CPU against real DALI and NumPy, and the GPU against the CPU's bytes."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raydali import fn, types
+from raydali.cpu.audio.fourier import Fourier
+from raydali.cpu.audio.spectra import Framing, spectra
+from raydali.cpu.audio.vectors import LANES
 from raydali.errors import ArgumentError, OperatorError
 from support.tensors import assert_samples, check, numbers, samples_of, source_of
 
@@ -67,6 +72,23 @@ def test_a_transform_of_any_size_equals_numpys(device, nfft, length):
     exact = [abs(np.fft.rfft(signal.astype(float), nfft)).astype(np.float32) for signal in signals]
     assert_samples(ours, exact, atol=2e-6 * np.sqrt(length))
     assert_samples(ours, samples_of(case, {"x": signals})[0])
+
+
+@pytest.mark.parametrize("length", [1 << 17, 60001])
+def test_a_long_transform_needs_no_memory_for_idle_lanes(length):
+    signals, fourier = np.tile(numbers([(length,)])[0], LANES), Fourier.of(length, np.ones(length))
+
+    def transformed(count):
+        out, job = np.empty((count, fourier.bins), np.float32), [0, 0, count, length, 1, 1]
+        spectra(signals, out.ravel(), np.array([job]), fourier, Framing(0, 0, False, False, True))
+        return out[0]
+
+    np.testing.assert_array_equal(transformed(1), transformed(LANES))
+    tracemalloc.start()
+    transformed(1)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 100 * length
 
 
 def test_each_signal_has_a_transform_of_its_own_length(device):
@@ -204,10 +226,29 @@ def test_empty_and_short_signals_pass_through_every_operator(device):
     assert lengths == [0, 1, 100, 0]
 
 
+def test_a_signals_results_are_the_same_alone_on_the_cpu_and_among_odd_neighbours(device):
+    def case(d, x, scale_host):
+        x = d.fn.preemphasis_filter(d.fn.audio_resample(x, scale=scale_host))
+        # The second transform is too large for a block's shared memory.
+        windows = [d.fn.spectrogram(x, window_length=size, window_step=size) for size in (50, 3001)]
+        mels = [d.fn.to_decibels(d.fn.mel_filter_bank(powers, nfilter=8)) for powers in windows]
+        return [x, *map(d.fn.mfcc, mels), *d.fn.nonsilent_region(x, cutoff_db=-1, window_length=7)]
+
+    signals = numbers([(900,), (1,), (40,), (0,), (7000,), (40,), (33,)], low=-1, high=1)
+    signals[2][20], signals[5][0], signals[6][:] = np.nan, np.inf, 0
+    scales = list(np.float32([0.9, 3, 1, 2, 1.1, 0.01, 1]))
+    together = samples_of(case, {"x": signals, "scale_host": scales}, device, batch_size=len(signals))
+    for row, (signal, scale) in enumerate(zip(signals, scales, strict=True)):
+        alone = samples_of(case, {"x": [signal], "scale_host": [scale]}, batch_size=1)
+        for many, (one,) in zip(together, alone, strict=True):
+            np.testing.assert_array_equal(many[row], one)
+
+
 @pytest.mark.parametrize(
     ("case", "error", "words"),
     [
         (lambda d, x: fn.spectrogram(x, nfft=256), ArgumentError, "less than `window_length`"),
+        (lambda d, x: fn.to_decibels(x, multiplier=-10), ArgumentError, "positive"),
         (lambda d, x: fn.spectrogram(x, window_fn=[1, 2]), ArgumentError, "512 value"),
         (lambda d, stereo: fn.spectrogram(stereo), OperatorError, "downmix=True"),
         (lambda d, stereo: fn.nonsilent_region(stereo), OperatorError, "downmix=True"),

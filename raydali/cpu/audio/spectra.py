@@ -7,12 +7,13 @@ import numpy as np
 from raydali.batch import Array, HostArray, Ints
 from raydali.counters import timed
 from raydali.cpu.audio.fourier import Fourier
-from raydali.cpu.audio.vectors import LANES, load, multiply_add, repeated, root, store, times
+from raydali.cpu.audio.vectors import LANES, load, multiply_add, root, row, set_row, store, times
 from raydali.cpu.threads import for_each_row
 from raydali.jit import borrowing, compiled
 
-_PLACE = 2 * LANES
-"""The floats of one complex number in every lane: the real parts, and then the imaginary ones."""
+_MOST_IDLE_BYTES = 16 << 20
+"""Where lanes without a frame would take more than this, frames are transformed singly, to the same bits."""
+_ZERO = np.float32(0)
 
 
 class Framing(NamedTuple):
@@ -39,25 +40,34 @@ def spectra(data: Array, out: Array, jobs: Ints, fourier: Fourier, framing: Fram
 
     A job is a sample's starts in `data` and in `out`, then outer, length, inner and frames.
     """
-    for_each_row(lambda row: _spectra(data, out, jobs[row], fourier, framing), range(len(jobs)))
+    rows = 2 * len(fourier.twiddles) + 2  # Each complex number has a row for each of its parts.
+
+    def transform(number: int) -> None:
+        _, _, outer, _, inner, frames = jobs[number].tolist()
+        is_wide = 3 * rows * 4 * (LANES - outer * inner * frames) <= _MOST_IDLE_BYTES
+        floats = np.zeros(3 * rows * (LANES if is_wide else 1) + LANES, np.float32)
+        aligned = floats[-(floats.ctypes.data // 4) % LANES :]  # A vector must not straddle cache lines.
+        buffers = aligned[: len(floats) - LANES].reshape((3, rows, LANES) if is_wide else (3, rows))
+        _spectra(data, out, jobs[number], fourier, framing, buffers)
+
+    for_each_row(transform, range(len(jobs)))
 
 
 @compiled
-def _spectra(data: HostArray, out: HostArray, job: Ints, fourier: Fourier, framing: Framing) -> None:
+def _spectra(
+    data: HostArray, out: HostArray, job: Ints, fourier: Fourier, framing: Framing, buffers: HostArray
+) -> None:
     source, target, outer, length, inner, frames = job[0], job[1], job[2], job[3], job[4], job[5]
-    width, bins = frames * inner, fourier.bins
-    floats = (len(fourier.twiddles) + 1) * _PLACE
-    buffers = np.zeros(3 * floats + LANES, np.float32)
-    aligned = -(np.int64(buffers.ctypes.data) // 4) % LANES  # A vector must not straddle cache lines.
-    cut = buffers[aligned : aligned + floats]
-    values, spare = buffers[aligned + floats : aligned + 2 * floats], buffers[aligned + 2 * floats :]
-    for first in range(0, outer * width, LANES):
-        lanes = min(LANES, outer * width - first)
+    width, bins, most = frames * inner, fourier.bins, LANES if buffers.ndim == 3 else 1
+    cut, values, spare = buffers[0], buffers[1], buffers[2]
+    flat_cut = cut.reshape(-1)
+    for first in range(0, outer * width, most):
+        lanes = min(most, outer * width - first)
         for lane in range(lanes):
             plane, column = divmod(first + lane, width)
             signal = source + plane * length * inner + column % inner
             start = column // inner * framing.step - framing.lead
-            _cut(data, signal, inner, length, start, fourier.span, framing.reflects, cut, lane)
+            _cut(data, signal, inner, length, start, fourier.span, framing.reflects, flat_cut, lane, most)
         _weigh(cut, values, fourier)
         for turn in range(1 if fourier.is_paired else 2):
             if turn:
@@ -67,17 +77,18 @@ def _spectra(data: HostArray, out: HostArray, job: Ints, fourier: Fourier, frami
                 _stage(values, spare, fourier.twiddles, done, radix)
                 values, spare, done = spare, values, done * radix
         _powers(values, spare, fourier, framing.takes_root)
-        if not framing.is_time_major and first % width + LANES <= width:
+        if lanes == LANES and not framing.is_time_major and first % width + LANES <= width:
             place = target + first // width * bins * width + first % width
             for k in range(bins):
                 store(out, place + k * width, load(spare, k * LANES))
             continue
+        powers = spare.reshape(-1)
         for lane in range(lanes):
             plane, column = divmod(first + lane, width)
             stride = 1 if framing.is_time_major else width
             place = target + plane * bins * width + column * (bins if framing.is_time_major else 1)
             for k in range(bins):
-                out[np.uint64(place + k * stride)] = spare[np.uint64(k * LANES + lane)]
+                out[np.uint64(place + k * stride)] = powers[np.uint64(k * most + lane)]
 
 
 @borrowing
@@ -91,23 +102,24 @@ def _cut(
     reflects: bool,
     cut: HostArray,
     lane: int,
+    lanes: int,
 ) -> None:
     if start >= 0 and start + span <= length:
         for n in range(span):
-            cut[np.uint64(n * LANES + lane)] = data[np.uint64(signal + (start + n) * stride)]
+            cut[np.uint64(n * lanes + lane)] = data[np.uint64(signal + (start + n) * stride)]
         return
     period = max(2 * length - 2, 1)
     for n in range(span):
         at = min((start + n) % period, period - (start + n) % period) if reflects else start + n
-        cut[n * LANES + lane] = data[signal + at * stride] if 0 <= at < length else 0
+        cut[n * lanes + lane] = data[signal + at * stride] if 0 <= at < length else 0
 
 
 @borrowing
 def _weigh(cut: HostArray, values: HostArray, fourier: Fourier) -> None:
-    weights, step = fourier.weights, _PLACE if fourier.is_paired else LANES
+    weights, step = fourier.weights, 2 if fourier.is_paired else 1
     for n in range(len(weights)):
-        store(values, n * _PLACE, times(load(cut, n * step), weights[n, 0]))
-        store(values, n * _PLACE + LANES, times(load(cut, (n + 1) * step - LANES), weights[n, 1]))
+        set_row(values, 2 * n, times(row(cut, n * step), weights[n, 0]))
+        set_row(values, 2 * n + 1, times(row(cut, (n + 1) * step - 1), weights[n, 1]))
 
 
 @borrowing
@@ -119,44 +131,44 @@ def _stage(values: HostArray, out: HostArray, twiddles: HostArray, done: int, ra
         for low in range(done):
             k = part * done + low
             for r in range(rest):
-                at, turn = (low * radix * rest + r) * _PLACE, 0
-                real, imaginary = load(values, at), load(values, at + LANES)
+                at, turn = (low * radix * rest + r) * 2, 0
+                real, imaginary = row(values, at), row(values, at + 1)
                 for _ in range(radix - 1):
-                    at, turn = at + rest * _PLACE, turn + k * rest
+                    at, turn = at + rest * 2, turn + k * rest
                     turn -= size if turn >= size else 0
-                    x, y = load(values, at), load(values, at + LANES)
+                    x, y = row(values, at), row(values, at + 1)
                     cosine, sine = twiddles[np.uint64(turn), 0], twiddles[np.uint64(turn), 1]
                     real = multiply_add(y, -sine, multiply_add(x, cosine, real))
                     imaginary = multiply_add(y, cosine, multiply_add(x, sine, imaginary))
-                store(out, (k * rest + r) * _PLACE, real)
-                store(out, (k * rest + r) * _PLACE + LANES, imaginary)
+                set_row(out, (k * rest + r) * 2, real)
+                set_row(out, (k * rest + r) * 2 + 1, imaginary)
 
 
 @borrowing
 def _filter(values: HostArray, factors: HostArray) -> None:
     """The products' conjugates, so that a second forward transform serves as the inverse."""
     for k in range(len(factors)):
-        x, y = load(values, k * _PLACE), load(values, k * _PLACE + LANES)
-        store(values, k * _PLACE, multiply_add(y, -factors[k, 1], times(x, factors[k, 0])))
-        store(values, k * _PLACE + LANES, multiply_add(y, -factors[k, 0], times(x, -factors[k, 1])))
+        x, y = row(values, k * 2), row(values, k * 2 + 1)
+        set_row(values, k * 2, multiply_add(y, -factors[k, 1], times(x, factors[k, 0])))
+        set_row(values, k * 2 + 1, multiply_add(y, -factors[k, 0], times(x, -factors[k, 1])))
 
 
 @borrowing
 def _powers(values: HostArray, out: HostArray, fourier: Fourier, takes_root: bool) -> None:
     size, factors = len(fourier.twiddles), fourier.factors
     for k in range(fourier.bins):
-        at = (k if k < size else 0) * _PLACE
-        real: Any = load(values, at)
-        imaginary: Any = load(values, at + LANES)
+        at = (k if k < size else 0) * 2
+        real: Any = row(values, at)
+        imaginary: Any = row(values, at + 1)
         if fourier.is_paired:
-            x, y, real, imaginary = real, imaginary, repeated(0), repeated(0)
+            x, y = real, imaginary
             a, b = factors[2 * k, 0], factors[2 * k, 1]
-            real = multiply_add(y, -b, multiply_add(x, a, real))
-            imaginary = multiply_add(y, a, multiply_add(x, b, imaginary))
-            at = (size - k if k else 0) * _PLACE
-            x, y = load(values, at), load(values, at + LANES)
+            real = multiply_add(y, -b, multiply_add(x, a, _ZERO))
+            imaginary = multiply_add(y, a, multiply_add(x, b, _ZERO))
+            at = (size - k if k else 0) * 2
+            x, y = row(values, at), row(values, at + 1)
             a, b = factors[2 * k + 1, 0], factors[2 * k + 1, 1]
             real = multiply_add(y, b, multiply_add(x, a, real))
             imaginary = multiply_add(y, -a, multiply_add(x, b, imaginary))
         power = multiply_add(imaginary, imaginary, times(real, real))
-        store(out, k * LANES, root(power) if takes_root else power)
+        set_row(out, k, root(power) if takes_root else power)

@@ -51,6 +51,26 @@ def _store(typing: Any, array: Any, start: Any, values: Any) -> Any:
     return types.void(array, start, values), generate
 
 
+def _row(typing: Any, array: Any, number: Any) -> Any:
+    """`row(array, number)` is a vector, where the array has `LANES` columns, or a float32 where it is 1-D."""
+    kind = _vector() if array.ndim == 2 else array.dtype
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_row_address(context, builder, signature, arguments), align=4)
+
+    return kind(array, number), generate
+
+
+def _set_row(typing: Any, array: Any, number: Any, values: Any) -> Any:
+    """`set_row(array, number, values)` writes where `row` reads."""
+    from numba import types
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _row_address(context, builder, signature, arguments), align=4)
+
+    return types.void(array, number, values), generate
+
+
 def _repeated(typing: Any, number: Any) -> Any:
     """`repeated(number)` is a vector of it."""
     from numba import types
@@ -112,6 +132,12 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(builder.gep(data, [arguments[1]]), _FLOATS.as_pointer())
 
 
+def _row_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    rows = builder.bitcast(data, _FLOATS.as_pointer()) if signature.args[0].ndim == 2 else data
+    return builder.gep(rows, [arguments[1]])
+
+
 def _spread(builder: Any, value: Any) -> Any:
     if value.type == _FLOATS:
         return value
@@ -123,4 +149,5 @@ def _pick(builder: Any, values: Any, lanes: list[int]) -> Any:
 
 
 load, store, repeated, total = intrinsic(_load), intrinsic(_store), intrinsic(_repeated), intrinsic(_total)
+row, set_row = intrinsic(_row), intrinsic(_set_row)
 times, multiply_add, root = intrinsic(_times), intrinsic(_multiply_add), intrinsic(_root)

@@ -101,8 +101,8 @@ class ToDecibels(Op, name="to_decibels"):
     def check(self) -> None:
         self.require_within("reference", 0, float(np.finfo(FLOAT).max))
         self.require_within("cutoff_db", -math.inf)
-        if not 0 < abs(self.multiplier) < math.inf:
-            raise ArgumentError(f"`multiplier` must be a number other than 0, but is {self.multiplier}.")
+        if not 0 < self.multiplier < math.inf:
+            raise ArgumentError(f"`multiplier` must be a positive number, but is {self.multiplier}.")
 
     def run(self, context: Context) -> Batch:
         batch = floats_of(context, self.data)
