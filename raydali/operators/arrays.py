@@ -14,18 +14,12 @@ from raydali.graph.node import DataNode
 from raydali.operators.base import IntsArgument, Op
 from raydali.operators.context import Context
 from raydali.operators.conversion import Copy
+from raydali.operators.decoders import encoded_files
 from raydali.operators.tensors.axes import require_layout, require_letter
 from raydali.sources.files.media import Media
 from raydali.sources.files.npy import array_in
 
 _LZ4_FRAME = b"\x04\x22\x4d\x18"
-
-
-def _bytes_of(context: Context, node: DataNode) -> Batch:
-    files = context.host(node)
-    if files.dtype != np.uint8 or files.ndim != 1:
-        raise OperatorError(f"It takes each sample as 1-D uint8, but got {files.ndim}-D {files.dtype}.")
-    return files
 
 
 class Numpy(Op, name="decoders.numpy"):
@@ -46,7 +40,7 @@ class Numpy(Op, name="decoders.numpy"):
 
     def run(self, context: Context) -> Batch:
         arrays, reasons = [], {}
-        for row, file in enumerate(_bytes_of(context, self.encoded).samples()):
+        for row, file in enumerate(encoded_files(context, self.encoded).samples()):
             try:
                 array = array_in(file)
             except ValueError as error:
@@ -108,7 +102,7 @@ class Inflate(Op, name="decoders.inflate"):
             self.require_within(name, 0)
 
     def run(self, context: Context) -> Batch:
-        packed, shapes = _bytes_of(context, self.encoded), context.per_sample("shape", np.int64)
+        packed, shapes = encoded_files(context, self.encoded), context.per_sample("shape", np.int64)
         require_layout(self.layout, shapes.shape[1])
         chunks, reasons = self._chunks(context, packed), {}
         needed = shapes.prod(axis=1, dtype=np.float64) * self.dtype.numpy.itemsize

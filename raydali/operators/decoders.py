@@ -242,7 +242,7 @@ def encoded_files(context: Context, node: DataNode) -> Batch:
     if files.dtype != np.uint8 or files.ndim != 1:
         raise OperatorError(
             f"It takes each file's bytes as 1-D uint8, but got {files.ndim}-D {files.dtype}. "
-            "Data that is stored as pixels needs no decoder."
+            "Data that is stored as pixels or samples needs no decoder."
         )
     return files
 

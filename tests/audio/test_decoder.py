@@ -1,6 +1,9 @@
 """`fn.decoders.audio` on files as programs really write them."""
 
+import functools
 import gc
+import io
+import itertools
 import struct
 import sys
 
@@ -26,6 +29,9 @@ KINDS = {
     "RF64": encode(STEREO, "RF64"),
     "AIFF": encode(STEREO, "AIFF"),
     "NIST": encode(STEREO, "NIST"),
+    "Wave64": encode(STEREO, "W64"),
+    "AU": encode(STEREO, "AU"),
+    "CAF": encode(STEREO, "CAF"),
     "FLAC": FLAC,
     "Ogg FLAC": by_ffmpeg(STEREO, "ogg", "flac"),
     "Vorbis": encode(STEREO, "OGG"),
@@ -144,12 +150,59 @@ def test_a_wav_with_an_unwritten_length_is_read_to_its_end(size):
     np.testing.assert_array_equal(decoded(file)[0], decoded(WAV)[0])
 
 
-@pytest.mark.parametrize("stated", [0, 100, 4096, 24001, 2**36 - 1])
-def test_a_flac_with_a_wrong_length_gives_what_it_holds(stated):
-    fields = int.from_bytes(FLAC[18:26], "big") >> 36 << 36 | stated
-    np.testing.assert_array_equal(
-        decoded(FLAC[:18] + fields.to_bytes(8, "big") + FLAC[26:])[0], decoded(FLAC)[0]
-    )
+def test_an_rf64_with_an_unwritten_length_is_read_to_its_end():
+    file = KINDS["RF64"]
+    np.testing.assert_array_equal(decoded(file[:20] + bytes(24) + file[44:])[0], decoded(file)[0])
+
+
+def test_a_caf_with_an_unwritten_length_is_read_to_its_end():
+    file, at = KINDS["CAF"], KINDS["CAF"].index(b"data") + 4
+    np.testing.assert_array_equal(decoded(file[:at] + b"\xff" * 8 + file[at + 8 :])[0], decoded(file)[0])
+
+
+def stating(length):
+    fields = int.from_bytes(FLAC[18:26], "big") >> 36 << 36 | length
+    return FLAC[:18] + fields.to_bytes(8, "big") + FLAC[26:]
+
+
+@pytest.mark.parametrize("stated", [0, 100, 4096])
+def test_a_flac_that_states_too_little_gives_what_it_holds(stated):
+    np.testing.assert_array_equal(decoded(stating(stated))[0], decoded(FLAC)[0])
+
+
+def test_a_part_of_a_flac_with_an_unwritten_length():
+    sound = decoder.decode(np.frombuffer(stating(0), np.uint8), decoder.Span(0.5))
+    np.testing.assert_array_equal(sound.samples, decoded(FLAC)[0][8000:])
+
+
+@pytest.mark.parametrize("span", [decoder.Span(), decoder.Span(0, 2), decoder.Span(0.5)], ids=str)
+@pytest.mark.parametrize(
+    "file",
+    [stating(24001), stating(2**36 - 1), FLAC[: FLAC.rindex(b"\xff\xf8\x75")]],
+    ids=["one more", "the most", "cut between frames"],
+)
+def test_a_flac_that_states_more_than_it_holds_is_bad(file, span):
+    with pytest.raises(BadSoundError, match="truncated"):
+        decoder.decode(np.frombuffer(file, np.uint8), span)
+
+
+@pytest.mark.parametrize(("form", "codec"), [("matroska", "flac"), ("mp4", "flac"), ("wv", "wavpack")])
+def test_checksums_hold_in_any_container(form, codec):
+    file = np.frombuffer(by_ffmpeg(STEREO, form, codec), np.uint8)
+    for place in range(len(file) // 2, len(file) // 2 + 200, 10):
+        (damaged := file.copy())[place] ^= 1
+        with pytest.raises(BadSoundError, match="damaged"):
+            decoder.decode(damaged)
+
+
+@pytest.mark.parametrize(("form", "codec"), [("flv", "aac"), ("asf", "wmav2"), ("wv", "wavpack")])
+def test_a_cut_between_packets_is_noticed(form, codec):
+    file = by_ffmpeg(voice(50000, 2), form, codec, bit_rate=64000)
+    with av.open(io.BytesIO(file)) as container:
+        places = sorted({packet.pos for packet in container.demux() if packet.size})
+    assert len(decoded(file)[0]) > 49000
+    with pytest.raises(SampleError, match="truncated"):
+        decoded(file[: places[len(places) // 2]])
 
 
 def test_eight_channels_in_a_video_keep_their_order():
@@ -182,6 +235,7 @@ def test_a_file_that_was_cut_anywhere_is_bad(kind):
         (b"", "it is empty"),
         (WAV[:5000], "it is truncated: 5,000 of its 96,044 bytes"),
         (FLAC[:9000], "it is truncated or damaged"),
+        (FLAC + FLAC, "another FLAC file is joined"),
         (encode(STEREO[:0], "WAV"), "it holds no sound"),
         (by_ffmpeg(None, "mp4", None, video="mpeg4"), "it has no sound track"),
         (encode_image(np.zeros((8, 8, 3), np.uint8)), "it is no sound file"),
@@ -219,29 +273,36 @@ def test_a_missing_library_names_the_extra(monkeypatch):
         decoded(KINDS["M4A"])
 
 
-@pytest.mark.parametrize("count", [1000, pytest.param(10000, marks=pytest.mark.slow)])
-def test_many_files_and_damaged_ones_leak_nothing(count):
-    rng, process = np.random.default_rng(0), psutil.Process()
+@pytest.mark.parametrize(("good", "damaged"), [(200, 400), pytest.param(10000, 4000, marks=pytest.mark.slow)])
+def test_many_files_and_damaged_ones_leak_nothing(good, damaged):
+    rng, process, serials = np.random.default_rng(0), psutil.Process(), itertools.count()
     forms = ("WAV", None), ("FLAC", None), ("OGG", "VORBIS"), ("OGG", "OPUS"), ("MP3", None)
-    files = [encode(voice(2000 + 50 * n, 1 + n % 2, n), *forms[n % 5]) for n in range(20)]
-    files += [by_ffmpeg(voice(3000), form, "aac") for form in ("mp4", "matroska", "adts")]
+    writers = [functools.partial(encode, form=form, subtype=subtype) for form, subtype in forms]
+    writers += [functools.partial(by_ffmpeg, form=form, codec="aac") for form in ("mp4", "matroska", "adts")]
 
-    def decode_many(count):
+    def write(count):
+        """Each has a sound of its own. All are written first, so that only decoders are measured."""
+        sounds = (voice(rng.integers(1100, 2500), rng.integers(1, 3), next(serials)) for _ in range(count))
+        return [write(sound) for write, sound in zip(itertools.cycle(writers), sounds)]
+
+    def decode_all(files, damaged):
         bad = 0
-        for number in range(count):
-            file = np.frombuffer(files[number % len(files)], np.uint8).copy()
-            if number % 2:  # Each of these is unlike any other.
-                file[rng.integers(0, len(file) // rng.choice([1, 20]), 3)] = rng.integers(0, 256, 3)
-                file = file[: rng.integers(len(file) // 2, 2 * len(file))]
+        for file in files:
+            decoder.decode(np.frombuffer(file, np.uint8))
+        for file in itertools.islice(itertools.cycle(files), damaged):
+            file = np.frombuffer(file, np.uint8).copy()
+            file[rng.integers(0, len(file) // rng.choice([1, 20]), 3)] = rng.integers(0, 256, 3)
             try:
-                decoder.decode(file)
+                decoder.decode(file[: rng.integers(len(file) // 2, 2 * len(file))])
             except BadSoundError:
                 bad += 1
         gc.collect()
         return bad, process.num_fds(), process.memory_info().rss
 
-    _, handles, memory = decode_many(300)
-    bad, handles_after, memory_after = decode_many(count)
-    assert count / 10 < bad < count / 2
+    first, files = write(40), write(good)
+    assert len(set(files)) == good
+    _, handles, memory = decode_all(first, 200)
+    bad, handles_after, memory_after = decode_all(files, damaged)
+    assert damaged / 4 < bad < damaged
     assert handles_after <= handles
     assert memory_after < memory + (8 << 20)

@@ -72,16 +72,27 @@ def test_ffmpegs_files(coupling, order, block):
     np.testing.assert_array_equal(ours(file.getvalue()), theirs(file.getvalue()))
 
 
-def test_residuals_that_are_stored_plainly():
-    """No encoder at hand writes these: two partitions of a first-order predictor, of 3 bits and of none."""
+def by_hand(first):
+    """Two partitions of a first-order predictor, whose residuals take 3 plain bits and none."""
     header = encode(np.zeros(16), subtype="PCM_S8")[:42]
-    bits = "0 001001 0 00000101  00 0001  1111 00011 011 100 111 000 001 001 001  1111 00000".replace(" ", "")
-    frame = b"\xff\xf8\x60\x02\x00\x0f\x00" + int(bits.ljust(64, "0"), 2).to_bytes(8, "big")
-    checksum = 0
+    bits = f"0 001001 0 {first:08b}  00 0001  1111 00011 011 100 111 000 001 001 001  1111 00000"
+    subframe = int(bits.replace(" ", "").ljust(64, "0"), 2).to_bytes(8, "big")
+    frame, checksum = b"\xff\xf8\x60\x02\x00\x0f\x00" + subframe, 0
     for bit in np.unpackbits(np.frombuffer(frame + bytes(2), np.uint8)).tolist():
         checksum = (checksum << 1 | bit) ^ (checksum >> 15) * 0x18005
-    file = header[:4] + b"\x80" + header[5:] + frame + checksum.to_bytes(2, "big")
-    assert (ours(file)[:, 0] * 128).tolist() == [5, 8, 4, 3, 3, 4, 5, 6] + [6] * 8
+    return header[:4] + b"\x80" + header[5:] + frame + checksum.to_bytes(2, "big")
+
+
+def test_residuals_that_are_stored_plainly():
+    """No encoder at hand writes these."""
+    assert (ours(by_hand(5))[:, 0] * 128).tolist() == [5, 8, 4, 3, 3, 4, 5, 6] + [6] * 8
+
+
+def test_samples_beyond_their_depth_are_refused():
+    assert ours(by_hand(124)).max() * 128 == 127
+    assert ours(by_hand(125)) is None
+    assert ours(by_hand(130)).min() == -1
+    assert ours(by_hand(129)) is None
 
 
 def test_damage_is_never_taken_for_sound():

@@ -22,7 +22,7 @@ def encode(samples, form="FLAC", subtype=None, rate=16000, **options):
     return file.getvalue()
 
 
-def by_ffmpeg(samples, form, codec, rate=16000, video=None, **options):
+def by_ffmpeg(samples, form, codec, rate=16000, video=None, bit_rate=0, **options):
     """What FFmpeg writes, with a few frames in the codec `video`. Without `samples` it has only those."""
     with av.open(file := io.BytesIO(), "w", form, options=options) as container:
         packets = []
@@ -34,6 +34,7 @@ def by_ffmpeg(samples, form, codec, rate=16000, video=None, **options):
         if samples is not None:
             layout = {1: "mono", 2: "stereo", 8: "7.1"}[samples.shape[1]]
             track = container.add_stream(codec, rate, layout=layout)
+            track.bit_rate = bit_rate or track.bit_rate or 0
             frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "flt", layout)
             frame.sample_rate, frame.pts = rate, 0
             packets += track.encode(frame) + track.encode(None)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import struct
 from typing import Literal, NamedTuple
 
 from raydali.batch import HostArray
@@ -10,6 +11,8 @@ _UNWRITTEN = 0x7F000000
 """Programs that write to a pipe cannot go back, and leave a size from here up in the header."""
 _LONGEST_OGG_PAGE, _OGG_HEADER, _LAST_PAGE = 65307, 27, 4
 _ID3V1_BYTES, _MOST_PADDING = 128, 1 << 14
+_ASF, _ASF_PROPERTIES = b"\x30\x26\xb2\x75", b"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11"
+_LONGEST_HEADER = 1 << 16
 _MPEG_IN_WAV = (b"P\0", b"U\0")
 _SIGNATURE = re.compile(
     rb"(RIFF|RIFX|RF64)....WAVE|FORM....AIF[FC]|fLaC|OggS|ID3|\xff[\xe2-\xe7\xf0-\xfd]|....ftypM4[AB] "
@@ -28,12 +31,12 @@ class Container(NamedTuple):
     Attributes:
         suits_libsndfile: False where that library would give only a part of it, or knows no such format.
         start: Where it starts, after any ID3 tags.
-        unwritten_size: Where the four bytes lie that claim it holds nothing, although it does.
+        mend: Where its header claims that it holds nothing although it does, and what to write there.
     """
 
     suits_libsndfile: bool
     start: int = 0
-    unwritten_size: int | None = None
+    mend: tuple[int, bytes] | None = None
 
 
 def is_sound(head: bytes) -> bool:
@@ -59,13 +62,13 @@ def examine(file: HostArray) -> Container:
         return Container(_is_one_whole_stream(body) and b"\x7fFLAC" not in head, start)
     if head.startswith(b"\xff"):
         return Container(_states_its_length(head, len(body)), start)
-    if head.startswith(b"NIST_1A"):
-        _examine_sphere(body)
-    _examine_video(body, head)
+    if head.startswith(b"caff"):
+        return Container(_examine_caf(body), start)
+    _require(_stated_size(body, head), len(body))
     return Container(is_sound(head) and head[4:8] != b"ftyp", start)
 
 
-def _examine_chunks(file: HostArray, head: bytes) -> int | None:
+def _examine_chunks(file: HostArray, head: bytes) -> tuple[int, bytes] | None:
     order: Literal["little", "big"] = "big" if head[:4] in (b"RIFX", b"FORM") else "little"
     at = 12
     while (chunk := _bytes(file, at, 12))[:4] not in (b"data", b"SSND"):
@@ -75,10 +78,11 @@ def _examine_chunks(file: HostArray, head: bytes) -> int | None:
     size = int.from_bytes(chunk[4:8], order)
     if head.startswith(b"RF64"):
         _require(at + 8 + int.from_bytes(head[28:36], order), len(file))
-    elif size < _UNWRITTEN and size not in (len(file), len(file) - 8):  # Some count the header too.
+        return None if any(head[20:36]) else (28, (len(file) - at - 8).to_bytes(8, order))
+    if size < _UNWRITTEN and size not in (len(file), len(file) - 8):  # Some count the header too.
         _require(at + 8 + size, len(file))
     is_closed = int.from_bytes(head[4:8], order) + 8 == len(file) and chunk[8:].strip().isalnum()
-    return at + 4 if size == 0 and not is_closed else None
+    return (at + 4, b"\xff" * 4) if size == 0 and not is_closed else None
 
 
 def _is_one_whole_stream(file: HostArray) -> bool:
@@ -103,30 +107,61 @@ def _states_its_length(head: bytes, size: int) -> bool:
     return size <= stated + _ID3V1_BYTES
 
 
-def _examine_sphere(file: HostArray) -> None:
-    header = _bytes(file, 0, 1024)
-    sizes = re.findall(rb"\n(?:sample_count|sample_n_bytes|channel_count) -i (\d+)", header)
-    if len(sizes) == 3 and b"embedded" not in header:  # That would name a compression.
-        _require(len(header) + math.prod(map(int, sizes)), len(file))
+def _examine_caf(file: HostArray) -> bool:
+    """Whether it states its size. Written to a pipe it has -1 there, which libsndfile refuses."""
+    at, chunk = 8, b""
+    while not chunk.startswith(b"data"):
+        chunk = _bytes(file, at, 12)
+        if (size := int.from_bytes(chunk[4:], "big", signed=True)) < 0:
+            return False
+        at += 12 + size
+        _require(at, len(file))
+    return True
 
 
-def _examine_video(file: HostArray, head: bytes) -> None:
-    if head[:4] == b"RIFF" and (size := int.from_bytes(head[4:8], "little")) < _UNWRITTEN:
-        _require(8 + size, len(file))
-    elif head.startswith(b"\x1a\x45\xdf\xa3") and (at := head.find(b"\x18\x53\x80\x67") + 4) > 3:
+def _stated_size(file: HostArray, head: bytes) -> int:
+    """The bytes that its header says it has at least, or 0."""
+    if head.startswith(b"NIST_1A"):
+        return _size_of_sphere(_bytes(file, 0, 1024))
+    if head[4:8] == b"ftyp":
+        return _size_of_mp4(file)
+    if head.startswith(b"\x1a\x45\xdf\xa3") and (at := head.find(b"\x18\x53\x80\x67") + 4) > 3:  # Matroska
         width = 9 - _bytes(file, at, 1).ljust(1, b"\xff")[0].bit_length()
         unknown = (1 << 7 * width) - 1
-        if (size := int.from_bytes(_bytes(file, at, width), "big") & unknown) != unknown:
-            _require(at + width + size, len(file))
-    elif head[4:8] == b"ftyp":
-        at = 0
-        while (box := _bytes(file, at, 16))[4:8].isalnum():
-            size = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4], "big")
-            if size < 8:
-                break
-            at += size
-            if box[4:8] in (b"moov", b"moof", b"mdat"):  # Phones append data of their own.
-                _require(at, len(file))
+        size = int.from_bytes(_bytes(file, at, width), "big") & unknown
+        return 0 if size == unknown else at + width + size
+    size = 0
+    if head.startswith(b"RIFF"):
+        size = 8 + int.from_bytes(head[4:8], "little")
+    elif head.startswith(b"riff"):  # Wave64
+        size = int.from_bytes(head[16:24], "little")
+    elif head.startswith(b".snd"):
+        size = int.from_bytes(head[4:8], "big") + int.from_bytes(head[8:12], "big")
+    elif head.startswith(_ASF):
+        properties = _bytes(file, 0, _LONGEST_HEADER).partition(_ASF_PROPERTIES)[2]
+        size = int.from_bytes(properties[32:40], "little")
+    elif head.startswith(b"FLV"):
+        number = _bytes(file, 0, _LONGEST_HEADER).partition(b"\0\x08filesize\0")[2][:8]
+        size = struct.unpack(">d", number.ljust(8, b"\0"))[0]
+    return int(size) if 0 < size < _UNWRITTEN else 0
+
+
+def _size_of_sphere(header: bytes) -> int:
+    sizes = re.findall(rb"\n(?:sample_count|sample_n_bytes|channel_count) -i (\d+)", header)
+    is_plain = len(sizes) == 3 and b"embedded" not in header  # That would name a compression.
+    return len(header) + math.prod(map(int, sizes)) if is_plain else 0
+
+
+def _size_of_mp4(file: HostArray) -> int:
+    at = end = 0
+    while (box := _bytes(file, at, 16))[4:8].isalnum():
+        size = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4], "big")
+        if size < 8:
+            break
+        at += size
+        if box[4:8] in (b"moov", b"moof", b"mdat"):  # Phones append data of their own.
+            end = at
+    return end
 
 
 def _require(stated: int, size: int) -> None:

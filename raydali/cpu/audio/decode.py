@@ -27,6 +27,7 @@ _BLOCK = 1 << 22
 _UNRECOGNISED, _UNIMPLEMENTED, _UNSUPPORTED = 1, 18, 4
 # Not playlists, which would have FFmpeg open the files and URLs that they name.
 _DEMUXERS = "aac,ac3,aiff,amr,ape,asf,avi,caf,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,ogg,w64,wav,wv"
+_WITH_CHECKSUMS = ("ape", "flac", "wavpack")
 _MOST_GROWTH = 1000
 """How much longer resampling may make a sound. A damaged header could ask for all memory."""
 
@@ -143,10 +144,8 @@ def _by_libsndfile(
             while not blocks or (left and len(blocks[-1])):
                 blocks.append(reader.read(min(left, _BLOCK // reader.channels), dtype.name, always_2d=True))
                 left -= len(blocks[-1])
-            # A FLAC file that ends within a frame is an error. One that ends after a frame was cut by a tool,
-            # or written to a pipe.
-            if left and reader.format != "FLAC":
-                raise BadSoundError(f"it is truncated or damaged: {left:,} of its {count:,} samples are lost")
+            if reader.format != "FLAC" or flac.stated(file[container.start :])[3]:  # A pipe leaves a 0 there.
+                _require_samples(count, count - left)
             kind = reader.subtype.title() if reader.format == "OGG" else reader.format.removesuffix("EX")
             return Sound(blocks[0] if len(blocks) == 1 else np.concatenate(blocks), reader.samplerate, kind)
     except library("soundfile").LibsndfileError as error:
@@ -156,17 +155,22 @@ def _by_libsndfile(
         raise BadSoundError(f"it is truncated or damaged ({reason})") from None
 
 
+def _require_samples(stated: int, found: int) -> None:
+    if found < stated:
+        raise BadSoundError(f"it is truncated or damaged: it holds {found:,} of {stated:,} samples")
+
+
 @contextmanager
 def _descriptor(file: HostArray, container: Container, path: str) -> Iterator[int]:
     """A descriptor for libsndfile to close. Given a Python object, it would take the GIL for every read."""
-    if path and not container.start and container.unwritten_size is None:
+    if path and not container.start and container.mend is None:
         yield os.open(path, os.O_RDONLY)
         return
     with memory_file("raydali-sound") as copy:
         copy.write(file[container.start :].data)
-        if container.unwritten_size is not None:
-            copy.seek(container.unwritten_size)
-            copy.write(b"\xff" * 4)
+        if container.mend is not None:
+            copy.seek(container.mend[0])
+            copy.write(container.mend[1])
         copy.flush()
         os.lseek(copy.fileno(), 0, os.SEEK_SET)
         yield os.dup(copy.fileno())
@@ -188,6 +192,8 @@ def _by_ffmpeg(stream: BinaryIO, span: Span, dtype: np.dtype[Any]) -> Sound:
         if track.codec_context is None:
             raise BadSoundError("its sound is in a codec that FFmpeg cannot decode")
         track.codec_context.thread_count = 1
+        if track.codec_context.name in _WITH_CHECKSUMS:
+            track.codec_context.options = {"err_detect": "crccheck+explode"}
         try:
             return _decode_track(container, track, span, dtype)
         except av.FFmpegError as error:
@@ -227,6 +233,8 @@ def _decode_track(container: Any, track: Any, span: Span, dtype: np.dtype[Any]) 
         if queue.samples >= len(wanted):
             break
     count = min(queue.samples, len(wanted or ()))
+    if wanted and container.format.name in ("ape", "wv"):  # Their durations count samples.
+        _require_samples(min(track.duration or 0, wanted.stop), passed + queue.samples)
     if count and "mov" in container.format.name.split(",") and track.duration:
         # The encoder fills up the last frame, and only the track's duration tells by how much.
         stated = round(track.duration * track.time_base * frame.sample_rate) - passed

@@ -10,10 +10,12 @@ import numpy as np
 from llvmlite import ir
 
 from raydali.batch import HostArray, Ints
+from raydali.cpu.audio.containers import BadSoundError
 from raydali.jit import borrowing, compiled, intrinsic
 
 _MOST_ORDER, _MOST_BLOCK = 32, 1 << 16
-_SYNC = 0x7FFC
+_SIGNATURE, _SYNC = int.from_bytes(b"fLaC", "big"), 0x7FFC
+_JOINED = -2
 _WINDOW = 57
 """The bits that one load of eight bytes is sure to give."""
 _DEPTHS = np.array([0, 8, 12, -1, 16, 20, 24, 32])
@@ -48,7 +50,9 @@ def first_samples(file: HostArray, count: int) -> HostArray | None:
     data, room = np.concatenate([file, np.zeros(8, np.uint8)]), (length or len(file)) + 1
     while rate and depth <= 24 and room * channels <= _MOST_SAMPLES_A_BYTE * len(file):
         out = np.empty((min(count, room), channels), np.float32)
-        if (done := _decode(data, depth, length, out)) < 0:
+        if (done := _decode(data, depth, length, out)) == _JOINED:  # libsndfile would give only the first.
+            raise BadSoundError("another FLAC file is joined to its end")
+        if done < 0:
             break
         if done < room or count <= room:
             return out[:done]
@@ -65,10 +69,12 @@ def _decode(data: HostArray, depth: int, length: int, out: HostArray) -> int:
     # Each channel's block follows zeros, which the unused weights of its first predictions meet.
     blocks = np.empty((channels, _MOST_ORDER + _MOST_BLOCK), np.int64)
     blocks[:, :_MOST_ORDER] = 0
-    weights, scale, done = np.empty(_MOST_ORDER, np.int64), np.float32(2.0 ** (1 - depth)), 0
+    weights, done = np.empty(_MOST_ORDER, np.int64), 0
     while done < len(out):
+        if _bits(data, 8 * at, 32) == _SIGNATURE:
+            return _JOINED
         if _bits(data, 8 * at, 15) != _SYNC:
-            return done if done == length or at == size else -1
+            return done if done == length or (at == size and done > length) else -1
         place, count, coupling = _frame_header(data, 8 * at, depth, channels)
         for channel in range(channels):
             is_side = coupling >= _LEFT_SIDE and channel == (coupling != _SIDE_RIGHT)
@@ -77,7 +83,8 @@ def _decode(data: HostArray, depth: int, length: int, out: HostArray) -> int:
         end = (place + 7) // 8 + 2
         if place < 0 or end > size or _checksum(data, at, end):
             return -1
-        _emit(blocks, coupling, scale, out[done : done + count])
+        if not _emit(blocks, coupling, depth, out[done : done + count]):
+            return -1
         at, done = end, done + count
     return done
 
@@ -179,7 +186,8 @@ def _eight_terms(block: Ints, i: int, weights: Ints, first: int) -> int:
 
 
 @borrowing
-def _emit(blocks: Ints, coupling: int, scale: np.float32, out: HostArray) -> None:
+def _emit(blocks: Ints, coupling: int, depth: int, out: HostArray) -> bool:
+    """Whether all the samples fit their depth."""
     for i in range(_MOST_ORDER, _MOST_ORDER + len(out) if coupling >= _LEFT_SIDE else 0):
         first, second = blocks[0, np.uint64(i)], blocks[1, np.uint64(i)]
         left = first + (
@@ -189,9 +197,13 @@ def _emit(blocks: Ints, coupling: int, scale: np.float32, out: HostArray) -> Non
             left,
             second if coupling == _SIDE_RIGHT else left - second,
         )
+    half, used = 1 << depth - 1, 0
+    scale = np.float32(1 / half)
     for channel in range(len(blocks)):
         for i in range(len(out)):
-            out[i, channel] = np.float32(np.int32(blocks[channel, np.uint64(_MOST_ORDER + i)])) * scale
+            level = blocks[channel, np.uint64(_MOST_ORDER + i)]
+            out[i, channel], used = np.float32(np.int32(level)) * scale, used | level + half
+    return 0 <= used < 2 * half
 
 
 @borrowing

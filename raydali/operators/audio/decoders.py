@@ -11,12 +11,13 @@ from raydali.counters import timed
 from raydali.cpu.audio.containers import BadSoundError
 from raydali.cpu.audio.decode import Sound, Wanted, converted, decode
 from raydali.cpu.threads import for_each_row
-from raydali.errors import ArgumentError, BadRowsError, OperatorError
+from raydali.errors import ArgumentError, BadRowsError
 from raydali.graph.enums import DALIDataType
 from raydali.graph.node import DataNode
 from raydali.operators.audio.signals import Resampling
 from raydali.operators.base import FloatArgument
 from raydali.operators.context import Context
+from raydali.operators.decoders import encoded_files
 from raydali.sources.files.media import Media
 
 _HIGHEST_RATE = 1e7
@@ -65,12 +66,7 @@ class Audio(SoundFormat, name="decoders.audio"):
         return 2
 
     def run(self, context: Context) -> tuple[Batch, Batch]:
-        files = context.host(self.encoded)
-        if files.dtype != np.uint8 or files.ndim != 1:
-            raise OperatorError(
-                f"It takes each file's bytes as 1-D uint8, but got {files.ndim}-D {files.dtype}. "
-                "Data that is stored as samples needs no decoder."
-            )
+        files = encoded_files(context, self.encoded)
         return self.decoded(context, lambda row, is_wide: decode(files.sample(row), is_wide=is_wide))
 
     @timed("audio")
