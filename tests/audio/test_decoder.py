@@ -1,5 +1,6 @@
 """`fn.decoders.audio` on files as programs really write them."""
 
+import ctypes
 import functools
 import gc
 import io
@@ -235,6 +236,7 @@ def test_a_file_that_was_cut_anywhere_is_bad(kind):
         (b"", "it is empty"),
         (WAV[:5000], "it is truncated: 5,000 of its 96,044 bytes"),
         (FLAC[:9000], "it is truncated or damaged"),
+        (KINDS["Vorbis"][:200] + bytes(9) + KINDS["Vorbis"][209:], "Ogg header is damaged"),
         (FLAC + FLAC, "another FLAC file is joined"),
         (encode(STEREO[:0], "WAV"), "it holds no sound"),
         (by_ffmpeg(None, "mp4", None, video="mpeg4"), "it has no sound track"),
@@ -297,6 +299,7 @@ def test_many_files_and_damaged_ones_leak_nothing(good, damaged):
             except BadSoundError:
                 bad += 1
         gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)  # It would otherwise keep what a damaged header had asked for.
         return bad, process.num_fds(), process.memory_info().rss
 
     first, files = write(40), write(good)

@@ -3,6 +3,7 @@
 import math
 import re
 import struct
+import zlib
 from typing import Literal, NamedTuple
 
 from raydali.batch import HostArray
@@ -10,6 +11,7 @@ from raydali.batch import HostArray
 _UNWRITTEN = 0x7F000000
 """Programs that write to a pipe cannot go back, and leave a size from here up in the header."""
 _LONGEST_OGG_PAGE, _OGG_HEADER, _LAST_PAGE = 65307, 27, 4
+_REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _ID3V1_BYTES, _MOST_PADDING = 128, 1 << 14
 _ASF, _ASF_PROPERTIES = b"\x30\x26\xb2\x75", b"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11"
 _LONGEST_HEADER = 1 << 16
@@ -59,7 +61,9 @@ def examine(file: HostArray) -> Container:
     if head[:4] in (b"RIFF", b"RIFX", b"RF64", b"FORM") and head[8:12] in (b"WAVE", b"AIFF", b"AIFC"):
         return Container(head[20:22] not in _MPEG_IN_WAV, start, _examine_chunks(body, head))
     if head.startswith(b"OggS"):
-        return Container(_is_one_whole_stream(body) and b"\x7fFLAC" not in head, start)
+        is_one = _is_one_whole_stream(body)
+        _examine_ogg_headers(body)
+        return Container(is_one and b"\x7fFLAC" not in head, start)
     if head.startswith(b"\xff"):
         return Container(_states_its_length(head, len(body)), start)
     if head.startswith(b"caff"):
@@ -95,6 +99,21 @@ def _is_one_whole_stream(file: HostArray) -> bool:
     if spare < 0 or (spare and not page[5] & _LAST_PAGE):
         raise BadSoundError("the Ogg file is truncated")
     return page[14:18] == _bytes(file, 14, 4)
+
+
+def _examine_ogg_headers(file: HostArray) -> None:
+    """Checks the pages up to the first with sound. libsndfile leaks memory when it fails among them."""
+    at, has_sound = 0, False
+    while not has_sound and at < len(file):
+        head = _bytes(file, at, _OGG_HEADER + 255).ljust(_OGG_HEADER)
+        lacing = head[_OGG_HEADER : _OGG_HEADER + head[_OGG_HEADER - 1]]
+        page = _bytes(file, at, _OGG_HEADER + len(lacing) + sum(lacing))
+        # Ogg's checksum is zlib's with the bits in the other order, and nothing inverted.
+        blank = (page[:22] + bytes(4) + page[26:]).translate(_REVERSED_BITS)
+        checksum = (zlib.crc32(blank, 0xFFFFFFFF) ^ 0xFFFFFFFF).to_bytes(4, "big").translate(_REVERSED_BITS)
+        if checksum != page[22:26]:
+            raise BadSoundError("its Ogg header is damaged")
+        at, has_sound = at + len(page), int.from_bytes(page[6:14], "little", signed=True) > 0
 
 
 def _states_its_length(head: bytes, size: int) -> bool:
