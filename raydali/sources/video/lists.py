@@ -38,10 +38,13 @@ _START, _END, _DURATION = range(3)
 _ROLES = {"start": _START, "begin": _START, "from": _START, "end": _END, "stop": _END, "to": _END}
 _ROLES |= {"duration": _DURATION, "length": _DURATION}
 _HEADING = re.compile(
-    rf"(?:(?:time|t|clip|segment|frame)[ _-]?)?({'|'.join(_ROLES)})[ _-]?(?:time)?"
-    r"[ _-]?\(?(timestamp|s|secs?|seconds|ms|frames?)?\)?",
+    rf"(?:(?:time|t|clip|segment|video|frame)[ _-]?)?({'|'.join(_ROLES)})[ _-]?(?:time)?"
+    r"[ _-]?[(\[]?(timestamp|s|secs?|seconds|ms|frames?(?:[ _-]?(?:idx|index|num|number))?)?[)\]]?",
     re.I,
 )
+_MENTIONS = {_START: {"start", "begin", "onset"}, _END: {"end", "stop", "offset"}}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_SPAN = re.compile(r"(?<=\s)([\d:]+:[\d.,]+) ?[-\u2013] ?([\d:]+:[\d.,]+)\s*$")
 
 
 def read_video_list(
@@ -103,9 +106,26 @@ class _Times:
                 f"{'frame numbers' if in_frames else 'seconds'}. For frame numbers, and only then, pass "
                 'file_list_frame_num=True, or to the experimental reader file_list_format="frames".'
             )
+        self._refuse_unknown_headings(roles)
         self.bounds: list[tuple[float, float]] = []
 
+    def _refuse_unknown_headings(self, roles: dict[int, int]) -> None:
+        """Passing over such a pair of columns would give a part's label to the whole video."""
+        words = {heading: set(map(str.lower, _WORD.findall(heading))) for heading in self._header}
+        unknown = [
+            [heading for heading in words if words[heading] & mentions]
+            for role, mentions in _MENTIONS.items()
+            if role not in roles.values()
+        ]
+        if unknown and all(unknown):
+            raise DatasetError(
+                f"Cannot tell what the column {unknown[0][0]!r} of {self._name} holds. Head the times "
+                '"start" and "end", in seconds, or rename the column if it is not to be used.'
+            )
+
     def take_from(self, line: str, number: int) -> str:
+        if self._dialect.delimiter == SPACES:
+            line = _SPAN.sub(r"\1 \2", line)
         if not (fields := self._split(line.lstrip("# ") if number < self._dialect.first_line else line)):
             return line
         if fields == self._header:
@@ -128,7 +148,11 @@ class _Times:
             raise DatasetError(
                 f"Cannot read {self._name}, line {number} ({line[:120]!r}): {error}."
             ) from None
-        self.bounds.append((start, end if _END in places else start + duration))
+        if math.isnan(start) and end > duration:
+            start = end - duration
+        self.bounds.append(
+            (start, (0 if math.isnan(start) else start) + duration if math.isnan(end) else end)
+        )
         return self._without(taken, line, fields)
 
     def _places(self, fields: list[str]) -> tuple[dict[int, int], Collection[int]]:
@@ -170,7 +194,7 @@ class _Times:
 
     def _suits(self, heading: str) -> bool:
         """Whether it names no other unit than the reader's."""
-        return not re.search(r"time|sec|ms|[ _(]s\)?$" if self._in_frames else "frame", heading, re.I)
+        return not re.search(r"time|sec|ms|[ _(\[]s[)\]]?$" if self._in_frames else "frame", heading, re.I)
 
     def _split(self, line: str) -> list[str]:
         return line.split() if self._dialect.delimiter == SPACES else cells_of(line, self._dialect.delimiter)
