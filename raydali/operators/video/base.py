@@ -13,6 +13,7 @@ from raydali.fusion.video import Clip, EncodedFrames
 from raydali.graph.enums import DALIImageType
 from raydali.operators.base import Op
 from raydali.operators.context import Context
+from raydali.printable import log
 from raydali.sources.video.sampling import PadMode, Sampling
 
 MAX_FRAMES = 1 << 24
@@ -73,7 +74,8 @@ class SampledClipOp(ClipOp):
         sequence_length: The frames in a clip.
         stride: The distance between them, in frames.
         frame_rate: In place of `stride`, takes this many frames a second: each time the one then on screen.
-        uniform_sample: In place of `stride`, spreads them evenly from the first frame to the last.
+        uniform_sample: In place of `stride`, spreads them evenly from the first frame to the last. A
+            short video repeats frames, and is never padded.
     """
 
     _: KW_ONLY
@@ -89,6 +91,8 @@ class SampledClipOp(ClipOp):
         self.require_within("frame_rate", 1e-4, 1e6)
         if self.frame_rate is not None and (self.stride != 1 or self.uniform_sample):
             raise ArgumentError("`frame_rate` excludes `stride` and `uniform_sample`. Pass only one.")
+        if self.uniform_sample and self.stride != 1:  # DALI takes the two together.
+            log.warning("%s: `stride` has no effect under `uniform_sample`.", self)
 
     def sampling(self, pad_mode: PadMode) -> Sampling:
         return Sampling(self.sequence_length, self.stride, self.frame_rate, self.uniform_sample, pad_mode)

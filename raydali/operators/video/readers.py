@@ -20,6 +20,7 @@ from raydali.operators.base import Path
 from raydali.operators.context import Context
 from raydali.operators.readers.file import File
 from raydali.operators.video.base import SampledClipOp
+from raydali.printable import log
 from raydali.sources.files.media import Media
 from raydali.sources.files.whole import Listing
 from raydali.sources.video.lists import read_video_list
@@ -44,7 +45,7 @@ class VideoReader(SampledClipOp, File):
             are left out, or under `random_start` padded with the last frame.
         enable_frame_num: Adds an int32 output: each clip's first frame ("scalar" or True), or all its frames
             ("sequence"), of which the blank ones are -1.
-        enable_timestamps: Adds an output with each frame's seconds since the video's first, or -1.
+        enable_timestamps: Adds a float64 output: each frame's seconds since the video's first, or -1.
     """
 
     _: KW_ONLY
@@ -56,7 +57,6 @@ class VideoReader(SampledClipOp, File):
     enable_timestamps: bool = False
 
     argument_aliases: ClassVar[Mapping[str, str]] = {"filenames": "files"}
-    seconds_type: ClassVar[type] = np.float64
     media = Media.VIDEOS
 
     def trimming(self) -> Trimming:
@@ -82,6 +82,8 @@ class VideoReader(SampledClipOp, File):
         super().check()
         if self.random_start and (self.uniform_sample or self.step > 0):
             raise ArgumentError("`random_start` excludes `uniform_sample` and `step`. Pass only one.")
+        if self.uniform_sample and self.step > 0:
+            log.warning("%s: `step` has no effect under `uniform_sample`.", self)
 
     @property
     def has_labels(self) -> bool:
@@ -122,8 +124,8 @@ class VideoReader(SampledClipOp, File):
             count = None if self.enable_frame_num == "sequence" else 1
             outputs.append(Batch.from_samples([clip.numbers[:count].astype(np.int32) for clip in clips]))
         if self.enable_timestamps:
-            times = (np.where(it.numbers == BLANK, -1, it.video.times[it.numbers]) for it in clips)
-            outputs.append(Batch.from_samples([it.astype(self.seconds_type) for it in times]))
+            times = [np.where(it.numbers == BLANK, -1, it.video.times[it.numbers]) for it in clips]
+            outputs.append(Batch.from_samples(times))
         return tuple(outputs)
 
     def finished(self, clips: Clips) -> Clips:
@@ -151,7 +153,6 @@ class Video(VideoReader, name="readers.video"):
     file_list_include_preceding_frame: bool = False
 
     tuning_hints = frozenset({"additional_decode_surfaces", "skip_vfr_check"})
-    seconds_type = np.float32
 
     def check(self) -> None:
         super().check()
