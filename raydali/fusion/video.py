@@ -13,6 +13,8 @@ from raydali.fusion.verdicts import Verdicts, report
 
 BLANK = -1
 """The number of a frame that pads a clip with one colour."""
+MAX_PIXELS = 8192 * 8192
+"""Of a frame. A few bytes can claim any size, at any point of a stream."""
 
 PACKET = np.dtype([("start", "<i8"), ("size", "<i4"), ("rank", "<i4"), ("setup", "<i4"), ("is_key", "?")])
 """Where a packet lies in its file, its picture's place in the order of showing or -1 if it gives none, which
@@ -27,6 +29,7 @@ class Codec(NamedTuple):
     """What a decoder is set up with, under FFmpeg's names.
 
     Attributes:
+        colorspace: With `color_range`, what holds where the stream itself is silent. A container may say.
         setups: The extradata, which files that were joined have several of.
         can_skip: Whether the frames that are marked as unreferenced can be left undecoded.
     """
@@ -34,6 +37,8 @@ class Codec(NamedTuple):
     name: str
     tag: str
     pixel_format: str
+    colorspace: int
+    color_range: int
     coded_bits: int
     reorder_depth: int
     can_skip: bool

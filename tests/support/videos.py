@@ -62,13 +62,23 @@ def write(
     return path
 
 
-def remux(source, path, skipped=0, shift=0, muxing=None):
-    """The same packets without the first `skipped`, and `shift` frames earlier."""
+def remux(
+    source,
+    path,
+    skipped=0,
+    shift=0,
+    muxing=None,
+    retime=lambda number, pts, dts: (pts, dts),
+    setup=lambda stream: None,
+):
+    """The same packets without the first `skipped`, and `shift` frames earlier. `retime` counts in frames."""
     with av.open(str(source)) as given, av.open(str(path), "w", options=muxing) as file:
         old = given.streams.video[0]
         stream, period = file.add_stream_from_template(old), round(1 / (old.average_rate * old.time_base))
-        for packet in [packet for packet in given.demux(old) if packet.size][skipped:]:
-            packet.pts, packet.dts = packet.pts - shift * period, packet.dts - shift * period
+        setup(stream)
+        for number, packet in enumerate([packet for packet in given.demux(old) if packet.size][skipped:]):
+            times = retime(number, packet.pts // period - shift, packet.dts // period - shift)
+            packet.pts, packet.dts = (round(time * period) for time in times)
             packet.stream = stream
             file.mux(packet)
     return path

@@ -1,8 +1,12 @@
 """Bad videos are bad samples, and no video leaves anything behind."""
 
 import gc
+import io
 import os
+import signal
+import struct
 import sys
+import threading
 
 import av
 import numpy as np
@@ -10,11 +14,13 @@ import psutil
 import pytest
 
 from raydali import DistributedIterator, fn, pipeline_def
+from raydali.cpu.video import decoder
 from raydali.errors import DatasetError, OperatorError, SampleError
 from raydali.sources.storage.locations import look_up
 from raydali.sources.video.files import VideoFile
 from support.running import run
-from support.videos import epoch_of, write
+from support.store_server import StoreServer
+from support.videos import epoch_of, scene, write
 
 FAST_START = {"movflags": "faststart"}
 
@@ -44,6 +50,24 @@ def sound_alone(folder):
     return path
 
 
+def cut_in_its_sound(folder):
+    """All the frames of the fragment that is left are there."""
+    with av.open(str(path := folder / "bad.mp4"), "w", options={"movflags": "empty_moov"}) as file:
+        video, sound = (
+            file.add_stream("mpeg4", width=16, height=16),
+            file.add_stream("aac", 8000, layout="mono"),
+        )
+        frame = av.AudioFrame.from_ndarray(np.zeros((1, 4096), np.float32), "fltp", "mono")
+        frame.sample_rate, picture = 8000, av.VideoFrame.from_ndarray(scene(0, 16, 16), "rgb24")
+        file.mux([*video.encode(picture), *video.encode(), *sound.encode(frame), *sound.encode()])
+    return holding((data := path.read_bytes())[: data.rindex(b"mfra") - 6])(folder)
+
+
+def encrypted(folder):
+    keys = {"encryption_scheme": "cenc-aes-ctr", "encryption_key": "1" * 32, "encryption_kid": "2" * 32}
+    return write(folder / "bad.mp4", frames=3, muxing=keys)
+
+
 def scratched(folder):
     """Its second group of frames, which starts at 1.2 s, has lost most of its key frame."""
     path = write(folder / "bad.mp4", options={"x264-params": "scenecut=0"})
@@ -55,6 +79,8 @@ def scratched(folder):
 BAD = {
     "mp4 without its end": (cut("mp4"), "truncated"),
     "mp4 with its header first": (cut("mp4", muxing=FAST_START), "truncated: it has"),
+    "a fragment": (cut_in_its_sound, "truncated: it has"),
+    "encrypted": (encrypted, "it is encrypted"),
     "mkv": (cut("mkv"), "truncated: it has"),
     "avi": (cut("avi", "mpeg4"), "truncated: it has"),
     "empty": (holding(b""), "it is empty"),
@@ -109,6 +135,64 @@ def test_missing_and_changed_files(ten, tmp_path):
     with pytest.raises(DatasetError, match="changed after the pipeline was built"):
         for _ in range(100):  # Some steps may have been fetched ahead.
             pipeline.run()
+
+
+def test_ctrl_c_is_not_taken_for_the_end_of_a_file(tmp_path):
+    data = write(tmp_path / "a.nut", "rawvideo", 60).read_bytes()
+
+    class Interrupted(io.BytesIO):
+        def read(self, size):
+            if self.tell() <= len(data) // 2 < self.tell() + size and not pressed:
+                pressed.append(True)
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            return super().read(size)
+
+    pressed, file = [], VideoFile(str(tmp_path), len(data), lambda: Interrupted(data))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            file.index()
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert len(file.index()) == 60
+
+
+def test_a_size_that_is_claimed_midway_is_limited_too(tmp_path, monkeypatch):
+    parts = [write(tmp_path / f"{side}.ts", frames=3, size=(side, side)) for side in (64, 256)]
+    path = holding(b"".join(part.read_bytes() for part in parts), "ts")(tmp_path)
+    monkeypatch.setattr(decoder, "MAX_PIXELS", 128 * 128)
+    with pytest.raises(SampleError, match=r"damaged at"):
+        run(lambda _: fn.decoders.video(fn.readers.file(files=[path])[0], frames=[4]), 1)
+
+
+def referring(path, target):
+    """Makes an MP4 whose header is last say that its packets lie in `target`."""
+    data, name = bytearray(path.read_bytes()), os.fsencode(target)
+    alias = bytes(130) + struct.pack(">hh", 1, 1) + bytes(16)  # QuickTime's record, with only a path.
+    alias += struct.pack(">hH", 2, len(name)) + name + bytes(len(name) % 2) + struct.pack(">hH", -1, 0)
+    at = data.rindex(b"url ") - 4
+    for box in (b"moov", b"trak", b"mdia", b"minf", b"dinf", b"dref"):
+        size = data.rindex(box, 0, at) - 4
+        struct.pack_into(">I", data, size, struct.unpack_from(">I", data, size)[0] + len(alias))
+    data[at : at + 12] = struct.pack(">I4sI", 12 + len(alias), b"alis", 0) + alias
+    return bytes(data)
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_no_file_leads_to_another(is_remote, tmp_path):
+    segment = write(tmp_path / "a.ts", frames=3)
+    with StoreServer() as store:
+        target = store.put("a.ts", segment.read_bytes()) if is_remote else segment
+        leads = {
+            "m3u8": f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{target}\n#EXT-X-ENDLIST\n".encode(),
+            "ffconcat": f"ffconcat version 1.0\nfile {target if is_remote else 'a.ts'}\n".encode(),
+            "mov": referring(whole := write(tmp_path / "a.mp4", frames=3), target if is_remote else whole),
+        }
+        for suffix, content in leads.items():
+            for way in WAYS.values():
+                with pytest.raises(SampleError, match=rf"bad\.{suffix}"):
+                    run(lambda _, way=way, it=(content, suffix): way([holding(*it)(tmp_path)]), 1)
+        assert store.requests == 0
 
 
 def test_without_pyav_the_error_names_the_extra(ten, monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 
 from raydali.cpu.video import decoder
 from raydali.sources.storage.locations import look_up
+from raydali.sources.video import indexing
 from raydali.sources.video.files import VideoFile
 from support.running import run
 from support.videos import assert_shows, plain_frames, plain_pixels, remux, scene, write
@@ -59,6 +60,22 @@ def growing(folder):
     return path
 
 
+def joined(folder):
+    """Two recordings end to end, whose times overlap and yet all differ."""
+    whole = write(folder / "whole.mp4", "libvpx-vp9", 14)
+    parts = [
+        remux(whole, folder / f"{n}.webm", muxing={"live": "1"}, retime=lambda at, *_, n=n: [at + n / 2] * 2)
+        for n in range(2)
+    ]
+    (path := folder / "joined.webm").write_bytes(b"".join(part.read_bytes() for part in parts))
+    return path
+
+
+def in_decoding_order(number, pts, dts):
+    """As a copy from AVI or from a bare stream has them."""
+    return number, number
+
+
 VIDEOS = {
     "h264 mp4": written("mp4", options=B_FRAMES),
     "h264 mkv": written("mkv", options=B_FRAMES),
@@ -82,6 +99,10 @@ VIDEOS = {
     "h264 4:2:2 full range": written("mp4", pixels="yuv422p", color_range=2, colorspace=1),
     "h264 rgb": written("mkv", "libx264rgb", pixels="rgb24"),
     "h264 changing size": growing,
+    "h264 times of decoding": remuxed("mp4", "libx264", B_FRAMES, retime=in_decoding_order),
+    "hevc times of decoding": remuxed("mkv", "libx265", {}, retime=in_decoding_order),
+    "vp9 joined": joined,
+    "png mov": written("mov", "png", 6, pixels="rgb24"),
     "hevc mp4": written("mp4", "libx265"),
     "hevc mkv 10 bits": written("mkv", "libx265", pixels="yuv420p10le", colorspace=9),
     "hevc layers": written("mp4", "libx265", options={"x265-params": "temporal-layers=3:b-adapt=0"}),
@@ -167,6 +188,63 @@ def test_flat_colours_are_ffmpegs(pixels, color_range, colorspace, tmp_path):
     (frame,), ours = plain_frames(path), decoded(path, [[0]])[0][0]
     assert (frame.colorspace, frame.color_range) == (colorspace, color_range)
     assert np.abs(ours - ffmpegs_rgb(frame))[8::16, 8::16].max() <= 2
+
+
+def flat(number, height, width):
+    return np.full((height, width, 3), (200, 60, 30), np.uint8)
+
+
+def assert_ffmpegs_colours(path):
+    expected = [ffmpegs_rgb(frame)[9, 9] for frame in plain_frames(path)]
+    clips = decoded(path, [[0], [len(expected) - 1]])
+    assert np.abs([clips[0][0, 9, 9] - expected[0], clips[1][0, 9, 9] - expected[-1]]).max() <= 3
+
+
+@pytest.mark.parametrize("pixels", ["nv12", "uyvy422"])
+def test_a_containers_matrix_holds_for_packed_pixels(pixels, tmp_path):
+    assert_ffmpegs_colours(write(tmp_path / "a.mkv", "rawvideo", 2, pixels=pixels, draw=flat, colorspace=1))
+
+
+def test_a_containers_range_holds_where_the_stream_names_none(tmp_path):
+    untagged, path = write(tmp_path / "a.mp4", draw=flat), tmp_path / "tagged.mkv"
+    remux(untagged, path, setup=lambda stream: setattr(stream.codec_context, "color_range", 2))
+    assert plain_frames(path)[0].color_range == 2
+    assert_ffmpegs_colours(path)
+
+
+@pytest.mark.parametrize("later", [{"colorspace": 1}, {"colorspace": 9, "color_range": 2, "size": (64, 96)}])
+def test_colours_may_change_midway(later, tmp_path):
+    parts = [write(tmp_path / f"{n}.ts", frames=5, draw=flat, **it) for n, it in enumerate([{}, later])]
+    (path := tmp_path / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    assert_ffmpegs_colours(path)
+
+
+def times_of(path):
+    return VideoFile.at(look_up(str(path))).index().times
+
+
+def test_a_repeated_time_keeps_the_others(tmp_path):
+    ticks = [0, 1, 1, 2, 20, 21, 22]
+    whole = write(tmp_path / "whole.mp4", "libvpx-vp9", len(ticks))
+    path = remux(whole, tmp_path / "a.webm", muxing={"live": "1"}, retime=lambda n, *_: [ticks[n]] * 2)
+    np.testing.assert_allclose(times_of(path), np.array([*ticks, 23]) / 10)
+
+
+@pytest.mark.parametrize("shift", [0, 0.5, 50_000])
+def test_times_go_on_where_a_clock_starts_anew(shift, tmp_path):
+    whole = write(tmp_path / "whole.mp4", frames=9, options=B_FRAMES)
+    parts = [remux(whole, tmp_path / f"{n}.ts", shift=-5 - n * shift) for n in range(2)]
+    (path := tmp_path / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    np.testing.assert_allclose(times_of(path), np.arange(19) / 10)
+
+
+@pytest.mark.parametrize(
+    "kind", ["h264 mp4", "h264 mkv", "h264 edit list", "hevc mp4", "vp9 uneven rate", "av1 mp4"]
+)
+def test_a_file_whose_times_tell_the_order_is_not_decoded_for_its_index(kind, tmp_path, monkeypatch):
+    calls, decode = [], indexing._Survey._decode
+    monkeypatch.setattr(indexing._Survey, "_decode", lambda *given: calls.append(decode(*given)))
+    assert len(times_of(VIDEOS[kind](tmp_path))) > 30 and 0 < len(calls) < 16
 
 
 @pytest.mark.parametrize("mirrored", [False, True])

@@ -74,7 +74,7 @@ def test_outputs_and_their_types(ten, device):
     frames, labels, firsts, times, as_bytes = map(np.array, run(define, 4))
     np.testing.assert_array_equal(frames, as_bytes * np.float32(1 / 255))
     assert (labels.tolist(), firsts.tolist()) == ([[0], [0], [1], [1]], [[0], [5], [0], [5]])
-    assert (labels.dtype, firsts.dtype, times.dtype) == (np.int32, np.int32, np.float32)
+    assert (labels.dtype, firsts.dtype, times.dtype) == (np.int32, np.int32, np.float64)
     np.testing.assert_allclose(times[1], [0.5, 0.6, 0.7, 0.8, 0.9])
 
 
@@ -106,6 +106,8 @@ LISTS = {
     "both units": "file,start_frame,stop_frame,start_timestamp,stop_timestamp,verb\n"
     "a b.mp4,1,2,00:00:00.20,00:00:00.50,cut\nc.mp4,1,2,0:00,0:01,mix\nc.mp4,1,2,0:00.7,0:01,mix\n",
     "words": 'a b.mp4 dead 0.2 0.5\nc.mp4 dead end\nc.mp4 "dead end" 0.7\n',
+    "spans": "a b.mp4 0 0:00.2-0:00.5\nc.mp4 1\nc.mp4 1 0:00.7 \u2013 0:01\n",
+    "gaps": "file,label,video_start [s],end,duration\na b.mp4,0,,0.5,0.3\nc.mp4,1,,,1\nc.mp4,1,0.7,,0.3\n",
     "headed spaces": "# path label start end\na b.mp4 0 0.2 0.5\nc.mp4 1\nc.mp4 1 0.7 1\n",
 }
 
@@ -130,6 +132,9 @@ def test_lists_as_people_type_them(ten, tmp_path, dialect):
         ("a.mp4 0 1 2 3", DatasetError, "more than a label, a start and an end"),
         ("file,label,start,end\na.mp4,0,soon,1", DatasetError, "line 2.*'soon' is not a time"),
         ("file,label,start_frame,end_frame\na.mp4,0,1,5", DatasetError, "file_list_frame_num=True"),
+        ("file,label,start_frame_idx,end_frame_idx\na.mp4,0,1,5", DatasetError, "file_list_frame_num=True"),
+        ("file,label,actionStart,actionEnd\na.mp4,0,0,1", DatasetError, "what the column 'actionStart'"),
+        ("file,label,start,end (min)\na.mp4,0,0,1", DatasetError, r"what the column 'end \(min\)'"),
         ("a.mp4 0 1:00 1:10", SampleError, r"a\.mp4.*start at 60, but it ends at 1 s"),
         ("a.mp4 0 0.2 0.25", DatasetError, "too short for one clip"),
     ],
@@ -158,6 +163,12 @@ def test_short_videos_are_left_out_with_a_word(video_folder, caplog):
     assert "2 video(s) such as" in caplog.text
     with pytest.raises(ArgumentError, match="`random_start` excludes"):
         fn.readers.video(file_root=video_folder, sequence_length=2, random_start=True, step=3)
+
+
+def test_arguments_that_uniform_sampling_overrides_are_named(ten, caplog):
+    with caplog.at_level(logging.WARNING):
+        assert clips_of(filenames=ten, sequence_length=2, uniform_sample=True, stride=2, step=3) == [[0, 9]]
+    assert "`stride` has no effect" in caplog.text and "`step` has no effect" in caplog.text
 
 
 def test_random_starts_keep_to_the_listed_part(ten, tmp_path):

@@ -25,8 +25,8 @@ Each row of `matrix` makes a channel from the three planes and a constant."""
 FRACTION_BITS = 20
 _LUMA_WEIGHTS = {1: (0.2126, 0.0722), 4: (0.3, 0.11), 7: (0.212, 0.087), 9: (0.2627, 0.0593)}
 _BT601 = 0.299, 0.114
-MATRICES = frozenset({0, 2, 3, 5, 6, *_LUMA_WEIGHTS})
-"""Those of ITU-T H.273 that are supported. As in FFmpeg, a stream that names none has BT.601's."""
+MATRICES = frozenset({0, 5, *_LUMA_WEIGHTS})
+"""Those of ITU-T H.273 that are supported. BT.601's has two numbers, of which 5 is used."""
 
 
 def conversions(frames: EncodedFrames, needed: Ints, targets: Ints) -> HostArray:

@@ -8,10 +8,12 @@ import numpy as np
 from raydali.batch import HostArray, Ints
 from raydali.cpu.video.library import pyav
 from raydali.cpu.video.references import unreferenced
-from raydali.fusion.video import BadVideoError, Clip, Picture, Run, VideoIndex
+from raydali.fusion.video import MAX_PIXELS, BadVideoError, Clip, Picture, Run, VideoIndex
 
 Planes = tuple[HostArray, HostArray, HostArray]
 """A frame's three planes. Their rows may be longer than the picture is wide."""
+_LIMITED, _FULL = 1, 2
+_BT601 = 5  # As in FFmpeg, a stream that names no matrix has this one.
 
 
 def decode(clip: Clip, numbers: Ints) -> Iterator[tuple[int, Planes]]:
@@ -64,18 +66,20 @@ def _frames(video: VideoIndex, run: Run, wanted: dict[int, int]) -> Iterator[tup
     av, data, span = pyav(), memoryview(run.data), run.span
     is_needed = ~unreferenced(video, run)
     is_needed[[packet - span.start for packet in wanted]] = True
+    packets = video.packets[span.start : span.stop]
     table = np.column_stack(
-        [np.arange(span.start, span.stop), run.starts, video.packets["size"][span.start : span.stop]]
+        [np.arange(span.start, span.stop), run.starts, packets["size"], packets["is_key"]]
     )
-    decoder = _decoder(video, int(video.packets["setup"][span.start]))
+    decoder = _decoder(video, int(packets["setup"][0]))
     # FFmpeg finds the unreferenced frames in further forms, but for HEVC it ignores temporal layers.
     lets_it_skip = video.codec.can_skip and video.codec.name != "hevc" and is_needed.all()
-    for number, start, size in [*table[is_needed].tolist(), (span[-1], 0, 0)]:
+    for number, start, size, is_key in [*table[is_needed].tolist(), (span[-1], 0, 0, 0)]:
         packet = None  # The last call drains the decoder.
         if size:
             packet = av.Packet(size)  # FFmpeg reads past a packet's end, and needs zeros there.
             packet.update(data[start : start + size])
             packet.pts = number  # It comes back on the frame.
+            packet.is_keyframe = bool(is_key)  # The PNG decoder adds any other to the frame before.
         if lets_it_skip:
             decoder.skip_frame = "DEFAULT" if number in wanted else "NONREF"
         try:
@@ -93,17 +97,35 @@ def _decoder(video: VideoIndex, setup: int) -> Any:
     codec, picture = video.codec, video.picture
     decoder = pyav().CodecContext.create(codec.name, "r")
     decoder.thread_count = 1  # Clips are decoded side by side.
+    decoder.options = {"max_pixels": str(MAX_PIXELS)}
+    decoder.colorspace, decoder.color_range = codec.colorspace, codec.color_range
     decoder.height, decoder.width, decoder.pix_fmt = picture.height, picture.width, codec.pixel_format
     decoder.codec_tag, decoder.bits_per_coded_sample = codec.tag, codec.coded_bits
     decoder.extradata, decoder.reorder_depth = codec.setups[setup] or None, codec.reorder_depth
     return decoder
 
 
+def colours_of(frame: Any) -> tuple[int, bool]:
+    """Its matrix, and whether its range is full."""
+    if frame.format.is_rgb:
+        return 0, True
+    matrix = _BT601 if frame.colorspace in (0, 2, 3, 6) else frame.colorspace
+    return matrix, frame.color_range == _FULL or frame.format.name.startswith("yuvj")
+
+
 def _planes_of(frame: Any, picture: Picture) -> Planes:
-    if (frame.height, frame.width, frame.format.name) != picture[:3]:
-        # It is stored in another form than three planes, or the stream has changed its size, as calls do.
+    colours = picture.matrix, picture.is_full_range
+    if (frame.height, frame.width, frame.format.name) != picture[:3] or colours_of(frame) != colours:
+        # It is stored in another form than three planes, or the stream has changed, as calls and joins do.
         try:
-            frame = frame.reformat(picture.width, picture.height, picture.pixel_format, threads=1)
+            frame = frame.reformat(
+                picture.width,
+                picture.height,
+                picture.pixel_format,
+                dst_colorspace=picture.matrix or None,
+                dst_color_range=_FULL if picture.is_full_range else _LIMITED,
+                threads=1,
+            )
         except pyav().FFmpegError:
             raise BadVideoError(f"its pixel format, {frame.format.name}, is not supported") from None
     planes = frame.planes[:3]

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from raydali.cpu.video.library import pyav
-from raydali.fusion.video import BadVideoError
+from raydali.fusion.video import MAX_PIXELS, BadVideoError
 from raydali.sources.storage.faults import identify
 
-MAX_PIXELS = 8192 * 8192
 # Playlists are left out, as they name other files and addresses.
 _FORMATS = "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,ivf,mxf,nut,yuv4mpegpipe,h264,hevc,m4v,obu"
 _MP4 = re.compile(rb"....(ftyp|moov|mdat|wide|free|skip)", re.DOTALL)
@@ -86,6 +85,11 @@ def video_stream(content: Content) -> Iterator[Any]:
 def packets_of(stream: Any) -> Iterator[Any]:
     """Those that hold anything. An empty one would end the decoder's stream."""
     return (packet for packet in stream.container.demux(stream) if packet.size)
+
+
+def place_of(packet: Any) -> int:
+    """Where it starts in the file, or -1."""
+    return -1 if packet.pos is None else int(packet.pos)
 
 
 def _why_unopened(content: Content) -> str:

@@ -8,25 +8,31 @@ import hashlib
 import io
 import itertools
 import json
+import threading
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
 from raydali.batch import HostArray, Ints
 from raydali.cpu.video.library import pyav
-from raydali.errors import DatasetError
 from raydali.fusion.video import BLANK, BadVideoError, Clip, Codec, Picture, Run, VideoIndex
 from raydali.printable import log
 from raydali.sources.storage.indexes import Index, cached
 from raydali.sources.storage.locations import Location
+from raydali.sources.storage.patience import DiskError, briefly
 from raydali.sources.storage.ragged import starts_of
+from raydali.sources.storage.remote import overlapped
 from raydali.sources.storage.remote_file import RemoteFile
-from raydali.sources.video.demuxing import Content, packets_of, video_stream
+from raydali.sources.video.demuxing import Content, packets_of, place_of, video_stream
 from raydali.sources.video.indexing import build_index
 
+T = TypeVar("T")
+
+INDEX_VERSION = 2
+"""Raise it when the same file would be indexed differently."""
 _END_BYTES = 64 << 10
 _OPEN_INDEXES = 32
 
@@ -60,10 +66,9 @@ class VideoFile:
 
     def index(self) -> VideoIndex:
         def build() -> Index:
-            with self.open() as file:
-                return _stored(build_index(Content(file, self.size)))
+            return _stored(self._with_content(build_index))
 
-        key = f"video:{pyav().__version__}:{self.identity}"
+        key = f"video:{INDEX_VERSION}:{pyav().__version__}:{self.identity}"
         return _restored(cached(key, build, lambda refusal: _warn(str(refusal)), "videos"))
 
     def clip(self, video: VideoIndex, numbers: Ints) -> Clip:
@@ -72,9 +77,18 @@ class VideoFile:
         return Clip(video, numbers, runs, lambda span: self._read(video, [span])[0])
 
     def _read(self, video: VideoIndex, spans: list[range]) -> list[Run]:
-        with self.open() as file:
-            content = Content(file, self.size)
-            return [(_demuxed if len(video.stamps) else _ranged)(content, video, span) for span in spans]
+        read = _demuxed if len(video.stamps) else _ranged
+        return self._with_content(lambda content: [read(content, video, span) for span in spans])
+
+    def _with_content(self, work: Callable[[Content], T]) -> T:
+        def attempt() -> T:
+            with self.open() as file:
+                return work(Content(file, self.size))
+
+        if threading.current_thread() is threading.main_thread():
+            # Ctrl-C would strike in a read for PyAV, which drops it and takes the file to end there.
+            return overlapped(lambda _: briefly(attempt), [None])[0]
+        return briefly(attempt)
 
 
 recent_index = functools.lru_cache(_OPEN_INDEXES)(VideoFile.index)
@@ -87,7 +101,7 @@ def _opened(location: Location) -> Iterator[BinaryIO]:
         with location.unchanged(), location.open() as file:
             yield file
     except OSError as error:
-        raise DatasetError(f"Cannot read {location.path}: {error.strerror}.") from None
+        raise DiskError.of(location.path, error.strerror) from None
 
 
 def _ranged(content: Content, video: VideoIndex, span: range) -> Run:
@@ -101,12 +115,12 @@ def _ranged(content: Content, video: VideoIndex, span: range) -> Run:
 def _demuxed(content: Content, video: VideoIndex, span: range) -> Run:
     """For containers that cut packets into pieces. Seeking is inexact there, and some cannot seek at all."""
     packets = video.packets[span.start : span.stop]
-    sizes = packets["size"].tolist()
+    expected = packets[["start", "size"]].tolist()
 
     def after_seek(stream: Any) -> Iterator[Any]:
         with contextlib.suppress(pyav().FFmpegError):
             stream.container.seek(int(video.stamps[video.widened(span, 1).start]), stream=stream)
-            yield from itertools.dropwhile(lambda it: (it.pos or 0) < packets["start"][0], packets_of(stream))
+            yield from itertools.dropwhile(lambda it: place_of(it) < packets["start"][0], packets_of(stream))
 
     def from_start(stream: Any) -> Iterator[Any]:
         return itertools.islice(packets_of(stream), span.start, None)
@@ -115,8 +129,9 @@ def _demuxed(content: Content, video: VideoIndex, span: range) -> Run:
     for find in (after_seek, from_start) if span.start and has_own_place else (from_start,):
         with video_stream(content) as stream:
             found = list(itertools.islice(find(stream), len(span)))
-            if [packet.size for packet in found] == sizes:
-                return Run(span, b"".join(map(bytes, found)), starts_of(np.array(sizes))[:-1])
+            # Sizes alone are all alike in some streams.
+            if [(place_of(packet), packet.size) for packet in found] == expected:
+                return Run(span, b"".join(map(bytes, found)), starts_of(packets["size"])[:-1])
     raise BadVideoError("the video is damaged: its packets differ from one reading to the next")
 
 

@@ -3,17 +3,18 @@
 import array
 import contextlib
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from raydali.batch import HostArray, Ints
+from raydali.batch import Ints
 from raydali.cpu.video.colour import MATRICES
+from raydali.cpu.video.decoder import colours_of
 from raydali.cpu.video.library import pyav
 from raydali.fusion.video import PACKET, BadVideoError, Codec, Picture, VideoIndex
-from raydali.sources.video.demuxing import Content, packets_of, video_stream
+from raydali.sources.video.demuxing import Content, packets_of, place_of, video_stream
+from raydali.sources.video.timing import NO_TIME, frame_times
 
-_NO_TIME = np.iinfo(np.int64).min
 _PLANAR = re.compile(r"yuv[ja]?4(44|22|20|11|10|40)p(\d+le)?|gbrp(\d+le)?")
 _CHROMA_SHIFTS = {"22": (0, 1), "20": (1, 1), "11": (0, 2), "10": (2, 2), "40": (1, 0)}
 # In these containers each packet has the time of its showing, and with these codecs it is one frame.
@@ -30,13 +31,22 @@ def build_index(content: Content) -> VideoIndex:
         _refuse_truncated(content, stream)
         survey = _Survey(content, stream)
         survey.walk(trusts_packets=True)
-        if survey.is_decoded or survey.has_distinct_times():
+        _refuse_truncated(content, stream)  # Some fragments are found only on the way.
+        if survey.is_decoded or survey.times_tell_the_order():
             return survey.index()
     content.hole = range(0)
     with video_stream(content) as stream:
         survey = _Survey(content, stream)
         survey.walk(trusts_packets=False)
         return survey.index()
+
+
+class _First(NamedTuple):
+    """What is kept of the first frame."""
+
+    picture: Picture
+    form: tuple[str, int, int]
+    is_interlaced: bool
 
 
 class _Survey:
@@ -53,7 +63,7 @@ class _Survey:
         self._rows = array.array("q")
         self._setups = [self._decoder.extradata or b""]
         self._shown: list[tuple[int, bool]] = []  # Each frame's packet, and whether it is a key frame.
-        self._first: tuple[Picture, str, bool] | None = None
+        self._first: _First | None = None
         self._prefix: int | None = None
         self.is_decoded = True
 
@@ -65,21 +75,27 @@ class _Survey:
                 packet.pts = number  # It comes back on the frame.
                 self._decode(packet)
                 # The two fields of an interlaced frame may have a packet each.
-                if trusts_packets and self._first is not None and not self._first[2]:
+                if trusts_packets and self._first is not None and not self._first.is_interlaced:
                     self.is_decoded = False
                     if self._content.is_mp4 and len(entries := self._stream.index_entries):
                         self._content.hole = range(entries[0].pos, entries[len(entries) - 1].pos)
         if self.is_decoded:
             self._decode(None)
 
-    def has_distinct_times(self) -> bool:
+    def times_tell_the_order(self) -> bool:
+        """Not where recordings were joined, nor in a copy from AVI or a bare stream, which has the times of
+        decoding: the times then reorder the packets though the codec does not, or the reverse."""
         pts, is_hidden = self._columns()[[2, 5]]
-        return bool((pts != _NO_TIME).all() and np.diff(np.sort(pts[is_hidden == 0])).all())
+        shown = pts[is_hidden == 0]
+        if (pts == NO_TIME).any() or not np.diff(np.sort(shown)).all():
+            return False
+        lag = _lag(np.argsort(shown))
+        return 0 < lag <= _MOST_REORDERED if self._decoder.has_b_frames else lag == 0
 
     def index(self) -> VideoIndex:
         if self._first is None:
             raise BadVideoError("none of its frames can be decoded")
-        picture, pixel_format, is_interlaced = self._first
+        picture, form, is_interlaced = self._first
         places, sizes, pts, dts, is_key, is_hidden, setups = self._columns()
         packets = np.zeros(len(sizes), PACKET)
         if self.is_decoded:
@@ -101,40 +117,43 @@ class _Survey:
         is_ranged = is_ranged and (self._format == "mov" or (np.diff(places) >= sizes[:-1]).all())
         packets["start"] = places + (self._prefix or 0 if is_ranged else 0)
         packets["size"], packets["setup"] = sizes, setups
-        lag = int((np.argsort(np.argsort(frames)) - np.arange(len(frames))).max())
         codec = Codec(
             self._codec.name,
             self._decoder.codec_tag,
-            pixel_format,
+            *form,
             self._decoder.bits_per_coded_sample,
-            min(lag, _MOST_REORDERED),
+            min(_lag(frames), _MOST_REORDERED),
             not is_interlaced and self._codec.canonical_name in _MARKING_CODECS,
             tuple(self._setups),
         )
-        stamps = np.empty(0, np.int64) if is_ranged else np.where(dts == _NO_TIME, pts, dts)
-        return VideoIndex(codec, picture, packets, frames, self._times(pts[frames], dts[frames]), stamps)
+        stamps = np.empty(0, np.int64) if is_ranged else np.where(dts == NO_TIME, pts, dts)
+        return VideoIndex(
+            codec, picture, packets, frames, frame_times(self._stream, frames, pts, dts), stamps
+        )
 
     def _columns(self) -> Ints:
         return np.frombuffer(self._rows, np.int64).reshape(-1, 7).T
 
     def _note(self, number: int, packet: Any) -> None:
-        place, pts, dts = packet.pos, packet.pts, packet.dts
+        place, pts, dts = place_of(packet), packet.pts, packet.dts
         if packet.is_corrupt and self._format in _RANGED_FORMATS:
             raise BadVideoError("the video is truncated")
         if packet.has_sidedata("palette"):
             raise BadVideoError("its frames have a palette, which is not supported")
+        if packet.has_sidedata("encryption_info"):
+            raise BadVideoError("it is encrypted")
         if packet.has_sidedata("new_extradata"):
             self._setups.append(bytes(packet.get_sidedata("new_extradata")))
-        if not number and place is not None and self._format in _RANGED_FORMATS:
+        if not number and place >= 0 and self._format in _RANGED_FORMATS:
             # A container may also store its packets compressed.
             found = self._content.read_at(place, packet.size + _MOST_PREFIX_BYTES).find(bytes(packet))
             self._prefix = None if found < 0 else found
         self._rows.extend(
             (
-                -1 if place is None else place,
+                place,
                 packet.size,
-                _NO_TIME if pts is None else pts,
-                _NO_TIME if dts is None else dts,
+                NO_TIME if pts is None else pts,
+                NO_TIME if dts is None else dts,
                 packet.is_keyframe,
                 packet.is_discard,
                 len(self._setups) - 1,
@@ -146,34 +165,25 @@ class _Survey:
         with contextlib.suppress(pyav().FFmpegError):
             for frame in self._decoder.decode(packet):
                 if frame.pts is not None:
-                    self._first = self._first or (
-                        _picture_of(frame),
-                        frame.format.name,
-                        frame.interlaced_frame,
-                    )
+                    if self._first is None:
+                        form = frame.format.name, frame.colorspace, frame.color_range
+                        self._first = _First(_picture_of(frame), form, frame.interlaced_frame)
                     self._shown.append((frame.pts, frame.key_frame))
 
-    def _times(self, pts: Ints, dts: Ints) -> HostArray:
-        period = 1 / float(self._stream.guessed_rate or self._stream.average_rate or 25)
-        times = np.arange(len(pts)) * period
-        for stamps in map(np.sort, (pts, dts)):
-            if stamps[0] != _NO_TIME and np.diff(stamps).all():
-                base = self._stream.time_base
-                times = (stamps - stamps[0]).astype(np.float64) * base.numerator / base.denominator
-                break
-        return np.append(times, times[-1] + (np.median(np.diff(times)) if len(times) > 1 else period))
+
+def _lag(frames: Ints) -> int:
+    """The most places by which a frame is shown before its packet's turn."""
+    return int((np.argsort(np.argsort(frames)) - np.arange(len(frames))).max(initial=0))
 
 
 def _picture_of(frame: Any) -> Picture:
-    form = frame.format
+    form, (matrix, is_full_range) = frame.format, colours_of(frame)
     if planar := _PLANAR.fullmatch(form.name):
         name, depth, shifts = form.name, form.components[0].bits, _CHROMA_SHIFTS.get(planar[1], (0, 0))
     else:
-        name, depth, shifts = "gbrp", 8, (0, 0)
-    matrix = 0 if name.startswith("gbrp") else frame.colorspace or 2
+        name, depth, shifts, matrix, is_full_range = "gbrp", 8, (0, 0), 0, True
     if matrix not in MATRICES:
         raise BadVideoError(f"its colour matrix, number {matrix} of ITU-T H.273, is not supported")
-    is_full_range = frame.color_range == 2 or name.startswith("yuvj")
     return Picture(frame.height, frame.width, name, depth, *shifts, matrix, is_full_range, *_turn_of(frame))
 
 
@@ -188,9 +198,11 @@ def _turn_of(frame: Any) -> tuple[bool, bool, bool]:
 
 def _refuse_truncated(content: Content, stream: Any) -> None:
     """Demuxers take a missing end for the end. Files that were written as streams state no size."""
-    head, entries, stated = content.head, stream.index_entries, 0
-    if content.is_mp4 and len(entries):
-        stated = entries[len(entries) - 1].pos + entries[len(entries) - 1].size
+    head, stated = content.head, 0
+    if content.is_mp4:
+        tables = (track.index_entries for track in stream.container.streams)
+        lasts = (entries[len(entries) - 1] for entries in tables if len(entries))
+        stated = max((last.pos + last.size for last in lasts), default=0)
     elif head.startswith(b"RIFF") and head[4:8] != b"\xff" * 4:
         stated = int.from_bytes(head[4:8], "little")
     elif head.startswith(b"\x1a\x45\xdf\xa3") and 0 < (at := head.find(b"\x18\x53\x80\x67") + 4) < 256:

@@ -21,7 +21,7 @@ from raydali.sources.storage.indexes import Index, cached
 from raydali.sources.storage.locations import Location, look_up
 from raydali.sources.storage.ragged import starts_of
 from raydali.sources.storage.remote import is_remote, overlapped
-from raydali.sources.video.files import VideoFile, recent_index
+from raydali.sources.video.files import INDEX_VERSION, VideoFile, recent_index
 from raydali.sources.video.sampling import Sampling, Tiling, Trimming
 
 _IO_THREADS = 16
@@ -119,7 +119,7 @@ class VideoSource(Source):
         any_remote = any(map(is_remote, paths))
         found = overlapped(look_up, paths) if any_remote else list(map(look_up, paths))
         identities = (os.fsencode(it.identity if isinstance(it, Location) else "") + b"\0" for it in found)
-        key = f"clips:{self._cutting}:{digest_of([self._bounds.tobytes(), *identities])}"
+        key = f"clips:{INDEX_VERSION}:{self._cutting}:{digest_of([self._bounds.tobytes(), *identities])}"
         counts = cached(key, lambda: self._count(found, _IO_THREADS if any_remote else usable_cores()))[
             "counts"
         ]
