@@ -11,7 +11,7 @@ from raydali.batch import Ints
 from raydali.cpu.video.colour import MATRICES
 from raydali.cpu.video.decoder import colours_of
 from raydali.cpu.video.library import pyav
-from raydali.fusion.video import PACKET, BadVideoError, Codec, Picture, VideoIndex
+from raydali.fusion.video import MAX_PIXELS, PACKET, BadVideoError, Codec, Picture, VideoIndex
 from raydali.sources.video.demuxing import Content, packets_of, place_of, video_stream
 from raydali.sources.video.timing import NO_TIME, frame_times
 
@@ -94,7 +94,7 @@ class _Survey:
 
     def index(self) -> VideoIndex:
         if self._first is None:
-            raise BadVideoError("none of its frames can be decoded")
+            raise BadVideoError(f"its frames cannot be decoded, or have over {MAX_PIXELS:,} pixels")
         picture, form, is_interlaced = self._first
         places, sizes, pts, dts, is_key, is_hidden, setups = self._columns()
         packets = np.zeros(len(sizes), PACKET)
