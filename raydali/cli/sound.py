@@ -26,10 +26,8 @@ from raydali.operators.readers.nemo import NemoAsr, decoded_outputs
 from raydali.sources.files.manifest import ManifestSource
 from raydali.sources.files.media import Media, is_sound_name
 from raydali.sources.source import Source
-from raydali.sources.storage.ragged import host_bytes
 
 _RATE, _WINDOW, _STEP, _BANDS = 16000, 400, 160, 80
-_PROBED_SAMPLES = 8
 _SHORTEST_WAVEFORM, _MOST_CHANNELS = 256, 8
 _SHADES = {"black": "#000004", "mid": "#b63679", "white": "#fcfdbf", "midpoint": 150}
 
@@ -50,14 +48,7 @@ def holds_sound(dataset: Detected) -> bool:
         return True
     if isinstance(reader, File) and dataset.format == IMAGE_FOLDER:
         return reader.media is Media.SOUNDS
-    source, votes = reader.open_for([dataset.image.index]), []
-    for index in range(min(len(source), _PROBED_SAMPLES)):
-        try:
-            file = source.read(np.array([index]), host_bytes)[dataset.image.index]
-        except BadRowsError:
-            continue
-        votes.append(file.ndim == 1 and is_sound(file.data[:16].tobytes()))
-    return 2 * sum(votes) > len(votes)
+    return dataset.mostly_starts(is_sound)
 
 
 def recording_in(source: Source, index: int, file: HostArray) -> Recording | None:

@@ -28,14 +28,13 @@ from raydali.sources.files.list_text import Text
 from raydali.sources.files.media import Media, is_video
 from raydali.sources.source import Source
 from raydali.sources.storage.locations import locate_one
-from raydali.sources.storage.ragged import host_bytes
 from raydali.sources.video.files import VideoFile
 from raydali.sources.video.source import VideoSource
 
 FOLDER = "video folder"
 BATCH_SIZE = 8
 _FRAMES, _STRIDE = 16, 4
-_SHOWN_FRAMES, _PROBED_SAMPLES, _FRAMES_A_READ = 4, 8, 1000
+_SHOWN_FRAMES, _FRAMES_A_READ = 4, 1000
 _SIGNATURE = re.compile(rb"....ftyp(?!avi[fs]|hei[cx]|mif1)|\x1a\x45\xdf\xa3|RIFF....AVI |FLV\x01", re.DOTALL)
 _LISTED = re.compile(rf"\.({'|'.join(pattern[2:] for pattern in Media.VIDEOS.value)})(?![\w./])", re.I)
 
@@ -79,14 +78,7 @@ def holds_video(dataset: Detected) -> bool:
     """A container goes by its first samples."""
     if isinstance(reader := dataset.reader, File):
         return isinstance(reader, Video)
-    source, votes = reader.open_for([dataset.image.index]), []
-    for index in range(min(len(source), _PROBED_SAMPLES)):
-        try:
-            file = source.read(np.array([index]), host_bytes)[dataset.image.index].sample(0)
-        except BadRowsError:
-            continue
-        votes.append(_is_video(file))
-    return 2 * sum(votes) > len(votes)
+    return dataset.mostly_starts(_starts_video)
 
 
 def clips_of(dataset: Detected, device: Any) -> DataNode:
@@ -110,7 +102,10 @@ def footage_in(source: Source, index: int, file: HostArray | None = None) -> Foo
 
 
 def _is_video(file: HostArray) -> bool:
-    head = file[:16].tobytes() if file.ndim == 1 and file.dtype == np.uint8 else b""
+    return file.ndim == 1 and file.dtype == np.uint8 and _starts_video(file[:16].tobytes())
+
+
+def _starts_video(head: bytes) -> bool:
     return bool(_SIGNATURE.match(head)) and not is_sound(head)
 
 

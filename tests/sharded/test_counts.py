@@ -15,7 +15,8 @@ from support.streams import assert_whole, of_shards, put_counts, put_shards, run
 SAMPLES, SIZES, WRONG = formats.samples(400), [100, 100, 100, 100], [100, 90, 100, 110]
 ENCODERS = {"tar": _tar, "tfrecord": _tfrecord, "arrow": _arrow}
 OPENERS = {"tar": data.webdataset, "tfrecord": data.tfrecord, "arrow": data.arrow}
-REFUSAL = r"0001.\w+: it holds 100 samples, but .* says 90"
+# Shards are checked side by side, so either may be found first.
+REFUSAL = r"0001.\w+: it holds 100 samples, but .* says 90|0003.\w+: it holds 100 samples, but .* says 110"
 
 
 def miscounted(store, name):
@@ -63,7 +64,7 @@ def test_the_counts_of_mds_are_checked_too(compression, tmp_path):
     for shard, count in zip(index["shards"], WRONG, strict=True):
         shard["samples"] = count
     (tmp_path / "index.json").write_text(json.dumps(index))
-    with pytest.raises(DatasetError, match=r"it holds 100 samples, but its index\.json says 90"):
+    with pytest.raises(DatasetError, match=r"it holds 100 samples, but its index\.json says (90|110)"):
         data.mds(tmp_path).with_fields(row=np.arange(400))
 
 

@@ -4,13 +4,16 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from raydali import data
 from raydali.data.dataset import insides
-from raydali.errors import DatasetError
+from raydali.errors import BadRowsError, DatasetError
 from raydali.graph.node import DataNode
 from raydali.operators.readers.archives import MXNet, TFRecord, Webdataset
 from raydali.operators.readers.coco import Coco
@@ -36,6 +39,7 @@ from raydali.sources.records.webdataset import WebdatasetSource, locate_archives
 from raydali.sources.storage.compression import compression_of, decompressed
 from raydali.sources.storage.faults import identify
 from raydali.sources.storage.locations import Location, children, is_partition, locate, look_up
+from raydali.sources.storage.ragged import host_bytes
 from raydali.sources.storage.remote import absolute
 from raydali.sources.tables import files as table_files
 from raydali.sources.tables.columns import is_bytes, is_file
@@ -67,6 +71,15 @@ class Detected:
     image: DataNode
     label: DataNode | None = None
     boxes: DataNode | None = None
+
+    def mostly_starts(self, matches: Callable[[bytes], bool]) -> bool:
+        """Whether most of the first samples are files whose first bytes match."""
+        source, votes = self.reader.open_for([self.image.index]), []
+        for index in range(min(len(source), _SNIFFED_FILES)):
+            with suppress(BadRowsError):
+                file = source.read(np.array([index]), host_bytes)[self.image.index]
+                votes.append(file.ndim == 1 and file.dtype == np.uint8 and matches(file.data[:16].tobytes()))
+        return 2 * sum(votes) > len(votes)
 
 
 class _ShapedCaffe(Caffe, name="_shaped_caffe"):

@@ -28,6 +28,7 @@ from raydali.order.digests import digest_of
 from raydali.sources.storage.faults import FormatError
 from raydali.sources.storage.indexes import Index
 from raydali.sources.storage.locations import INDEX_FOLDER, Location, children, look_up
+from raydali.sources.storage.npz import arrays_in
 from raydali.sources.storage.remote import absolute, overlapped
 from raydali.sources.storage.whole import read_guessed, read_whole, write_whole
 
@@ -55,8 +56,7 @@ class Entry:
     def load(self, name: str) -> Index:
         path = self._path(name)
         try:
-            with np.load(io.BytesIO(read_whole(path) or b""), allow_pickle=False) as arrays:
-                return dict(arrays)
+            return arrays_in(io.BytesIO(read_whole(path) or b""))
         except (zipfile.BadZipFile, ValueError, EOFError, OSError, zlib.error):
             raise FormatError("it is missing or damaged", f"{_AGAIN}, with --force.").naming(path) from None
 

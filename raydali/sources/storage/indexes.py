@@ -14,6 +14,7 @@ from raydali.printable import log
 from raydali.sources.storage.cache import Cache, CacheError
 from raydali.sources.storage.faults import FormatError
 from raydali.sources.storage.locations import Location
+from raydali.sources.storage.npz import arrays_in
 from raydali.sources.storage.remote import overlapped
 
 Index: TypeAlias = dict[str, HostArray]
@@ -109,9 +110,7 @@ def _loaded(file: BinaryIO) -> Index | None:
     """None if it is damaged."""
     with contextlib.suppress(zipfile.BadZipFile, ValueError, EOFError, OSError, RuntimeError):
         if zipfile.ZipFile(file).testzip() is None:  # NumPy would act on a header before it saw the checksum.
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as arrays:
-                return dict(arrays)
+            return arrays_in(file)
     return None
 
 

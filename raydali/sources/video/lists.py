@@ -42,8 +42,12 @@ _HEADING = re.compile(
     r"[ _-]?[(\[]?(timestamp|s|secs?|seconds|ms|frames?(?:[ _-]?(?:idx|index|num|number))?)?[)\]]?",
     re.I,
 )
-_MENTIONS = {_START: {"start", "begin", "onset"}, _END: {"end", "stop", "offset"}}
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_MENTIONS = {
+    _START: {"start", "begin", "onset", "in", "t0", "t1", "tmin"},
+    _END: {"end", "stop", "offset", "out", "t1", "t2", "tmax"},
+}
+_WORD = re.compile(r"\b[tT]\d\b|[A-Z]?[a-z]+|[A-Z]+")
+_DOUBTFUL_TIME = re.compile(r"[\d.]+[-\u2013][\d.]+|\d+(?::\d+){2}[:;]\d+")  # A range, or a timecode.
 _SPAN = re.compile(r"(?<=\s)([\d:]+:[\d.,]+) ?[-\u2013] ?([\d:]+:[\d.,]+)\s*$")
 
 
@@ -117,7 +121,7 @@ class _Times:
             for role, mentions in _MENTIONS.items()
             if role not in roles.values()
         ]
-        if unknown and all(unknown):
+        if unknown and all(unknown) and len(set().union(*unknown)) >= len(unknown):
             raise DatasetError(
                 f"Cannot tell what the column {unknown[0][0]!r} of {self._name} holds. Head the times "
                 '"start" and "end", in seconds, or rename the column if it is not to be used.'
@@ -173,6 +177,12 @@ class _Times:
                 first += 1
             elif fields[first].isdecimal():
                 raise LineError(f"{fields[first]} may be its start or part of its label. Quote the label")
+        last = first - 1
+        if is_spaced and _DOUBTFUL_TIME.fullmatch(fields[last]) and not self._is_label(fields, last):
+            raise LineError(
+                f"{fields[last]} may be a time or part of its label. Write a start and an end in seconds, or "
+                "quote the label"
+            )
         if len(fields) - first > 2:
             raise LineError("it has more than a label, a start and an end. Give the columns headings")
         return {_START: first, _END: first + 1}, (first, first + 1)
