@@ -45,6 +45,9 @@ class _Rendering:
     def __init__(self, plan: ImagePlan, target: HostArray) -> None:
         self.plan, self.target, self.target_bits = plan, target, regions.bits(target)
         self.bad: dict[int, str] = {}
+        self.source = plan.source
+        if isinstance(self.source, EncodedImages):
+            self.source = replace(self.source, windows=plan.window)
         corners, sizes = plan.view[:, :2], plan.sizes
         self.visible = plan.view
         places = regions.packed(np.column_stack([sizes, plan.channels]), plan.layout == "CHW")
@@ -59,8 +62,8 @@ class _Rendering:
         self.source_offsets = offsets_of(plan.source.shapes)
         work = (self.source_offsets[:-1] + places[:, 0]) // _CHUNK
         if plan.resampling is not None:  # A chunk's images are all copied or all blended.
-            are_copied = (plan.resampling.filter == _NEAREST).all(axis=1)
-            work[1:] += (are_copied[1:] != are_copied[:-1]).cumsum()
+            self.are_copied = (plan.resampling.filter == _NEAREST).all(axis=1)
+            work[1:] += (self.are_copied[1:] != self.are_copied[:-1]).cumsum()
         if isinstance(plan.source, EncodedFrames):  # Each is rendered as it leaves its decoder.
             work = np.arange(len(plan))
         self.bounds: list[int] = [0, *(np.flatnonzero(work[1:] != work[:-1]) + 1).tolist(), len(plan)]
@@ -122,12 +125,12 @@ class _Rendering:
             regions.copy(regions.bits(saturate(values, finish.dtype)), results, self.target_bits, places)
 
     def _source(self, rows: slice) -> HostArray:
-        source = self.plan.source
+        source = self.source
         if isinstance(source, Batch):
             pixels: HostArray = source.data[self.source_offsets[rows.start] : self.source_offsets[rows.stop]]
             return pixels
         assert isinstance(source, EncodedImages)
-        images, source = [], replace(source, windows=self.plan.window)
+        images = []
         for row in range(rows.start, rows.stop):
             try:
                 images.append(decode(source, row).ravel())
@@ -138,7 +141,7 @@ class _Rendering:
 
     def _resampled(self, pixels: HostArray, how: Resampling, rows: slice) -> HostArray:
         filters = how.origin[rows], how.step[rows], how.filter[rows], how.radius[rows]
-        if (how.filter[rows] == _NEAREST).all():  # float32 would round large class ids.
+        if self.are_copied[rows.start]:  # float32 would round large class ids.
             out = self._room_for_results(rows, pixels.dtype)
             nearest(regions.bits(pixels), self.windows[rows], self.visible[rows], filters, regions.bits(out))
             return saturate(out, how.dtype)
