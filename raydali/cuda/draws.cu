@@ -6,13 +6,6 @@ struct Sample {
   int64_t position, start, size;
 };
 
-// A block holds two numbers in [0, 1), each from the top 53 of 64 bits.
-__device__ double uniform_of(const RandomBlock& block, bool second) {
-  const uint64_t low = second ? block.words[2] : block.words[0];
-  const uint64_t high = second ? block.words[3] : block.words[1];
-  return double((high << 32 | low) >> 11) * 0x1p-53;
-}
-
 extern "C" __global__ void standard_numbers(
     const Sample* samples, uint64_t key, int normal, int blocks_per_row, double* out) {
   constexpr double turn = 6.283185307179586;

@@ -20,3 +20,10 @@ __device__ __forceinline__ RandomBlock philox(uint64_t key, uint64_t low, uint64
   }
   return {{c0, c1, c2, c3}};
 }
+
+// A block holds two numbers in [0, 1), each from the top 53 of 64 bits, as in `order.draws.uniform_pair`.
+__device__ __forceinline__ double uniform_of(const RandomBlock& block, bool second) {
+  const uint64_t low = second ? block.words[2] : block.words[0];
+  const uint64_t high = second ? block.words[3] : block.words[1];
+  return double((high << 32 | low) >> 11) * 0x1p-53;
+}

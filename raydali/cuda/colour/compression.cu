@@ -108,11 +108,8 @@ extern "C" __global__ void restore_pixels(int blocks, const uint8_t* __restrict_
       const int beside = read(near_y, far_x) + read(far_y, near_x);
       return (9 * read(near_y, near_x) + 3 * beside + read(far_y, far_x) + 8 - (x & 1)) >> 4;
     };
-    constexpr int HALF = 1 << 15;
-    const int luma = planes[image.start + at], cb = upsample(Component(image, 1)), cr = upsample(Component(image, 2));
+    const Rgb pixel(planes[image.start + at], upsample(Component(image, 1)), upsample(Component(image, 2)));
     uint8_t* rgb = out + image.start + 3 * at;
-    rgb[0] = to_byte(luma + ((91881 * cr + HALF) >> 16));
-    rgb[1] = to_byte(luma + ((HALF - 22554 * cb - 46802 * cr) >> 16));
-    rgb[2] = to_byte(luma + ((116130 * cb + HALF) >> 16));
+    rgb[0] = pixel.red, rgb[1] = pixel.green, rgb[2] = pixel.blue;
   }
 }

@@ -29,11 +29,6 @@ extern "C" __global__ void add_salt_and_pepper(int blocks, IN* __restrict__ out,
   }
 }
 
-// One of the two numbers that `order.draws.uniform_pair` makes of a block.
-__device__ __forceinline__ double uniform_of(const RandomBlock& bits, int which) {
-  return double((uint64_t(bits.words[2 * which + 1]) << 32 | bits.words[2 * which]) >> 11) / double(1ull << 53);
-}
-
 __device__ double searched(double mean, double uniform) {
   double count = 0, chance = exp(-mean);
   while (uniform > chance && chance > 0) {
@@ -49,7 +44,7 @@ __device__ double accepted(double mean, uint64_t key, uint64_t position, int64_t
   const double b = 0.931 + __dmul_rn(2.53, sqrt(mean)), a = __dmul_rn(0.02483, b) - 0.059;
   for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
     const RandomBlock bits = philox(key, position, first + attempt);
-    const double u = uniform_of(bits, 0), v = uniform_of(bits, 1), margin = 0.5 - fabs(u - 0.5);
+    const double u = uniform_of(bits, false), v = uniform_of(bits, true), margin = 0.5 - fabs(u - 0.5);
     const double count = floor(__dmul_rn(2 * a / margin + b, u - 0.5) + mean + 0.43);
     if (margin >= 0.07 && v <= 0.9277 - 3.6224 / (b - 2)) return count;
     if (count < 0 || (margin < 0.013 && v > margin)) continue;
@@ -75,7 +70,7 @@ extern "C" __global__ void add_shot_noise(int blocks, const IN* __restrict__ in,
     if (factor == 0 || !(mean <= LARGEST)) {
       out[at] = in[at];
     } else if (mean < SEARCHED_BELOW) {
-      const double uniform = uniform_of(philox(key, position, at * ATTEMPTS), 0);
+      const double uniform = uniform_of(philox(key, position, at * ATTEMPTS), false);
       out[at] = saturate<IN>(searched(mean > 0 ? mean : 0, uniform) * factor);
     } else {
       out[at] = saturate<IN>(accepted(mean, key, position, at * ATTEMPTS) * factor);

@@ -1,4 +1,5 @@
 // Affine warps, as `cpu.geometry.warp` defines them. One thread a pixel of the target.
+#include "geometry/coordinate.cuh"
 #include "jobs.cuh"
 
 #ifndef IN
@@ -7,18 +8,6 @@
 #ifndef OUT
 #define OUT uint8_t
 #endif
-
-// A coordinate's pixel and fraction. Far outside the image it is drawn in, to fit an integer.
-struct Coordinate {
-  int pixel;
-  float fraction;
-
-  __device__ Coordinate(float coordinate, int size) {
-    const float near = coordinate > -2.f ? fminf(coordinate, size + 1) : -2.f;
-    pixel = floorf(near);
-    fraction = near - pixel;
-  }
-};
 
 extern "C" __global__ void warp(int blocks, const IN* __restrict__ in, OUT* __restrict__ out,
                                 const Job* __restrict__ jobs, const float* __restrict__ matrices, int linear,

@@ -1,4 +1,5 @@
 // Affine warps of volumes, as `cpu.geometry.warp_volumes` defines them. One thread a voxel of the target.
+#include "geometry/coordinate.cuh"
 #include "jobs.cuh"
 
 #ifndef IN
@@ -7,19 +8,6 @@
 #ifndef OUT
 #define OUT uint8_t
 #endif
-
-// Where a matrix's row takes a point: a voxel and a fraction. Far outside it is drawn in, to fit an integer.
-struct Mapped {
-  int voxel;
-  float fraction;
-
-  __device__ Mapped(const float* row, float u, float v, float w, float shift, int size) {
-    const float coordinate = times(row[0], u) + times(row[1], v) + times(row[2], w) + row[3] - shift;
-    const float near = coordinate > -2.f ? fminf(coordinate, size + 1) : -2.f;
-    voxel = floorf(near);
-    fraction = near - voxel;
-  }
-};
 
 extern "C" __global__ void warp_volumes(int blocks, const IN* __restrict__ in, OUT* __restrict__ out,
                                         const Job* __restrict__ jobs, const int64_t* __restrict__ heights,
@@ -44,22 +32,23 @@ extern "C" __global__ void warp_volumes(int blocks, const IN* __restrict__ in, O
     const int64_t row = at / job.target.width;
     const float u = float(at % job.target.width) + 0.5f;
     const float v = float(row % out_height) + 0.5f, w = float(row / out_height) + 0.5f;
-    const Mapped x(m, u, v, w, shift, width), y(m + 4, u, v, w, shift, height), z(m + 8, u, v, w, shift, depth);
+    const auto mapped = [=](const float* by) { return times(by[0], u) + times(by[1], v) + times(by[2], w) + by[3]; };
+    const Coordinate x(mapped(m) - shift, width), y(mapped(m + 4) - shift, height), z(mapped(m + 8) - shift, depth);
     const auto in_row = [&](int slice, int line, int c) -> float {
-      const float left = saturate<float>(read(slice, line, x.voxel, c));
-      const float right = saturate<float>(read(slice, line, x.voxel + 1, c));
+      const float left = saturate<float>(read(slice, line, x.pixel, c));
+      const float right = saturate<float>(read(slice, line, x.pixel + 1, c));
       return times(left, 1.f - x.fraction) + times(right, x.fraction);
     };
     const auto in_slice = [&](int slice, int c) -> float {
-      const float upper = in_row(slice, y.voxel, c);
-      return upper + times(in_row(slice, y.voxel + 1, c) - upper, y.fraction);
+      const float upper = in_row(slice, y.pixel, c);
+      return upper + times(in_row(slice, y.pixel + 1, c) - upper, y.fraction);
     };
     for (int c = 0; c < channels; c++) {
       if (linear) {
-        const float front = in_slice(z.voxel, c);
-        out[at * channels + c] = saturate<OUT>(front + times(in_slice(z.voxel + 1, c) - front, z.fraction));
+        const float front = in_slice(z.pixel, c);
+        out[at * channels + c] = saturate<OUT>(front + times(in_slice(z.pixel + 1, c) - front, z.fraction));
       } else {
-        out[at * channels + c] = saturate<OUT>(read(z.voxel, y.voxel, x.voxel, c));
+        out[at * channels + c] = saturate<OUT>(read(z.pixel, y.pixel, x.pixel, c));
       }
     }
   }

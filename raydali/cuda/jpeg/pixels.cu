@@ -72,11 +72,8 @@ class Upsampler {
 };
 
 __device__ __forceinline__ uint32_t pack_pixel(int colour, int luma, int cb, int cr) {
-  constexpr int HALF = 1 << 15;
-  const int red = to_byte(luma + ((91881 * cr + HALF) >> 16));
-  const int green = to_byte(luma + ((HALF - 22554 * cb - 46802 * cr) >> 16));
-  const int blue = to_byte(luma + ((116130 * cb + HALF) >> 16));
-  return pack_colour(colour, red, green, blue);
+  const Rgb pixel(luma, cb, cr);
+  return pack_colour(colour, pixel.red, pixel.green, pixel.blue);
 }
 
 // Upsamples, converts the colours and applies the EXIF orientation. A thread takes a column of its tile.

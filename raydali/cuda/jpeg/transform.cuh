@@ -40,6 +40,18 @@ __device__ constexpr int zigzag_index(int y, int x) {
 
 __device__ __forceinline__ uint32_t to_byte(int value) { return min(max(value, 0), 255); }
 
+// JFIF's colour conversion, for chroma that is centred on zero.
+struct Rgb {
+  int red, green, blue;
+
+  __device__ Rgb(int luma, int cb, int cr) {
+    constexpr int HALF = 1 << 15;
+    red = to_byte(luma + ((91881 * cr + HALF) >> 16));
+    green = to_byte(luma + ((HALF - 22554 * cb - 46802 * cr) >> 16));
+    blue = to_byte(luma + ((116130 * cb + HALF) >> 16));
+  }
+};
+
 // One component's samples within the region.
 struct Plane {
   int across, down;  // Blocks in an MCU.
