@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from raydali.batch import HostArray, Ints
-from raydali.counters import count
 from raydali.cuda.compiler import kernel
 from raydali.cuda.drawing import Canvas
 from raydali.cuda.jobs import Tables
 from raydali.cuda.jpeg import layout
 from raydali.cuda.lane import Lane, current_lane, pinned_bytes
+from raydali.cuda.verdicts import report
 from raydali.cuda.workspace import Arena
 from raydali.fusion.plan import EncodedImages
 
@@ -37,25 +37,7 @@ def draw_jpegs(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
             stroke.launch()
             verdicts.append(part.verdicts())
         done += part.count
-    return report(images, rows, records, verdicts, "images.gpu")
-
-
-def report(
-    images: EncodedImages, rows: Ints, records: HostArray, verdicts: list[HostArray], counter: str
-) -> Ints:
-    """Waits for the verdicts and returns the refused rows, or leaves both to the images' `verdicts`."""
-
-    def find_refused() -> Ints:
-        refused = _refused(rows, records, verdicts)
-        count(counter, len(rows) - len(refused))
-        return refused
-
-    if images.verdicts is None:
-        current_lane().wait()
-        return find_refused()
-    positions = images.positions
-    images.verdicts.defer(lambda: positions[find_refused()].tolist())
-    return rows[:0]
+    return report(images, "images.gpu", len(rows), lambda: refused_among(rows, records, verdicts))
 
 
 def irregular_among(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
@@ -71,10 +53,11 @@ def irregular_among(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
             verdicts.append(part.verdicts())
         done += part.count
     lane.wait()
-    return _refused(rows, records, verdicts)
+    return refused_among(rows, records, verdicts)
 
 
-def _refused(rows: Ints, records: HostArray, verdicts: list[HostArray]) -> Ints:
+def refused_among(rows: Ints, records: HostArray, verdicts: list[HostArray]) -> Ints:
+    """Reads the verdicts of these rows' parts, which must have arrived."""
     return rows[layout.refused(records, np.concatenate(verdicts).view(layout.VERDICT))]
 
 

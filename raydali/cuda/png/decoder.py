@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from raydali.batch import HostArray, Ints
-from raydali.counters import count
 from raydali.cuda.compiler import kernel
 from raydali.cuda.drawing import Canvas
 from raydali.cuda.lane import current_lane, pinned_bytes
 from raydali.cuda.png import layout
+from raydali.cuda.verdicts import report
 from raydali.cuda.workspace import Arena
 from raydali.fusion.plan import EncodedImages
 
@@ -37,16 +37,10 @@ def draw_pngs(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
         done += max(len(verdicts), 1)
 
     def find_refused() -> Ints:
-        refused = np.concatenate([rows[:0], *(own[verdicts["is_refused"] != 0] for own, verdicts in parts)])
-        count("images.gpu_png", len(rows) - len(too_large) - len(refused))
-        return refused
+        return np.concatenate([rows[:0], *(own[verdicts["is_refused"] != 0] for own, verdicts in parts)])
 
-    if images.verdicts is None:
-        lane.wait()
-        return np.union1d(find_refused(), rows[too_large])
-    positions = images.positions
-    images.verdicts.defer(lambda: positions[find_refused()].tolist())
-    return rows[too_large]
+    refused = report(images, "images.gpu_png", len(rows) - len(too_large), find_refused)
+    return np.concatenate([refused, rows[too_large]])
 
 
 class _Pngs:

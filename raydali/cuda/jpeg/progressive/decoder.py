@@ -8,10 +8,11 @@ import numpy as np
 from raydali.batch import HostArray, Ints
 from raydali.cuda.compiler import kernel
 from raydali.cuda.drawing import Canvas
-from raydali.cuda.jpeg.decoder import assemble_pixels, records_of, report
+from raydali.cuda.jpeg.decoder import assemble_pixels, records_of, refused_among
 from raydali.cuda.jpeg.layout import IMAGE, SHAPE, SPAN_THREADS, VERDICT, surfaces
 from raydali.cuda.jpeg.progressive import layout
 from raydali.cuda.lane import Lane, current_lane, pinned_bytes
+from raydali.cuda.verdicts import report
 from raydali.cuda.workspace import Arena
 from raydali.fusion.plan import EncodedImages
 
@@ -38,7 +39,7 @@ def draw_progressive(canvas: Canvas, images: EncodedImages, rows: Ints) -> Ints:
                 stroke.launch()
             verdicts.append(part.verdicts())
         done += part.count
-    return report(images, rows, records, verdicts, "images.gpu_progressive")
+    return report(images, "images.gpu_progressive", len(rows), lambda: refused_among(rows, records, verdicts))
 
 
 class _Part:
