@@ -1,15 +1,14 @@
 """Kernels that put samples together: from runs of elements, from strided parts, or with borders."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from raydali.batch import Array, Batch, HostArray, Ints, offsets_of, strides_of
+from raydali.batch import Array, Batch, Ints, offsets_of, strides_of
+from raydali.cpu.borders import Border, inside
 from raydali.cpu.copy import copy_strided
 from raydali.cpu.threads import for_each_row
-
-Border: TypeAlias = Literal["edge", "reflect", "reflect_101", "wrap"]
 
 
 def allocate(size: int, dtype: np.dtype[Any]) -> Array:
@@ -52,13 +51,3 @@ def gather_bordered(batch: Batch, starts: Ints, shapes: Ints, border: Border) ->
 
     for_each_row(gather_row, range(len(batch)))
     return windows.data
-
-
-def inside(places: Ints, size: int, border: Border) -> HostArray:
-    """The place on an axis of `size` elements that `border` shows at each of `places`."""
-    if border == "edge" or size <= 1:
-        return places.clip(0, size - 1)
-    if border == "wrap":
-        return places % size
-    period, mirror = (2 * size, 2 * size - 1) if border == "reflect" else (2 * size - 2, 2 * size - 2)
-    return np.asarray(np.minimum(places % period, mirror - places % period))

@@ -1,4 +1,4 @@
-"""What lies beyond the edges of an image."""
+"""What lies beyond the ends of an axis."""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias, get_args
@@ -6,12 +6,22 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import DTypeLike
 
-from raydali.batch import HostArray
-from raydali.cpu.arrange import Border, inside
+from raydali.batch import HostArray, Ints
 
+Border: TypeAlias = Literal["edge", "reflect", "reflect_101", "wrap"]
 Outside: TypeAlias = Border | Literal["constant"]
 BORDERS: tuple[Outside, ...] = (*get_args(Border), "constant")
 """Kernels know each by its place here."""
+
+
+def inside(places: Ints, size: int, border: Border) -> HostArray:
+    """The place on an axis of `size` elements that `border` shows at each of `places`."""
+    if border == "edge" or size <= 1:
+        return places.clip(0, size - 1)
+    if border == "wrap":
+        return places % size
+    period, mirror = (2 * size, 2 * size - 1) if border == "reflect" else (2 * size - 2, 2 * size - 2)
+    return np.asarray(np.minimum(places % period, mirror - places % period))
 
 
 def padded(

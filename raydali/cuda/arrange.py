@@ -1,13 +1,13 @@
 """Kernels that put samples together: from runs of elements, from strided parts, or with borders."""
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
 import cupy
 import numpy as np
 
 from raydali.batch import Array, Batch, Ints, offsets_of
-from raydali.cpu.arrange import Border
+from raydali.cpu.borders import BORDERS, Border
 from raydali.cuda.compiler import kernel
 from raydali.cuda.lane import upload
 from raydali.cuda.rows import launch_over_rows
@@ -40,6 +40,6 @@ def gather_bordered(batch: Batch, starts: Ints, shapes: Ints, border: Border) ->
     sizes, out = np.diff(offsets), cupy.empty(int(offsets[-1]), batch.dtype)
     table = upload(np.column_stack([sizes, batch.offsets[:-1], offsets[:-1], shapes, starts, batch.shapes]))
     launch = kernel("arrange.cu", "gather_bordered", BITS=np.dtype(f"u{batch.dtype.itemsize}"))
-    arguments = (batch.data, table, np.int32(batch.ndim), np.int32(get_args(Border).index(border)))
+    arguments = (batch.data, table, np.int32(batch.ndim), np.int32(BORDERS.index(border)))
     launch_over_rows(launch, sizes, arguments, out)
     return out

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from raydali.batch import Array, HostArray, Ints
-from raydali.cpu.arrange import Border
-from raydali.cpu.borders import padded
+from raydali.cpu.borders import Border, padded
 from raydali.cpu.threads import for_each_row
 from raydali.jit import compiled
 

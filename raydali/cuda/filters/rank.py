@@ -3,8 +3,7 @@
 import numpy as np
 
 from raydali.batch import Array, Ints
-from raydali.cpu.arrange import Border
-from raydali.cpu.borders import BORDERS
+from raydali.cpu.borders import BORDERS, Border
 from raydali.cpu.filters.rank import Rank, flips_of
 from raydali.cuda.compiler import kernel
 from raydali.cuda.jobs import Tables, launch

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from raydali.batch import Batch, Ints
-from raydali.cpu.arrange import Border
+from raydali.cpu.borders import Border
 from raydali.cpu.filters.rank import MOST_MEDIAN_EXTENT, Rank, rank_filter
 from raydali.cpu.jobs import allocate, jobs_of
 from raydali.errors import OperatorError

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Literal, get_args
 import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints, saturate
-from raydali.cpu.arrange import Border, gather_bordered
+from raydali.cpu.arrange import gather_bordered
+from raydali.cpu.borders import Border
 from raydali.errors import OperatorError
 from raydali.fusion.terms import Term, saturated, step, where
 from raydali.graph.enums import DALIDataType
