@@ -11,10 +11,10 @@ from raydali.batch import Batch, HostArray, Ints
 from raydali.cpu.decode_stored import StoredQueue
 from raydali.cpu.formats import avif, bmp, gif, jpeg, jpeg2000, png, pnm, tiff, webp
 from raydali.cpu.formats.image import UNKNOWN, BadImageError, Header, Pixels
+from raydali.cpu.formats.jpeg_header import parse_headers
 from raydali.cpu.formats.png import parse_header as parse_png_header
 from raydali.cpu.formats.png_chunks import link_libdeflate
 from raydali.cpu.formats.webp import parse_header as parse_webp_header
-from raydali.cpu.jpeg_header import parse_headers
 from raydali.cpu.pixels import Luma, as_class_ids, as_image, turn_upright
 from raydali.cpu.threads import allowed_threads, for_each_row
 from raydali.errors import BadRowsError, RaydaliError

@@ -40,7 +40,7 @@ class EncodedImages:
 
     Attributes:
         files: The encoded bytes, on the host.
-        headers: One `cpu.jpeg_header.HEADER` record a file. Its orientation is the one to apply, and
+        headers: One `cpu.formats.jpeg_header.HEADER` record a file. Its orientation is the one to apply, and
             is all that is set for another format.
         shapes: Height, width and channels of each decoded image, once it is upright.
         wanted: What to decode them to.

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from raydali.cpu.jpeg_script import MAX_SCANS
+from raydali.cpu.formats.jpeg_script import MAX_SCANS
 from raydali.cuda.jpeg import layout as baseline
 from raydali.cuda.jpeg.progressive import layout
 from support import progressive

@@ -10,7 +10,7 @@ import pytest
 
 from raydali import SampleError, fn
 from raydali.batch import Batch
-from raydali.cpu.jpeg_header import parse_headers
+from raydali.cpu.formats.jpeg_header import parse_headers
 from raydali.errors import DatasetError
 from raydali.sources.storage.crc32c import masked_checksum
 from support import containers as c

@@ -7,7 +7,7 @@ from PIL import Image
 from raydali.batch import Batch, HostArray
 from raydali.cpu.formats import jpeg_scans, pillow
 from raydali.cpu.formats.image import BadImageError, Header, Pixels, bytes_in
-from raydali.cpu.jpeg_header import parse_headers
+from raydali.cpu.formats.jpeg_header import parse_headers
 from raydali.fusion.plan import PixelFormat
 from raydali.graph.enums import DALIImageType
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.cpu.decode import read_header
-from raydali.cpu.jpeg_header import parse_headers
+from raydali.cpu.formats.jpeg_header import parse_headers
 from raydali.errors import BadRowsError
 
 # By EXIF orientation, the steps from stored to upright: swap the axes, then mirror x, then mirror y.

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raydali.batch import HostArray, Ints
-from raydali.cpu import jpeg_script
-from raydali.cpu.jpeg_script import MAX_SCANS, read_script
+from raydali.cpu.formats import jpeg_script
+from raydali.cpu.formats.jpeg_script import MAX_SCANS, read_script
 from raydali.cuda.jpeg import layout
 from raydali.cuda.jpeg.layout import (
     aligned,

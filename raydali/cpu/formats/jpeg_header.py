@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from raydali.batch import Batch, HostArray
 from raydali.cpu.formats.image import BLANK_PIXELS, starts_with
+from raydali.cpu.formats.jpeg_script import MAX_SCANS, find_scans
+from raydali.cpu.formats.jpeg_tables import note_huffman_tables, note_quantisation_tables
 from raydali.cpu.integers import integer_at
-from raydali.cpu.jpeg_script import MAX_SCANS, find_scans
-from raydali.cpu.jpeg_tables import note_huffman_tables, note_quantisation_tables
 from raydali.jit import compiled
 
 HEADER = np.dtype(

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from raydali.batch import HostArray, Ints
+from raydali.cpu.formats.jpeg_tables import note_huffman_tables, note_quantisation_tables
 from raydali.cpu.integers import integer_at
-from raydali.cpu.jpeg_tables import note_huffman_tables, note_quantisation_tables
 from raydali.jit import borrowing, compiled
 
 MAX_SCANS = 64  # libjpeg writes 10, and optimisers up to about 20.
