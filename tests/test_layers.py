@@ -58,4 +58,4 @@ def test_only_actors_and_the_command_know_ray():
 def test_importing_raydali_loads_nothing_heavy():
     loaded = set(run_python("-c", "import sys, raydali; print(*sys.modules)").split())
     assert "raydali.fn" in loaded
-    assert not loaded & {"ray", "torch", "jax", "cupy", "pyarrow", "numba", "llvmlite.binding"}
+    assert not loaded & {"ray", "torch", "jax", "cupy", "pyarrow", "numba", "llvmlite.binding", "tenacity"}

@@ -96,7 +96,7 @@ def array_in(file: HostArray) -> HostArray:
 def _header(data: bytes) -> _Header:
     reader: Any = np.lib.format.read_array_header_1_0 if data[0] == 1 else np.lib.format.read_array_header_2_0
     try:
-        header = _Header(*despite_other_threads(lambda: reader(io.BytesIO(data[2:])))())
+        header = _Header(*despite_other_threads(lambda: reader(io.BytesIO(data[2:]))))
     except Exception as error:  # It is parsed as a Python literal, which can fail in many ways.
         raise ValueError(f"its header is damaged ({error!s:.100})") from None
     if header.dtype.kind not in "buif" or header.dtype.itemsize > 8:

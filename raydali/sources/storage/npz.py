@@ -1,20 +1,31 @@
 """Reads NumPy's files from any thread."""
 
-from typing import BinaryIO
+import contextlib
+from collections.abc import Callable
+from typing import BinaryIO, TypeVar
 
 import numpy as np
-import tenacity
 
 from raydali.batch import HostArray
 
-despite_other_threads = tenacity.retry(
-    retry=tenacity.retry_if_exception_type(SystemError), stop=tenacity.stop_after_attempt(10), reraise=True
-)
-"""NumPy parses headers with `ast`. In Python 3.11.7, that can fail if another thread parses too."""
+T = TypeVar("T")
 
 
-@despite_other_threads
+def despite_other_threads(read: Callable[[], T]) -> T:
+    """NumPy parses headers with `ast`. In Python 3.11.7, that can fail if another thread parses too."""
+    with contextlib.suppress(SystemError):  # tenacity would cost every header some CPU.
+        return read()
+    import tenacity
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(SystemError), stop=tenacity.stop_after_attempt(9), reraise=True
+    )(read)
+
+
 def arrays_in(file: BinaryIO) -> dict[str, HostArray]:
-    file.seek(0)
-    with np.load(file, allow_pickle=False) as arrays:
-        return dict(arrays)
+    def read() -> dict[str, HostArray]:
+        file.seek(0)
+        with np.load(file, allow_pickle=False) as arrays:
+            return dict(arrays)
+
+    return despite_other_threads(read)
