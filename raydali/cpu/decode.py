@@ -1,4 +1,4 @@
-"""Learns the shapes of image files from their headers, and decodes them one at a time."""
+"""Learns the shapes of image files from their headers, and decodes them on the cores."""
 
 import re
 from collections.abc import Callable
@@ -112,7 +112,6 @@ def decode(images: EncodedImages, row: int) -> HostArray:
 
 def decode_into(images: EncodedImages, rows: Ints, out: Batch) -> dict[int, str]:
     """Decodes the upright images `rows` into their samples of `out`. Returns why each bad one is."""
-
     largest_first = rows[np.argsort(-images.files.shapes[rows, 0], kind="stable")]
     stored, bad = StoredQueue(images, largest_first, out), dict[int, str]()
 

@@ -1,4 +1,4 @@
-"""How the colour and geometry kernels are told what to work on.
+"""How the colour, filter and geometry kernels are told what to work on.
 
 A job is one HWC image to read and one to write. A table of jobs has the shape (jobs, 2, 4): for the source
 and then the target, where it starts in its flat buffer, its height, its width and its channels. Any subset

@@ -1,1 +1,4 @@
-"""Kernels for NVIDIA GPUs, each the twin of one in `raydali.cpu`. Only `device` loads without CuPy."""
+"""Kernels for NVIDIA GPUs: the twins of those in `raydali.cpu`, and decoders.
+
+`device`, `routes` and the decoders' layouts load without CuPy.
+"""

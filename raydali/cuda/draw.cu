@@ -21,7 +21,7 @@
 #define TILE_COLUMNS 32
 #endif
 #ifndef TILE_ROWS
-#define TILE_ROWS 32
+#define TILE_ROWS 16
 #endif
 #ifndef RUN
 #define RUN 4  // The consecutive rows that a thread draws.

@@ -258,7 +258,7 @@ extern "C" __global__ void __launch_bounds__(SLICES_PER_CHUNK)
   if (recorder.is_irregular) verdict.is_refused = true;
 }
 
-// Turns DC differences into running sums, as far as the region reaches. One thread block an image.
+// Turns DC differences into running sums, as far as the region reaches. One thread block an image and component.
 extern "C" __global__ void __launch_bounds__(512) sum_dc(const Image* images, const Verdict* verdicts) {
   const Image& image = images[blockIdx.x];
   if (!is_located(image, verdicts[blockIdx.x]) || blockIdx.y >= image.plane_count) return;

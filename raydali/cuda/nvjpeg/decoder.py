@@ -116,7 +116,7 @@ def _regions(records: HostArray) -> Ints:
 
 
 def _targets(records: HostArray, output: int) -> Ints:
-    """Each image's `nvjpegImage_t`: four planes' addresses, then their pitches. See `Plane` in pixels.cu."""
+    """Each image's `nvjpegImage_t`: four planes' addresses, then pitches. See `Plane` in transform.cuh."""
     planes, chroma = np.zeros((len(records), 8), np.int64), _chroma_bytes(records)
     planes[:, 0] = records["planes"]
     if output == RGB:  # It fills the room of the three planes.
