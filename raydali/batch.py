@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -47,13 +48,13 @@ class Batch:
     @classmethod
     def from_samples(cls, samples: Sequence[HostArray], layout: str = "") -> Batch:
         """Copies host arrays of one dtype and rank into a batch."""
-        forms = set(map(attrgetter("dtype", "shape"), samples))
-        kinds = {(dtype, len(shape)) for dtype, shape in forms}
-        if len(kinds) != 1:
+        dtypes = list(map(attrgetter("dtype"), samples))
+        if dtypes and dtypes.count(dtypes[0]) == len(dtypes) and isinstance(samples[0], np.ndarray):
+            with suppress(ValueError):  # Their shapes differ, which NumPy finds sooner than Python would.
+                return cls.from_dense(np.array(samples), layout)
+        if len(kinds := set(map(attrgetter("dtype", "ndim"), samples))) != 1:
             found = ", ".join(sorted(f"{rank}-D {dtype}" for dtype, rank in kinds)) or "no samples"
             raise OperatorError(f"A batch needs samples of one dtype and rank, but got {found}.")
-        if len(forms) == 1 and isinstance(samples[0], np.ndarray):
-            return cls.from_dense(np.array(samples), layout)
         shapes = np.array([sample.shape for sample in samples], np.int64)
         return cls(np.concatenate([sample.ravel() for sample in samples]), shapes, layout)
 

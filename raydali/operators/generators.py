@@ -6,6 +6,7 @@ draws runs one call at a time, and in the trainer's process only while the train
 
 from __future__ import annotations
 
+import ctypes
 import math
 import pickle
 import random
@@ -25,6 +26,8 @@ T = TypeVar("T")
 States: TypeAlias = dict[str, Any]
 Seed: TypeAlias = Callable[[int], None]
 """Seeds every global generator from a key."""
+_TWISTER_BYTES = 625 * 4  # Its words, and its place among them.
+_last_numpy: tuple[bytes | None, bytes] = None, b""
 
 
 class Generators:
@@ -157,7 +160,21 @@ def _torch_generators() -> dict[str, Any]:
 def _capture() -> States:
     """The generators' states, in forms that `==` compares."""
     states = {name: it.get_state().numpy().tobytes() for name, it in _torch_generators().items()}
-    return {**states, "random": random.getstate(), "numpy": pickle.dumps(np.random.get_state(legacy=False))}
+    return {**states, "random": random.getstate(), "numpy": _numpy_state()}
+
+
+def _numpy_state() -> bytes:
+    """NumPy takes longer to tell it than a small function to run, so it is asked only after a change."""
+    global _last_numpy
+    twister, words = vars(np.random.mtrand)["get_bit_generator"](), None
+    if type(twister) is np.random.MT19937:
+        words = ctypes.string_at(twister.ctypes.state_address, _TWISTER_BYTES)
+    last_words, pickled = _last_numpy
+    if words is None or words != last_words:
+        pickled = pickle.dumps(state := np.random.get_state(legacy=False))
+        # A normal number that is kept from a pair can be drawn without a change to the words.
+        _last_numpy = None if state["has_gauss"] else words, pickled
+    return pickled
 
 
 def _restore(states: States) -> None:

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from raydali import DistributedIterator, SampleError, fn, pipeline_def
+from raydali.operators.generators import Generators
 from raydali.plugin.jax.fn import jax_function
 from raydali.plugin.pytorch.fn import torch_python_function
 
@@ -154,3 +155,17 @@ def test_a_function_may_run_a_pipeline_of_its_own():
         )
     )
     assert np.shape(rows(load(numbers, prefetch=1))) == (16, 3)
+
+
+@pytest.mark.parametrize("kept", [0, 1])
+def test_one_normal_number_counts_as_a_draw(kept):
+    """NumPy makes them in pairs, so the second changes nothing in its twister."""
+
+    def drawn(trainers_seed):
+        generators = Generators()
+        np.random.seed(trainers_seed)
+        np.random.normal(size=kept)
+        generators.run(lambda seed: None)
+        return generators.run(lambda seed: (seed and seed(5)) or np.random.normal())
+
+    assert drawn(1) == drawn(2)
