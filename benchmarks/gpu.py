@@ -65,6 +65,7 @@ def process_of(actor):
 
 def time_raydali(row, data, timer):
     ours = row.pipeline(raydali, data, {"decoder": row.decoder})
+    torch.cuda.empty_cache()  # Or an earlier row's memory would serve this one, uncounted.
     free, started = torch.cuda.mem_get_info()[0], time.perf_counter()
     options = {"last_batch": "drop", **(row.options or {})}
     with confined(row.cores), DistributedIterator(ours, row.outputs, **options) as batches:

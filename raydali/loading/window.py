@@ -4,6 +4,8 @@ A call to Ray and a pass through the graph each cost a millisecond or two of Pyt
 steps share them, as far as the memory that they hold meanwhile allows.
 """
 
+import math
+
 from raydali.actors.options import WANTED_GROUPS, LoaderOptions
 from raydali.engine.results import Result
 from raydali.engine.scheduler import QUEUE_BYTES
@@ -11,6 +13,7 @@ from raydali.errors import DeviceError
 
 _MOST_STEPS = 32
 _GROUP_BYTES = QUEUE_BYTES
+_GPU_GROUP_BYTES = 384 << 20  # Each wanted group has a slot of this size, out of the model's memory.
 _COPIED_GROUP_BYTES = 8 << 20  # A larger message saves Ray nothing.
 _GROUP_SECONDS = 1.0  # Bytes say nothing of how slow a user's function is.
 _MOST_AHEAD = 8
@@ -30,7 +33,7 @@ class Window:
         self._prefetch, self._actors = options.prefetch, max(options.actors, 1)
         self._memory_limit = options.gpu_memory_limit if on_gpu else None
         self.steps = self.most_steps = self._wanted = 1
-        self._ahead = -1
+        self._ahead, self._least_step_bytes = -1, math.inf
 
     def wanted(self, engines: int) -> int:
         """The groups whose outputs may be written."""
@@ -51,9 +54,12 @@ class Window:
         copied = in_all if transport == "object_store" or self._memory_limit else in_all - on_gpu
         # Two groups must fit a queue, or one slow sample would leave the cores idle.
         step_bytes = max(in_all, result.largest_bytes, 2 * result.queued_bytes, 1) / steps
+        # Slots are made for the largest group, which large files keep small, whatever the outputs' size.
+        self._least_step_bytes = min(self._least_step_bytes, step_bytes)
         bounds = [
             _MOST_STEPS,
-            _GROUP_BYTES * steps // max(on_gpu, 1),
+            int(_GROUP_BYTES / self._least_step_bytes),
+            _GPU_GROUP_BYTES * steps // max(on_gpu, 1),
             _COPIED_GROUP_BYTES * steps // max(copied, 1),
         ]
         if self._prefetch is not None:

@@ -21,12 +21,13 @@ class OnGpu:
         self.nbytes = nbytes
 
 
-def settled(seconds, step_bytes, transport="ipc", **options):
+def settled(seconds, step_bytes, transport="ipc", file_bytes=0, **options):
     """A window after many groups, and how many groups it keeps in flight."""
     window = Window(LoaderOptions(**options), on_gpu=True)
     for _ in range(12):
         piece = Piece(Batch(OnGpu(window.steps * step_bytes), np.empty((0, 0))), 0, ())
-        window.note(Result([[piece]], seconds=window.steps * seconds), window.steps, transport)
+        result = Result([[piece]], seconds=window.steps * seconds, queued_bytes=window.steps * file_bytes)
+        window.note(result, window.steps, transport)
     groups = 0
     while window.has_room(groups, groups * window.steps, engines=1):
         groups += 1
@@ -38,18 +39,23 @@ def settled(seconds, step_bytes, transport="ipc", **options):
 def test_outputs_are_bounded_in_bytes_and_reading_runs_ahead_however_slow_the_steps(seconds, megabytes):
     window, groups = settled(seconds, megabytes * MB)
     assert window.steps <= window.most_steps
-    assert window.most_steps * megabytes * window.wanted(1) <= 1536
+    assert window.most_steps * megabytes * window.wanted(1) <= 1152
     assert groups > window.wanted(1) >= 3
 
 
 def test_only_quick_steps_that_are_written_in_place_share_a_large_group():
-    assert settled(0.04, 76 * MB)[0].steps == 6
+    assert settled(0.04, 76 * MB)[0].steps == 5
     for window, _ in (
         settled(1, 76 * MB),
         settled(0.01, 76 * MB, "object_store"),
         settled(0.01, 76 * MB, gpu_memory_limit=8 << 30),
     ):
         assert window.steps == 1
+
+
+def test_slots_are_no_larger_than_the_groups_that_large_files_allow():
+    window, _ = settled(0.001, 15 * MB, file_bytes=100 * MB)
+    assert window.steps == window.most_steps == 2
 
 
 @pytest.mark.parametrize("prefetch", [1, 2, 7, 100])
