@@ -10,6 +10,7 @@ _TAGS_AND_DESCRIPTIONS = {
     "samples": (None, "Samples delivered."),
     "actors_replaced": (None, "Actors that died or hung."),
     "images": ("route", "Images by decoder."),
+    "clips": ("route", "Video clips by decoder."),
     "bytes": ("transport", "Bytes from actors."),
     "stage_seconds": ("stage", "Time spent on batches, by stage."),
     "stage_working_seconds": ("stage", "The part of that time which was not waiting."),

@@ -56,7 +56,8 @@ def add_stage(into: dict[str, float], totals: Mapping[str, float], awaited: floa
     The seconds for which it was `awaited` are divided among its timed blocks.
     """
     for name, amount in totals.items():
-        into[name] = into.get(name, 0) + (round(amount * kept) if name.startswith("images.") else amount)
+        is_decoded = name.startswith(("images.", "clips."))
+        into[name] = into.get(name, 0) + (round(amount * kept) if is_decoded else amount)
         if name.startswith("seconds."):
             part = name.replace("seconds", "awaited", 1)
             into[part] = into.get(part, 0) + awaited * amount / totals["seconds.total"]

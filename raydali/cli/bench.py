@@ -18,7 +18,7 @@ from raydali.cli.recipes import for_training
 from raydali.cli.text import counted, print_rows, progress
 from raydali.data import Dataset
 from raydali.graph.node import DataNode
-from raydali.loading.stats import bottleneck
+from raydali.loading.stats import SUMMED, bottleneck
 from raydali.operators.video.base import ClipOp
 from raydali.pipeline import Pipeline, program_of
 
@@ -116,13 +116,7 @@ def _since(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
     """The iterator's statistics without the warm-up."""
     stats = {name: after[name] for name in ("transport", "actors")}
     stats |= {name: after[name] - before[name] for name in ("batches", "samples")}
-    for name in (
-        "trainer_seconds",
-        "stage_seconds",
-        "stage_working_seconds",
-        "stage_awaited_seconds",
-        "images",
-    ):
+    for name in ("trainer_seconds", *SUMMED):
         stats[name] = {key: max(value - before[name].get(key, 0), 0) for key, value in after[name].items()}
     return stats
 
@@ -140,6 +134,8 @@ def _rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Transport", f"{report['transport']}, {counted(report['actors'], 'actor')}"
     if any(report["images"].values()):
         yield "Decoded by", _shares({_DECODERS[route]: images for route, images in report["images"].items()})
+    if any(report["clips"].values()):
+        yield "Decoded by", _shares({"NVDEC": report["clips"]["nvdec"], "the CPU": report["clips"]["cpu"]})
     yield "Time in", _shares(report["stage_seconds"])
     yield "Bottleneck", report["bottleneck"]
 

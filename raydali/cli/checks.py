@@ -123,6 +123,19 @@ def _video() -> str:
     return video.try_a_clip()
 
 
+def _nvdec() -> str:
+    from raydali.cuda.nvdec.library import CODECS, capabilities, library
+
+    if importlib.util.find_spec("av") is None:
+        raise _NotApplicableError("only video needs it")
+    if library() is None:
+        raise RuntimeError("libnvcuvid is missing, so only the cores decode video")
+    found = {name: it for name, codec in CODECS.items() if (it := capabilities(0, codec, 0)).is_supported}
+    if not found:
+        raise _NotApplicableError("this GPU has none, so the cores decode video")
+    return f"{counted(max(1, *(it.engines for it in found.values())), 'engine')}, for {' and '.join(found)}"
+
+
 def _ask_nvidia_smi(field: str) -> list[str]:
     if shutil.which("nvidia-smi") is None:
         return []
@@ -231,5 +244,12 @@ MACHINE_CHECKS = (
     ),
     Check("Audio", _audio, _INSTALL_EXTRA.format(extra="audio"), "CPU", "warning"),
     Check("Video", _video, _INSTALL_EXTRA.format(extra="video"), "CPU", "warning"),
+    Check(
+        "NVDEC",
+        _nvdec,
+        "in a container, add `video` to NVIDIA_DRIVER_CAPABILITIES; else install libnvidia-decode",
+        "CuPy",
+        "warning",
+    ),
 )
 RAY_CHECK = Check("Ray", _ray, "check RAY_ADDRESS, or in raydali's checkout, run: pip install .", "CPU")

@@ -116,6 +116,13 @@ def on_gpu(device: int) -> contextlib.AbstractContextManager[object]:
     return gpu
 
 
+def make_context_current() -> None:
+    """Gives the calling thread its GPU's context, which NVIDIA's decoders need and do not see to."""
+    import cupy
+
+    cupy.cuda.runtime.free(0)
+
+
 def release_with(owner: object, device: int, release: Callable[[], object]) -> None:
     """Calls `release` with the GPU current, on whichever thread drops `owner`."""
     import cupy

@@ -12,6 +12,7 @@ import numpy as np
 from raydali.batch import Array
 from raydali.cuda.device import on_gpu
 from raydali.cuda.lane import Lane, pinned_bytes
+from raydali.cuda.nvdec.engines import Nvdec
 
 _LANES = 3  # One pass is being queued, one is uploading, and one is on the multiprocessors.
 _LEAST_LANE_BYTES = 192 << 20
@@ -31,6 +32,8 @@ class Gpu:
         self._idle: deque[Lane] = deque()
         self._all: list[Lane] = []
         self._outputs = cupy.cuda.MemoryPool()
+        # NVDEC's memory is the driver's, which cannot be held to a limit.
+        self.video_engines = Nvdec(number) if memory_limit is None else None
 
     def take_lane(self) -> Lane:
         try:
@@ -52,10 +55,14 @@ class Gpu:
     def trim(self) -> None:
         for lane in list(self._all):
             lane.trim()
+        if self.video_engines is not None:
+            self.video_engines.trim()
         with self.current():
             self._outputs.free_all_blocks()
 
     def close(self) -> None:
+        if self.video_engines is not None:
+            self.video_engines.close()
         with self.current():
             for lane in self._all:
                 lane.stream.synchronize()

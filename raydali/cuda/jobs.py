@@ -11,7 +11,7 @@ from raydali.cuda.compiler import blocks_for
 from raydali.cuda.lane import pinned_bytes, upload
 
 THREADS = 256
-_PIXELS_PER_BLOCK = 8 * THREADS
+PIXELS_PER_BLOCK = 8 * THREADS
 _ALIGNMENT = 16
 
 
@@ -43,5 +43,5 @@ def launch(kernel: Any, jobs: Ints, *arguments: Any, shared_bytes: int = 0) -> N
     The share suits the mean job, and threads stride, so one large image adds no idle blocks to the rest.
     """
     if len(jobs):
-        share = blocks_for(jobs[:, 1, 1].dot(jobs[:, 1, 2]), len(jobs) * _PIXELS_PER_BLOCK)
+        share = blocks_for(jobs[:, 1, 1].dot(jobs[:, 1, 2]), len(jobs) * PIXELS_PER_BLOCK)
         kernel((share * len(jobs),), (THREADS,), (np.int32(share), *arguments), shared_mem=shared_bytes)

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from raydali.batch import Array, HostArray
+from raydali.cuda.video.planes import Engines
 
 
 class Lane(Protocol):
@@ -30,6 +31,9 @@ class Device(Protocol):
     @property
     def lanes(self) -> int:
         """How many passes it can have queued at once. 0 where work is done as it is asked for."""
+
+    @property
+    def video_engines(self) -> Engines | None: ...
 
     def take_lane(self) -> Lane: ...
 
@@ -53,7 +57,7 @@ class Device(Protocol):
 class Host:
     """The cores, as a device. It is its own lane, in which nothing is ever queued."""
 
-    is_gpu, lanes = False, 0
+    is_gpu, lanes, video_engines = False, 0, None
 
     def take_lane(self) -> Lane:
         return self

@@ -232,6 +232,7 @@ class Engine:
             attempts={} if group is None else group.attempts.copy(),
             verdicts=Verdicts(() if group is None else group.suspects.copy()),
             may_work_ahead=partial(_may_work_ahead, group, self._settings.queue_bytes // 2),
+            video_engines=self.device.video_engines,
         )
 
 

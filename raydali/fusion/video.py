@@ -86,6 +86,12 @@ class Picture(NamedTuple):
         """The size of a frame's planes, laid end to end and padded so that the next frame's are aligned."""
         return -(-sum(height * width for height, width in self.plane_shapes) * self.dtype.itemsize // 2) * 2
 
+    def planes_in(self, room: HostArray) -> tuple[HostArray, HostArray, HostArray]:
+        """Views of a frame's bytes."""
+        values, (luma, chroma, _) = room.view(self.dtype), self.plane_shapes
+        blue, red = values[luma[0] * luma[1] :][: 2 * chroma[0] * chroma[1]].reshape(2, *chroma)
+        return values[: luma[0] * luma[1]].reshape(luma), blue, red
+
 
 @dataclass(frozen=True, eq=False)
 class VideoIndex:
@@ -158,6 +164,23 @@ class Clip(NamedTuple):
     read: Callable[[range], Run]
 
 
+class DecodedFrames(NamedTuple):
+    """Planes that wait on the host for the GPU.
+
+    Attributes:
+        starts: Where each row's planes start in the bytes `data`.
+        is_interleaved: Whether the row is as NVDEC leaves it: the second and third planes are interleaved,
+            and a value above 8 bits has the high bits of its two bytes.
+    """
+
+    data: HostArray
+    starts: Ints
+    is_interleaved: HostArray
+
+    def part(self, rows: slice) -> DecodedFrames:
+        return DecodedFrames(self.data, self.starts[rows], self.is_interleaved[rows])
+
+
 @dataclass(frozen=True, eq=False)
 class EncodedFrames:
     """The frames of clips, one a row, as the source of an image plan.
@@ -170,8 +193,7 @@ class EncodedFrames:
         fill: The colour of a blank frame.
         positions: What `verdicts` knows each row by.
         verdicts: Where the rows that fail are reported. Without it, they raise.
-        planes: What the host has decoded for the GPU, as bytes.
-        plane_starts: Where each row's planes start in that.
+        decoded: Their planes, once those have been decoded for the GPU.
     """
 
     clips: tuple[Clip, ...]
@@ -182,8 +204,7 @@ class EncodedFrames:
     fill: tuple[int, ...]
     positions: Ints
     verdicts: Verdicts | None
-    planes: HostArray | None = None
-    plane_starts: Ints | None = None
+    decoded: DecodedFrames | None = None
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -197,7 +218,7 @@ class EncodedFrames:
             numbers=self.numbers[some],
             shapes=self.shapes[some],
             positions=self.positions[some],
-            plane_starts=None if self.plane_starts is None else self.plane_starts[some],
+            decoded=self.decoded and self.decoded.part(some),
         )
 
     def by_clip(self) -> list[tuple[Clip, range]]:
@@ -211,7 +232,8 @@ class EncodedFrames:
     def held(self) -> list[Batch]:
         """The memory that it keeps."""
         buffers = [np.frombuffer(run.data, np.uint8) for clip, _ in self.by_clip() for run in clip.runs]
-        return [Batch.from_dense(it[None]) for it in (*buffers, self.planes) if it is not None]
+        buffers += [self.decoded.data] if self.decoded else []
+        return [Batch.from_dense(it[None]) for it in buffers]
 
     def fail(self, reasons: dict[int, str]) -> None:
         """Reports the rows that could not be decoded."""

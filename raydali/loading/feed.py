@@ -14,7 +14,7 @@ from raydali.engine.program import Program
 from raydali.errors import SampleError
 from raydali.loading.delivery import OpenMemory
 from raydali.loading.loader import Loader
-from raydali.loading.stats import bottleneck
+from raydali.loading.stats import SUMMED, bottleneck
 from raydali.order.ordering import Ordering
 from raydali.order.schedule import Schedule, Step
 
@@ -85,7 +85,7 @@ class Feed:
         for other in others:
             for name in "samples", "actors", "actors_replaced":
                 report[name] += other[name]
-            for name in "stage_seconds", "stage_working_seconds", "stage_awaited_seconds", "images", "bytes":
+            for name in SUMMED:
                 for key, amount in other[name].items():
                     report[name][key] = report[name].get(key, 0) + amount
             # The first loader took the wait for the others to be the trainer's work.

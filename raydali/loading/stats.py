@@ -7,6 +7,8 @@ from typing import Any
 
 from raydali.counters import TIMES, share_of
 
+SUMMED = ("stage_seconds", "stage_working_seconds", "stage_awaited_seconds", "images", "clips", "bytes")
+"""The figures whose entries add up over loaders, and over time."""
 _ROUTES = ("gpu", "gpu_progressive", "gpu_png", "nvjpeg", "cpu")
 _STARVED = 0.05
 
@@ -58,6 +60,7 @@ class Tally:
             "stage_working_seconds": {name: min(working.get(name, 0.0), stages[name]) for name in stages},
             "stage_awaited_seconds": awaited,
             "images": {route: int(totals[f"images.{route}"]) for route in _ROUTES},
+            "clips": {route: int(totals[f"clips.{route}"]) for route in ("nvdec", "cpu")},
             "bytes": {way: int(totals[f"bytes.{way}"]) for way in ("ipc", "object_store")},
             "actors_replaced": int(totals["actors_replaced"]),
         }
@@ -100,7 +103,7 @@ def bottleneck(report: Mapping[str, Any], on_gpu: bool) -> str:
     elif stage == "audio":
         cause = f"decoding sound and computing its features on the CPU; {more_cores}"
     elif stage == "video":
-        cause = f"decoding video on the CPU; store it smaller or with more key frames, or {more_cores}"
+        cause = f"decoding video; store it smaller or with more key frames, or {more_cores}"
     elif stage == "user":
         cause = "your own Python: a python_function, a dataset or an external source; raise actors"
     elif on_gpu and stage in ("cpu_decode", "render") and cpu_images:

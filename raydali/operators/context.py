@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from raydali.batch import Batch, HostArray, Ints
+from raydali.cuda.video.planes import Engines
 from raydali.errors import BadRowsError, OperatorError
 from raydali.fusion.clips import Clips
 from raydali.fusion.plan import ImagePlan
@@ -47,6 +48,7 @@ class Context:
         verdicts: Where decoders report the images that fail. Without it they wait for the GPU, and raise.
         may_work_ahead: Whether the GPU is still busy with earlier batches, and there is room for more than so
             many bytes of what the host makes in its place.
+        video_engines: The GPU's decoders of video, where they may be used.
         outer: A context for more rows, whose values this one shares, and this one's rows there.
         values: The outputs of the operators that have run and are still needed.
         operator: The operator now running.
@@ -66,6 +68,7 @@ class Context:
     digests: dict[str, str] = field(default_factory=dict)
     verdicts: Verdicts | None = None
     may_work_ahead: Callable[[int], bool] = lambda _: False
+    video_engines: Engines | None = None
     outer: tuple[Context, range] | None = None
     values: dict[Operator[Any], list[Value]] = field(default_factory=dict)
     operator: Operator[Any] = field(init=False)

@@ -24,7 +24,7 @@ def test_a_sound_machine_passes(command):
 @pytest.mark.gpu
 def test_the_gpus_software_is_tried(command):
     found = statuses(command("doctor", "--json").json["nodes"][0])
-    assert {found[name] for name in ("GPU", "Driver", "CuPy", "nvJPEG", "CUDA IPC", "Ray")} == {"ok"}
+    assert {found[name] for name in ("GPU", "Driver", "CuPy", "nvJPEG", "NVDEC", "CUDA IPC", "Ray")} == {"ok"}
 
 
 def test_a_warning_says_what_mends_it_and_is_no_failure(command, monkeypatch):

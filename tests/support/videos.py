@@ -66,12 +66,16 @@ def remux(
     source,
     path,
     skipped=0,
+    lost=None,
     shift=0,
     muxing=None,
     retime=lambda number, pts, dts: (pts, dts),
     setup=lambda stream: None,
 ):
-    """The same packets without the first `skipped`, and `shift` frames earlier. `retime` counts in frames."""
+    """The same packets, but for the first `skipped` and the one `lost`, and `shift` frames earlier.
+
+    `retime` counts in frames.
+    """
     with av.open(str(source)) as given, av.open(str(path), "w", options=muxing) as file:
         old = given.streams.video[0]
         stream, period = file.add_stream_from_template(old), round(1 / (old.average_rate * old.time_base))
@@ -80,7 +84,7 @@ def remux(
             times = retime(number, packet.pts // period - shift, packet.dts // period - shift)
             packet.pts, packet.dts = (round(time * period) for time in times)
             packet.stream = stream
-            file.mux(packet)
+            file.mux([] if number == lost else packet)
     return path
 
 

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from raydali import DistributedIterator, fn, pipeline_def
-from raydali.cpu.video import decoder
+from raydali.cpu.video import decoder, libavcodec
 from raydali.errors import DatasetError, OperatorError, SampleError
 from raydali.sources.storage.locations import look_up
 from raydali.sources.video.files import VideoFile
@@ -160,7 +160,8 @@ def test_ctrl_c_is_not_taken_for_the_end_of_a_file(tmp_path):
 def test_a_size_that_is_claimed_midway_is_limited_too(tmp_path, monkeypatch):
     parts = [write(tmp_path / f"{side}.ts", frames=3, size=(side, side)) for side in (64, 256)]
     path = holding(b"".join(part.read_bytes() for part in parts), "ts")(tmp_path)
-    monkeypatch.setattr(decoder, "MAX_PIXELS", 128 * 128)
+    for module in (decoder, libavcodec):
+        monkeypatch.setattr(module, "MAX_PIXELS", 128 * 128)
     with pytest.raises(SampleError, match=r"damaged at"):
         run(lambda _: fn.decoders.video(fn.readers.file(files=[path])[0], frames=[4]), 1)
 

@@ -8,7 +8,7 @@ from raydali.errors import OperatorError
 
 
 @functools.cache
-def link(package: str, module: str, names: tuple[str, ...]) -> None:
+def link(package: str, module: str, names: tuple[str, ...]) -> ctypes.CDLL:
     """Finds functions in an extension module or its libraries. It must precede their `c_function`s' use."""
     import llvmlite.binding
 
@@ -21,3 +21,4 @@ def link(package: str, module: str, names: tuple[str, ...]) -> None:
             f"This build of {package} lacks a decoder that its wheel has ({error}). "
             f"Run: pip install --force-reinstall --only-binary :all: {package}"
         ) from None
+    return library

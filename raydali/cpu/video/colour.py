@@ -29,6 +29,11 @@ MATRICES = frozenset({0, 5, *_LUMA_WEIGHTS})
 """Those of ITU-T H.273 that are supported. BT.601's has two numbers, of which 5 is used."""
 
 
+def standard_matrix(named: int) -> int:
+    """The matrix of YUV planes whose stream names this one. As in FFmpeg, none means BT.601's."""
+    return 5 if named in (0, 2, 3, 6) else named
+
+
 def conversions(frames: EncodedFrames, needed: Ints, targets: Ints) -> HostArray:
     """One `CONVERSION` a row, which writes the upright rectangle `needed` to the region `targets`."""
     pictures = [clip.video.picture for clip in frames.clips]

@@ -1,36 +1,43 @@
 """Decodes a clip's packets to planes, with FFmpeg's decoders."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import numpy as np
 
 from raydali.batch import HostArray, Ints
+from raydali.cpu.video.colour import standard_matrix
+from raydali.cpu.video.libavcodec import decode_sound
 from raydali.cpu.video.library import pyav
-from raydali.cpu.video.references import unreferenced
+from raydali.cpu.video.references import packets_for
 from raydali.fusion.video import MAX_PIXELS, BadVideoError, Clip, Picture, Run, VideoIndex
 
-Planes = tuple[HostArray, HostArray, HostArray]
-"""A frame's three planes. Their rows may be longer than the picture is wide."""
 _LIMITED, _FULL = 1, 2
-_BT601 = 5  # As in FFmpeg, a stream that names no matrix has this one.
 
 
-def decode(clip: Clip, numbers: Ints) -> Iterator[tuple[int, Planes]]:
-    """Each of these frames of the clip once, with its number, as soon as it is decoded."""
+def decode(
+    clip: Clip, numbers: Ints, room_of: Callable[[int], HostArray] | None = None
+) -> Iterator[tuple[int, HostArray]]:
+    """Each of these frames of the clip as soon as it is decoded: its number, and its planes end to end.
+
+    They fill the bytes that `room_of` gives for the number, or new ones. A frame may come a second time.
+    """
     video = clip.video
+    room_of = room_of or (lambda _: np.empty(video.picture.nbytes, np.uint8))
     pending = sorted(zip(video.frames[numbers].tolist(), numbers.tolist(), strict=True), reverse=True)
     for run in clip.runs:
         wanted, keys_back = dict[int, int](), 1
         while pending and pending[-1][0] < run.span.stop:
             wanted.update([pending.pop()])
-        while wanted and not (yield from _decode_run(video, run, wanted)):
+        if wanted and (yield from decode_sound(video, run, packets_for(video, run, wanted), wanted, room_of)):
+            continue
+        while wanted and not (yield from _decode_run(video, run, wanted, room_of)):
             run, keys_back = clip.read(video.widened(run.span, keys_back)), 2 * keys_back
 
 
 def _decode_run(
-    video: VideoIndex, run: Run, wanted: dict[int, int]
-) -> Generator[tuple[int, Planes], None, bool]:
+    video: VideoIndex, run: Run, wanted: dict[int, int], room_of: Callable[[int], HostArray]
+) -> Generator[tuple[int, HostArray], None, bool]:
     """Takes each frame that it gives out of `wanted`, whose keys are packets.
 
     Returns False if decoding has to start earlier. Streams that refresh a strip at a time have key frames
@@ -54,7 +61,8 @@ def _decode_run(
             raise _damage(video, packet)
         sound_from = ranks[packet] if sound_from is None else sound_from
         if packet in wanted:
-            yield wanted.pop(packet), _planes_of(frame, video.picture)
+            number = wanted.pop(packet)
+            yield number, _packed(frame, video.picture, room_of(number))
     for packet in wanted:
         if not first or (sound_from is not None and ranks[packet] > sound_from):
             raise _damage(video, packet)
@@ -64,24 +72,19 @@ def _decode_run(
 def _frames(video: VideoIndex, run: Run, wanted: dict[int, int]) -> Iterator[tuple[int, Any]]:
     """The frames that come out, each with its packet, or None for a packet that the decoder refuses."""
     av, data, span = pyav(), memoryview(run.data), run.span
-    is_needed = ~unreferenced(video, run)
-    is_needed[[packet - span.start for packet in wanted]] = True
-    packets = video.packets[span.start : span.stop]
-    table = np.column_stack(
-        [np.arange(span.start, span.stop), run.starts, packets["size"], packets["is_key"]]
-    )
-    decoder = _decoder(video, int(packets["setup"][0]))
-    # FFmpeg finds the unreferenced frames in further forms, but for HEVC it ignores temporal layers.
-    lets_it_skip = video.codec.can_skip and video.codec.name != "hevc" and is_needed.all()
-    for number, start, size, is_key in [*table[is_needed].tolist(), (span[-1], 0, 0, 0)]:
+    decoder = _decoder(video, int(video.packets["setup"][span.start]))
+    for at, start, size, is_key, may_skip in [
+        *packets_for(video, run, wanted).tolist(),
+        (len(span) - 1, 0, 0, 0, 0),
+    ]:
+        number = span[at]
         packet = None  # The last call drains the decoder.
         if size:
             packet = av.Packet(size)  # FFmpeg reads past a packet's end, and needs zeros there.
             packet.update(data[start : start + size])
             packet.pts = number  # It comes back on the frame.
             packet.is_keyframe = bool(is_key)  # The PNG decoder adds any other to the frame before.
-        if lets_it_skip:
-            decoder.skip_frame = "DEFAULT" if number in wanted else "NONREF"
+        decoder.skip_frame = "NONREF" if may_skip else "DEFAULT"
         try:
             frames = decoder.decode(packet)
         except av.FFmpegError:
@@ -109,11 +112,11 @@ def colours_of(frame: Any) -> tuple[int, bool]:
     """Its matrix, and whether its range is full."""
     if frame.format.is_rgb:
         return 0, True
-    matrix = _BT601 if frame.colorspace in (0, 2, 3, 6) else frame.colorspace
-    return matrix, frame.color_range == _FULL or frame.format.name.startswith("yuvj")
+    is_full_range = frame.color_range == _FULL or frame.format.name.startswith("yuvj")
+    return standard_matrix(frame.colorspace), is_full_range
 
 
-def _planes_of(frame: Any, picture: Picture) -> Planes:
+def _packed(frame: Any, picture: Picture, room: HostArray) -> HostArray:
     colours = picture.matrix, picture.is_full_range
     if (frame.height, frame.width, frame.format.name) != picture[:3] or colours_of(frame) != colours:
         # It is stored in another form than three planes, or the stream has changed, as calls and joins do.
@@ -131,8 +134,9 @@ def _planes_of(frame: Any, picture: Picture) -> Planes:
     planes = frame.planes[:3]
     if planes[0].line_size < 0:
         raise BadVideoError("it stores its rows from the bottom up, which is not supported")
-    luma, blue, red = (np.frombuffer(plane, picture.dtype).reshape(plane.height, -1) for plane in planes)
-    return luma, blue, red
+    for target, plane in zip(picture.planes_in(room), planes, strict=True):
+        target[:] = np.frombuffer(plane, picture.dtype).reshape(plane.height, -1)[:, : target.shape[1]]
+    return room
 
 
 def _damage(video: VideoIndex, packet: int) -> BadVideoError:

@@ -8,7 +8,7 @@ import numpy as np
 
 from raydali.batch import Batch, HostArray, Ints
 from raydali.counters import timed
-from raydali.cuda.device import release_with
+from raydali.cuda.device import make_context_current, release_with
 from raydali.cuda.lane import current_lane
 from raydali.cuda.nvjpeg.library import (
     ALLOCATOR_FAILURE,
@@ -16,7 +16,6 @@ from raydali.cuda.nvjpeg.library import (
     call,
     handle,
     library,
-    make_context_current,
 )
 from raydali.errors import DeviceError
 from raydali.jit import c_function, compiled

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import cupy
 import llvmlite.binding
 
-from raydali.cuda.device import cuda_extra
+from raydali.cuda.device import cuda_extra, make_context_current
 from raydali.errors import DeviceError
 from raydali.printable import log
 
@@ -74,11 +74,6 @@ def handle(device: int) -> Handle:
     if back_end != _HARDWARE:
         log.warning("nvJPEG finds no hardware decoder on GPU %d, so it uses the multiprocessors.", device)
     return Handle(pointer, back_end == _HARDWARE)
-
-
-def make_context_current() -> None:
-    """nvJPEG needs that of the calling thread, and does not see to it."""
-    cupy.cuda.runtime.free(0)
 
 
 def call(function: str, *arguments: object) -> None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, replace
+from typing import Literal
 
 import numpy as np
 
-from raydali.cpu.video.frames import with_planes
+from raydali.cuda.video.planes import with_planes
 from raydali.errors import ArgumentError, BadRowsError
 from raydali.fusion.clips import Clips, by_clip
 from raydali.fusion.plan import ImagePlan
@@ -25,11 +26,14 @@ class ClipOp(Op):
     Args:
         image_type: `RGB`, or `YCbCr` as for images.
         fill_value: The level, or each channel's, of the frames that pad_mode="constant" adds.
+        decoder: For clips on the GPU, "auto" shares them between NVDEC and the cores, and "cpu" leaves NVDEC
+            unused.
     """
 
     _: KW_ONLY
     image_type: DALIImageType = DALIImageType.RGB
     fill_value: int | Sequence[int] = 0
+    decoder: Literal["auto", "cpu"] = "auto"
 
     def check(self) -> None:
         super().check()
@@ -45,11 +49,12 @@ class ClipOp(Op):
     def prepare(self, context: Context) -> None:
         clips = context.values[self][0]
         if isinstance(clips, Clips) and clips.on_gpu and isinstance(clips.frames.source, EncodedFrames):
+            engines = context.video_engines if self.decoder == "auto" else None
             try:
-                frames = replace(clips.frames, source=with_planes(clips.frames.source, context.allocate))
+                source = with_planes(clips.frames.source, context.allocate, engines)
             except BadRowsError as error:
                 raise by_clip(error, clips.lengths) from None
-            context.values[self][0] = replace(clips, frames=frames)
+            context.values[self][0] = replace(clips, frames=replace(clips.frames, source=source))
 
     def planned(self, context: Context, clips: Sequence[Clip]) -> Clips:
         lengths = np.array([len(clip.numbers) for clip in clips], np.int64)
