@@ -27,7 +27,6 @@ States: TypeAlias = dict[str, Any]
 Seed: TypeAlias = Callable[[int], None]
 """Seeds every global generator from a key."""
 _TWISTER_BYTES = 625 * 4  # Its words, and its place among them.
-_last_numpy: tuple[bytes | None, bytes] = None, b""
 
 
 class Generators:
@@ -45,6 +44,7 @@ class Generators:
         self._has_drawn = self._is_exclusive = False
         self._users = 0
         self._saved: States = {}
+        self._numpy, self._is_beside_trainer = _NumpyState(), beside_trainer
         if beside_trainer:
             _beside_trainer.add(self)
 
@@ -82,7 +82,7 @@ class Generators:
             try:
                 yield seed
             finally:
-                states.update(_capture())
+                states.update(_capture(_NumpyState()))
 
     @contextmanager
     def lent(self) -> Iterator[None]:
@@ -105,7 +105,7 @@ class Generators:
             self._changed.notify_all()
 
     def _notice_draws(self) -> bool:
-        if _capture() != self._saved:
+        if _capture(self._numpy) != self._saved:
             self._has_drawn = True
         return self._has_drawn
 
@@ -123,7 +123,9 @@ class Generators:
                 self._changed.notify_all()
                 raise CancelledError
             if not self._users:
-                self._saved, self._is_exclusive = _capture(), exclusive
+                if self._is_beside_trainer:
+                    self._numpy.forget()
+                self._saved, self._is_exclusive = _capture(self._numpy), exclusive
             self._users += 1
         try:
             yield
@@ -132,6 +134,7 @@ class Generators:
                 self._users -= 1
                 if not self._users and (self._is_exclusive or self._has_drawn):
                     _restore(self._saved)
+                    self._numpy.forget()
                 self._changed.notify_all()
 
 
@@ -157,24 +160,34 @@ def _torch_generators() -> dict[str, Any]:
     return {str(it.device): it for it in (torch.default_generator, *torch.cuda.default_generators)}
 
 
-def _capture() -> States:
+class _NumpyState:
+    """NumPy takes longer to tell its state than a small function to run, so it is asked only after a draw.
+
+    Whoever may have set the state calls `forget`.
+    """
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._last: tuple[bytes | None, bytes] = None, b""
+
+    def pickled(self) -> bytes:
+        twister, words = vars(np.random.mtrand)["get_bit_generator"](), None
+        if type(twister) is np.random.MT19937:
+            words = ctypes.string_at(twister.ctypes.state_address, _TWISTER_BYTES)
+        last_words, pickled = self._last
+        if words is None or words != last_words:
+            pickled = pickle.dumps(state := np.random.get_state(legacy=False))
+            # A normal number that is kept from a pair can be drawn without a change to the words.
+            self._last = None if state["has_gauss"] else words, pickled
+        return pickled
+
+
+def _capture(numpy: _NumpyState) -> States:
     """The generators' states, in forms that `==` compares."""
     states = {name: it.get_state().numpy().tobytes() for name, it in _torch_generators().items()}
-    return {**states, "random": random.getstate(), "numpy": _numpy_state()}
-
-
-def _numpy_state() -> bytes:
-    """NumPy takes longer to tell it than a small function to run, so it is asked only after a change."""
-    global _last_numpy
-    twister, words = vars(np.random.mtrand)["get_bit_generator"](), None
-    if type(twister) is np.random.MT19937:
-        words = ctypes.string_at(twister.ctypes.state_address, _TWISTER_BYTES)
-    last_words, pickled = _last_numpy
-    if words is None or words != last_words:
-        pickled = pickle.dumps(state := np.random.get_state(legacy=False))
-        # A normal number that is kept from a pair can be drawn without a change to the words.
-        _last_numpy = None if state["has_gauss"] else words, pickled
-    return pickled
+    return {**states, "random": random.getstate(), "numpy": numpy.pickled()}
 
 
 def _restore(states: States) -> None:

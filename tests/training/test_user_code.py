@@ -157,15 +157,23 @@ def test_a_function_may_run_a_pipeline_of_its_own():
     assert np.shape(rows(load(numbers, prefetch=1))) == (16, 3)
 
 
+@pytest.mark.parametrize("beside_trainer", [False, True])
 @pytest.mark.parametrize("kept", [0, 1])
-def test_one_normal_number_counts_as_a_draw(kept):
+def test_one_normal_number_counts_as_a_draw(kept, beside_trainer):
     """NumPy makes them in pairs, so the second changes nothing in its twister."""
 
     def drawn(trainers_seed):
-        generators = Generators()
+        generators = Generators(beside_trainer)
         np.random.seed(trainers_seed)
         np.random.normal(size=kept)
-        generators.run(lambda seed: None)
-        return generators.run(lambda seed: (seed and seed(5)) or np.random.normal())
+        state, following = np.random.get_state(), np.random.normal()
+        with generators.lent():
+            if beside_trainer:  # Only a trainer sets the state between two calls.
+                generators.run(lambda seed: None)
+            np.random.set_state(state)
+            generators.run(lambda seed: None)
+            number = generators.run(lambda seed: (seed and seed(5)) or np.random.normal())
+        assert np.random.normal() == following
+        return number
 
     assert drawn(1) == drawn(2)
