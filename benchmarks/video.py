@@ -196,7 +196,7 @@ def raydali(files, options, in_memory):
     pipeline = raydali_pipeline(listed, in_memory, batch_size=BATCH)
     with DistributedIterator(pipeline, ["clips"], actors=options.actors) as batches:
         counts = (len(batch["clips"]) for _ in itertools.count() for batch in batches)
-        rate(counts, min(options.seconds, 2))  # The window of steps in flight opens by degrees.
+        rate(counts, options.seconds)  # The window opens by degrees, and its memory is pinned meanwhile.
         return rate(counts, options.seconds, 0)
 
 

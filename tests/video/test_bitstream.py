@@ -1,5 +1,7 @@
 """What NVDEC is given decodes, without any setup, to the frames of a plain decode."""
 
+import dataclasses
+
 import av
 import numpy as np
 import pytest
@@ -62,3 +64,16 @@ def test_damaged_packets_stay_in_bounds(kind, tmp_path):
         refused += stream is None
         assert stream is None or 0 <= stream.bounds.min() <= stream.bounds.max() <= len(stream.data)
     assert 100 < refused < 300
+
+
+@pytest.mark.parametrize(("kind", "header"), [("h264 mp4", b"\x06"), ("hevc mp4", b"\x4e\x01")])
+@pytest.mark.parametrize("last_type", [19, 20])
+def test_film_grain_is_left_to_ffmpeg(kind, header, last_type, tmp_path):
+    file, video = opened(VIDEOS[kind](tmp_path))
+    (run,) = file.clip(video, np.array([0])).runs
+    escaped = bytes([5, 255, 6]) + b"\x13" * 258 + b"\0\0\3\1"
+    unit = header + escaped + bytes([last_type, 1, 7, 128])
+    video = dataclasses.replace(video, packets=video.packets.copy())
+    video.packets["size"][0] += 4 + len(unit)
+    stream = bitstream(video, run._replace(data=len(unit).to_bytes(4, "big") + unit + run.data), [0])
+    assert (stream is None) == (last_type == 19)

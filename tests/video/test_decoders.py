@@ -139,7 +139,7 @@ RECIPES = {
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_fusion_changes_no_byte(video_folder, recipe, device, monkeypatch):
     if device == "gpu":
-        monkeypatch.setattr("raydali.cuda.video.colour._CHUNK_BYTES", 30_000)
+        monkeypatch.setattr("raydali.cuda.workspace.BUDGET", 30_000)
 
     def clips(device):
         files, _ = fn.readers.file(file_root=video_folder)

@@ -7,14 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from raydali import counters
-from raydali.cpu.threads import Workers
 from raydali.cpu.video.decoder import decode
-from raydali.cuda.video.planes import with_planes
 from raydali.errors import BadRowsError
-from raydali.fusion.video import BLANK, BadVideoError, EncodedFrames
+from raydali.fusion.video import BLANK, BadVideoError
 from raydali.sources.storage.locations import look_up
 from raydali.sources.video.files import VideoFile
+from support.video_planes import frames_of, planes_of
 from support.videos import write
 
 
@@ -59,27 +57,6 @@ def clips(tmp_path_factory):
     ]
     files = [VideoFile.at(look_up(str(path))) for path in paths] * 4
     return [file.clip(file.index(), np.array([*rng.integers(40, size=4), BLANK])) for file in files]
-
-
-def frames_of(clips):
-    owners = np.arange(len(clips)).repeat(5)
-    shapes = np.array([clip.video.picture.upright_shape for clip in clips])[owners]
-    numbers = np.concatenate([clip.numbers for clip in clips])
-    return EncodedFrames(tuple(clips), owners, numbers, shapes, False, (0, 0, 0), owners, None)
-
-
-def planes_of(frames, engines):
-    """Each shown frame's planes end to end, and the counters."""
-    workers = Workers(3)
-    with workers.in_use(), counters.collecting() as counted:
-        decoded = with_planes(frames, lambda size: np.zeros(size, np.uint8), engines).decoded
-    workers.close()
-    found = []
-    for row in np.flatnonzero(frames.numbers != BLANK):
-        picture = frames.clips[frames.owners[row]].video.picture
-        luma, chroma = np.split(decoded.data[decoded.starts[row] :][: picture.nbytes], [np.prod(picture[:2])])
-        found += [luma, chroma.reshape(-1, 2).T.ravel() if decoded.is_interleaved[row] else chroma]
-    return np.concatenate(found), counted
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""The compiled way through libavcodec gives what PyAV's does, and takes every plain run."""
+"""The compiled way through libavcodec takes every plain run, and gives what PyAV's does.
+
+MJPEG is left out, as FFmpeg fills the damage that it does not notice there from whichever buffer is free.
+"""
 
 import numpy as np
 import pytest

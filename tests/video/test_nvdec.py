@@ -1,19 +1,21 @@
 """NVDEC gives the CPU's bytes, or leaves the clip to the CPU."""
 
+import contextlib
 import os
-import zlib
 
 import numpy as np
 import pytest
 
-from raydali import DistributedIterator, SampleError, fn, pipeline_def
+from raydali import SampleError, fn, pipeline_def
 from raydali.engine.engine import Settings
+from raydali.fusion.verdicts import Verdicts
 from raydali.order.schedule import Step, rank_schedule
 from raydali.pipeline import program_of
 from raydali.sources.storage.locations import look_up
 from raydali.sources.video.files import VideoFile
 from support.running import compute
 from support.video_kinds import REAL, VIDEOS, some_clips, written
+from support.video_planes import frames_of, planes_of
 from support.videos import plain_frames, remux, write
 
 pytestmark = pytest.mark.gpu
@@ -107,31 +109,23 @@ def test_it_can_be_left_unused(tmp_path):
 
 @pytest.mark.parametrize("kind", ["h264 mp4", "hevc mp4"])
 def test_a_damaged_clip_has_one_outcome_whoever_gets_to_it(kind, tmp_path, monkeypatch):
-    """RAYDALI_TEST_VIDEOS sets how many are tried. Only the frames after the first are damaged."""
-    count, rng = int(os.environ.get("RAYDALI_TEST_VIDEOS", 100)) // 2, np.random.default_rng(0)
-    packets = VideoFile.at(look_up(str(whole := KINDS[kind](tmp_path)))).index().packets[1:9]
-    for number in range(count):
-        data, packet = np.fromfile(whole, np.uint8), rng.choice(packets)
-        size = rng.choice([0, 1, 16])
-        data[packet["start"] + rng.integers(packet["size"]) :][:size] = rng.integers(256, size=size)
-        data.tofile(tmp_path / f"{number}.mp4")
+    """RAYDALI_TEST_VIDEOS sets how many are tried. A third of them are sound."""
+    from raydali.cuda.lane import pinned_bytes
+    from raydali.cuda.nvdec.engines import Nvdec
 
-    def outcomes(has_backlog):
-        monkeypatch.setattr("raydali.cuda.nvdec.engines.Nvdec.has_backlog", has_backlog)
+    file, rng = VideoFile.at(look_up(str(KINDS[kind](tmp_path)))), np.random.default_rng(0)
+    whole, clips = file.clip(file.index(), np.array([2, 5, 8])), []
+    for _ in range(int(os.environ.get("RAYDALI_TEST_VIDEOS", 100))):
+        data, size = np.frombuffer(whole.runs[0].data, np.uint8).copy(), rng.choice([0, 1, 16])
+        data[rng.integers(len(data) - size) :][:size] = rng.integers(256, size=size)
+        clips.append(whole._replace(runs=[whole.runs[0]._replace(data=data.tobytes())]))
 
-        def define():
-            files, labels = fn.readers.file(files=[tmp_path / f"{number}.mp4" for number in range(count)])
-            return fn.decoders.video(files, frames=[2, 5, 8], device="mixed"), labels
+    def outcome(has_backlog):
+        monkeypatch.setattr(Nvdec, "has_backlog", has_backlog)
+        with contextlib.closing(Nvdec(0)) as engines:
+            planes, counted = planes_of(frames_of(clips, verdicts := Verdicts()), engines, pinned_bytes)
+        return verdicts.failed(), planes, counted.get("clips.nvdec", 0)
 
-        options = {"actors": 0, "on_error": "replace", "max_errors": count}
-        with DistributedIterator(
-            pipeline_def(define)(batch_size=50), ["clips", "labels"], **options
-        ) as batches:
-            return [
-                (label.item(), zlib.crc32(clip.get()))
-                for batch in batches
-                for clip, label in zip(batch["clips"], batch["labels"], strict=True)
-            ]
-
-    assert (found := outcomes(False)) == outcomes(True)
-    assert count // 4 < len(set(found)) < count
+    (bad, planes, taken), (bad_too, planes_too, _) = outcome(False), outcome(True)
+    assert bad == bad_too and np.array_equal(planes, planes_too)
+    assert bad and taken > len(clips) // 5

@@ -9,13 +9,14 @@ import numpy as np
 from raydali.batch import HostArray, Ints
 from raydali.cpu.video.references import length_bytes, needed_for
 from raydali.fusion.video import Codec, Run, VideoIndex
-from raydali.jit import compiled
+from raydali.jit import brief, compiled
 
 _START_CODE = b"\0\0\1"
 _FIRST_SLICE = {
     "h264": re.compile(_START_CODE + rb"([\x01-\x05\x21-\x25\x41-\x45\x61-\x65])"),
     "hevc": re.compile(_START_CODE + rb"([\x00-\x3f])"),
 }
+_H264_SEI, _HEVC_SEI, _FILM_GRAIN = 6, 39, 19
 _H264_IDR, _HEVC_IRAP, _HEVC_LEADING, _HEVC_RASL = 5, range(16, 22), range(6, 10), (8, 9)
 
 
@@ -33,9 +34,10 @@ class Bitstream(NamedTuple):
 
 
 def bitstream(video: VideoIndex, run: Run, wanted: Collection[int]) -> Bitstream | None:
-    """What the `wanted` packets need of the run. None if it is malformed, or starts at no clean key frame.
+    """What the `wanted` packets need of the run. None if it is malformed, or not for NVDEC.
 
-    FFmpeg tells whether other kinds of key frame, such as those of H.264's open groups, give whole pictures.
+    It must start at a clean key frame. FFmpeg tells whether other kinds, such as those of H.264's
+    open groups, give whole pictures.
     """
     codec, packets = video.codec, video.packets[run.span.start : run.span.stop]
     is_needed = needed_for(video, run, wanted)
@@ -47,6 +49,8 @@ def bitstream(video: VideoIndex, run: Run, wanted: Collection[int]) -> Bitstream
     stream = np.empty(len(header) + (1 if prefix > 2 else 2) * int(packets["size"].sum()), np.uint8)
     stream[: len(header)] = np.frombuffer(header, np.uint8)
     if not _copy_units(data, bounds, prefix, stream, len(header)):
+        return None
+    if _has_film_grain(stream[: bounds[-1, 1]], codec.name == "hevc"):
         return None
     bounds[0, 0] = 0
     kinds = (_first_slice(codec, stream[start:stop]) for start, stop in bounds.tolist())
@@ -124,3 +128,40 @@ def _has_start_code(unit: HostArray) -> bool:
     for at in range(len(unit) - 2):
         found |= (unit[at] | unit[at + 1] == 0) & (unit[at + 2] < 3)
     return found
+
+
+@brief
+def _has_film_grain(stream: HostArray, is_hevc: bool) -> bool:
+    """Whether an SEI message asks for it. FFmpeg adds it to the frames, and NVDEC does not."""
+    at = 2
+    while at + 2 < len(stream):
+        if stream[at] > 1:
+            at += 3  # No start code ends at either of the next two bytes.
+            continue
+        is_unit = stream[at] == 1 and stream[at - 1] == 0 and stream[at - 2] == 0
+        at += 1
+        is_sei = is_unit and stream[at] == (_HEVC_SEI << 1 if is_hevc else _H264_SEI)
+        if is_sei and _has_message(stream[at + 1 + is_hevc :], _FILM_GRAIN):
+            return True
+    return False
+
+
+@brief
+def _has_message(sei: HostArray, wanted: int) -> bool:
+    """A message is its type, its size and its bytes. The two numbers go on for as long as a byte is 255."""
+    zeros, number, to_skip, is_size = 0, 0, 0, False
+    for byte in sei:
+        is_escape, zeros = zeros >= 2, 0 if byte else zeros + 1
+        if is_escape and byte != 3:  # The next unit's start code.
+            break
+        if is_escape:
+            continue
+        if to_skip:
+            to_skip -= 1
+            continue
+        number += byte
+        if byte != 255:
+            if number == wanted and not is_size:
+                return True
+            to_skip, number, is_size = number if is_size else 0, 0, not is_size
+    return False

@@ -1,6 +1,5 @@
-"""Draws frames from their planes, a few at a time."""
+"""Draws frames from their planes, as many at a time as fit an arena with their full-size pixels."""
 
-import cupy
 import numpy as np
 
 from raydali.batch import Ints
@@ -9,12 +8,11 @@ from raydali.cpu.video.colour import FRACTION_BITS, conversions
 from raydali.cuda.compiler import blocks_for, kernel
 from raydali.cuda.drawing import Canvas
 from raydali.cuda.jobs import PIXELS_PER_BLOCK, THREADS, Tables
-from raydali.cuda.lane import pinned_bytes, upload
+from raydali.cuda.lane import current_lane, pinned_bytes
 from raydali.cuda.surfaces import surfaces_at
 from raydali.cuda.video.planes import with_planes
+from raydali.cuda.workspace import Arena
 from raydali.fusion.video import BLANK, DecodedFrames, EncodedFrames
-
-_CHUNK_BYTES = 64 << 20  # The planes and full-size pixels that are on the GPU at once.
 
 
 def draw_frames(canvas: Canvas, frames: EncodedFrames) -> None:
@@ -26,19 +24,27 @@ def draw_frames(canvas: Canvas, frames: EncodedFrames) -> None:
     sizes = np.array([clip.video.picture.nbytes for clip in frames.clips])[frames.owners] * ~is_blank
     layouts = _plane_layouts(frames, decoded)
     layouts[is_blank, 1] = 0
-    chunks = np.cumsum(sizes + 3 * areas) // _CHUNK_BYTES
+    ends, done, lane = np.cumsum(sizes + 3 * areas), 0, current_lane()
     convert = kernel("video/colour.cu", "convert", FRACTION_BITS=FRACTION_BITS)
-    for rows in np.split(np.arange(len(table)), np.flatnonzero(np.diff(chunks)) + 1):
+
+    def draw(rows: Ints, arena: Arena) -> None:
         jobs, planes, places = table[rows], layouts[rows], targets[rows, 0] - targets[rows[0], 0]
-        first, stop = planes[:, 0].min(), (planes[:, 0] + sizes[rows]).max()
+        first, stop = int(planes[:, 0].min()), int((planes[:, 0] + sizes[rows]).max())
         planes[:, 0] -= first
         jobs["target"] -= targets[rows[0], 0]
-        stored, pixels = upload(decoded.data[first:stop]), cupy.empty(3 * int(areas[rows].sum()), np.uint8)
+        stored = arena.reserve(stop - first + 3 * int(areas[rows].sum()))
+        pixels = stored + stop - first
+        lane.copy_to(stored, decoded.data[first:stop])
         tables, share = Tables(jobs, planes), blocks_for(areas[rows].sum(), len(rows) * PIXELS_PER_BLOCK)
+        stroke = canvas.prepare(rows, surfaces_at(pixels + places, needed[rows, 3], frames.shapes[rows, 2]))
         convert((share * len(rows),), (THREADS,), (np.int32(share), stored, pixels, *tables.addresses))
-        surfaces = surfaces_at(pixels.data.ptr + places, needed[rows, 3], frames.shapes[rows, 2])
-        canvas.prepare(rows, surfaces).launch()
-        del stored, pixels  # The next chunk takes their memory, after this one in the stream.
+        stroke.launch()
+
+    while done < len(ends):
+        with lane.arena() as arena:
+            fitting = int(ends.searchsorted(arena.budget + (ends[done - 1] if done else 0), "right"))
+            draw(rows := np.arange(done, max(fitting, done + 1)), arena)
+        done += len(rows)
 
 
 def _plane_layouts(frames: EncodedFrames, decoded: DecodedFrames) -> Ints:
