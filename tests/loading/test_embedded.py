@@ -45,7 +45,8 @@ for command in sys.stdin:
         step = next(loop)["data"][0, 0]
         ray = sys.modules["ray"]
         actor = None if step else ray.get(batches.actor_handles[0].whereabouts.remote())[1]
-        print(step, ray.get_runtime_context().gcs_address, actor, flush=True)
+        # One write, or what Ray's threads print could come between its words.
+        os.write(1, f"{step} {ray.get_runtime_context().gcs_address} {actor}\\n".encode())
 """
 
 
