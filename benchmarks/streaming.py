@@ -280,9 +280,12 @@ def main():
     )
     parser.add_argument("--workers-per-core", type=int, default=2, help="for the loaders under a DataLoader")
     parser.add_argument("--trials", type=int, default=1, help="of each rate; the table shows their median")
+    parser.add_argument("--shards", type=int, help="of photographs; with few, `rate` is largely the start")
     parser.add_argument("--small", action="store_true", help="tiny datasets, only to see that it all runs")
     options = parser.parse_args()
     options.cores, sizes = cores[: options.cores], SMALL if options.small else Sizes()
+    if options.shards:
+        sizes = sizes._replace(photos=(options.shards, sizes.photos[1]))
     files = sorted(file for file in options.data.glob("*/*") if file.is_file())[: sizes.huge[1]]
     if not files:
         parser.error(f"{options.data} holds no class folders of images")
