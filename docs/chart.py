@@ -32,7 +32,7 @@ def chart(page):
                 f'<rect x="{start:.0f}" y="{y - 11}" width="{end - start:.0f}" height="14" fill="#1f6feb"/>',
                 f'<text x="{end + 5:.0f}" y="{y}">{ratio}x</text>',
             ]
-    size = f'width="760" height="{y + ROW}"'
+    size = f'width="780" height="{y + ROW}"'
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">',
