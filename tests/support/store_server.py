@@ -14,6 +14,7 @@ process.
 """
 
 import bisect
+import contextlib
 import email.utils
 import hashlib
 import http.server
@@ -27,8 +28,9 @@ import time
 import urllib.parse
 from pathlib import Path
 from typing import NamedTuple
-from unittest import mock
 from xml.sax.saxutils import escape
+
+from support.environment import environment
 
 BUCKET = "data"
 SCHEMES = ("s3", "gs", "az", "hf", "http")
@@ -86,12 +88,12 @@ class StoreServer:
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
         kept = {name: value for name, value in os.environ.items() if not name.startswith(_CLIENT_SETTINGS)}
-        self._patch = mock.patch.dict(os.environ, kept | self.environment(), clear=True)
-        self._patch.start()
+        self._restoring = contextlib.ExitStack()
+        self._restoring.enter_context(environment(kept | self.environment()))
         return self
 
     def __exit__(self, *exception):
-        self._patch.stop()
+        self._restoring.close()
         self._server.shutdown()
         self._server.server_close()
 

@@ -3,12 +3,12 @@
 import json
 import os
 import tempfile
-from unittest import mock
 
 import numpy as np
 
 from raydali import DistributedIterator
 from support import formats
+from support.environment import environment
 
 
 def put_shards(store, suffix, encode, samples, sizes, folder="set", counts="_info.json"):
@@ -31,7 +31,7 @@ def run(define, rank=0, ranks=1, batch_size=16, state=None, steps=None, **option
     found = []
     with (
         tempfile.TemporaryDirectory() as cache,
-        mock.patch.dict(os.environ, RAYDALI_CACHE=cache),
+        environment(os.environ | {"RAYDALI_CACHE": cache}),
         DistributedIterator(
             formats.pipeline_of(define, batch_size),
             ["x", "y"],

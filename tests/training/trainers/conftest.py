@@ -1,8 +1,9 @@
 import os
 import sys
-from unittest import mock
 
 import pytest
+
+from support.environment import environment
 
 
 @pytest.fixture
@@ -16,7 +17,7 @@ def shared_path(tmp_path):
 @pytest.fixture(autouse=True)
 def _fresh_frameworks():
     """They keep their settings in the environment, and Accelerate in singletons too."""
-    with mock.patch.dict(os.environ):
+    with environment(os.environ.copy()):
         yield
     if state := sys.modules.get("accelerate.state"):
         state.AcceleratorState._reset_state(reset_partial_state=True)
