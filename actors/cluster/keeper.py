@@ -39,6 +39,9 @@ def _start_cluster(folder: str, memory: int) -> tuple[str, Callable[[], bool]]:
     """Returns the address of a new cluster, and a function that tells whether it still runs."""
     from unittest.mock import patch
 
+    # Metrics go by OpenCensus. Ray stops only a process's first OpenTelemetry exporter, so each later cluster
+    # would leave a thread in the trainer. The agent reads this variable, and trainers the setting below.
+    os.environ.update(RAY_enable_open_telemetry="0")
     import psutil
     import ray
     from ray._private import node
@@ -54,6 +57,7 @@ def _start_cluster(folder: str, memory: int) -> tuple[str, Callable[[], bool]]:
             _system_config={
                 "enable_worker_prestart": False,
                 "prestart_worker_first_driver": False,
+                "enable_open_telemetry": False,
                 # After this long without its cluster, Ray ends a trainer's process with no exception.
                 "gcs_rpc_server_reconnect_timeout_s": 1 << 30,
             },

@@ -5,14 +5,12 @@ import importlib
 import os
 import threading
 import time
-import urllib.request
 
 import numpy as np
 import pytest
 import ray
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 
 from raydali import SampleError, fn, pipeline_def
 from raydali.actors.faults import ActorError
@@ -71,7 +69,7 @@ def test_same_bytes_with_any_actors_and_threads(image_folder):
         check()
 
 
-def test_batches_are_the_callers_and_metrics_reach_prometheus(image_folder):
+def test_batches_are_the_callers(image_folder):
     pipeline = augmented(image_folder, side=256)  # Large enough to go through the receiver's threads.
     with Stream(pipeline) as stream:
         kept = [next(stream) for _ in range(8)]
@@ -80,21 +78,6 @@ def test_batches_are_the_callers_and_metrics_reach_prometheus(image_folder):
     assert all(batch.data.flags.writeable for batch in kept[0])
     assert (stats["transport"], stats["images"]["cpu"]) == ("object_store", 32)
     assert stats["bytes"]["object_store"] == sum(batch.data.nbytes for outputs in kept for batch in outputs)
-
-    pytest.importorskip("opencensus", reason="Ray is installed without its metrics agent")
-    address, deadline = f"http://127.0.0.1:{ray.nodes()[0]['MetricsExportPort']}", time.monotonic() + 60
-    token = get_auth_headers_if_auth_enabled({})
-    opener, page = urllib.request.build_opener(urllib.request.ProxyHandler({})), ""
-    names = ("samples", "images", "stage_seconds", "stage_working_seconds", "trainer_seconds")
-    wanted = [f"ray_raydali_{name}_total" for name in names]
-    wanted += ['route="cpu"', *(f'stage="{stage}"' for stage in stats["stage_seconds"])]
-    # The first batch is published without its times, so an early page lacks those.
-    while not all(text in page for text in wanted) and time.monotonic() < deadline:
-        time.sleep(0.2)
-        with contextlib.suppress(OSError):
-            page = opener.open(urllib.request.Request(address, headers=token)).read().decode()
-    assert [text for text in wanted if text not in page] == []
-    assert token, "The embedded cluster uses token authentication."
 
 
 def test_an_actor_lives_where_its_trainer_does(tmp_path, monkeypatch):

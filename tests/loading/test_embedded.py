@@ -173,6 +173,20 @@ def test_rays_settings_are_as_before_once_the_cluster_is_left(job):
     )
 
 
+def test_a_trainer_gains_no_thread_by_using_the_cluster_again(job):
+    """It counts those without a name of their own, since gRPC's pools grow and shrink."""
+    script = (
+        "import pathlib; from raydali.actors import cluster\n"
+        "for _ in range(6):\n"
+        "    with cluster.connect(): pass\n"
+        "    names = [task.read_text() for task in pathlib.Path('/proc/self/task').glob('*/comm')]\n"
+        "    print(names.count(names[0]))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], env=job.environment)
+    counts = list(map(int, output.split()))
+    assert min(counts[3:]) <= max(counts[:2])
+
+
 def test_close_ends_the_cluster_and_signal_handlers_are_given_back(job):
     trainer = job.start()
     _, address, _ = ask(trainer)
@@ -213,9 +227,12 @@ def test_a_killed_keeper_is_succeeded_and_a_killed_trainer_leaves_nothing(job):
 def test_a_trainer_outlives_its_cluster_and_misses_no_step(job, victim, width):
     trainer = job.start(width=width)
     _, address, _ = ask(trainer)
-    [process] = [process for process in job.processes() if process.name() == victim]
+    processes = job.processes()
+    [process] = [process for process in processes if process.name() == victim]
     process.kill()
-    output, _ = trainer.communicate("step\n" * 150)
+    print("step\n" * 75, end="", file=trainer.stdin, flush=True)
+    assert not still_running(processes, after=60)  # Or the actor could serve every step before the end.
+    output, _ = trainer.communicate("step\n" * 75)
     answers = re.findall(r"(\d+) (127\.0\.0\.1:\d+) None", output)  # Ray prints its raylet's last words too.
     assert [answer[0] for answer in answers] == [str(step) for step in range(1, 151)]
     assert answers[-1][1] != address

@@ -15,13 +15,14 @@ import pytest
 
 from raydali.actors import cluster
 from raydali.actors.cluster.embedded import LOOPBACK_ONLY
+from support.environment import environment
 
 
 @pytest.fixture(scope="module")
 def shared_ray():
     """Holds one embedded cluster for a test file, so that its iterators need not start one each."""
-    with pytest.MonkeyPatch.context() as environment:
-        environment.delenv("RAY_ADDRESS", raising=False)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.delenv("RAY_ADDRESS", raising=False)
         with cluster.connect():
             yield
 
@@ -55,10 +56,11 @@ class LoopbackCluster:
 
 
 @contextlib.contextmanager
-def loopback_cluster(nodes, jobs=False):
+def loopback_cluster(nodes, jobs=False, open_telemetry=False):
     """Starts a node for each dict of `Cluster.add_node` arguments, the first as the head.
 
     With `jobs` the head has a job server. Without, this process joins the cluster, on the head.
+    `open_telemetry` is Ray's default, but leaves a thread behind each time that it is used again.
     """
     import ray
     from ray._private import node, ray_constants
@@ -70,13 +72,14 @@ def loopback_cluster(nodes, jobs=False):
             **LOOPBACK_ONLY,
             "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null",
             "RAY_TMPDIR": folder,  # Keeps `ray.init()` in other processes from finding this cluster.
+            "RAY_enable_open_telemetry": str(int(open_telemetry)),
             "RAY_worker_niceness": "0",
             "RAY_enable_worker_prestart": "0",
             "RAY_prestart_worker_first_driver": "0",
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
             "GLOO_SOCKET_IFNAME": "lo",
         }
-        stack.enter_context(patch.dict(os.environ, variables))
+        stack.enter_context(environment(os.environ | variables))
         os.environ.pop("RAY_ADDRESS", None)
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         head, port = {"include_dashboard": jobs, "no_monitor": True, **nodes[0]}, _free_port()
@@ -116,7 +119,7 @@ def _server_without_usage_reports():
         user_base = os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))
 
         def start_at_home(*args, **kwargs):
-            with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=user_base):
+            with environment(os.environ | {"HOME": home, "PYTHONUSERBASE": user_base}):
                 return start(*args, **kwargs)
 
         with patch.object(node.Node, "start_api_server", start_at_home):
