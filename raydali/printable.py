@@ -29,3 +29,10 @@ def _make_plain(record: logging.LogRecord) -> bool:
 log = logging.getLogger("raydali")
 """Where every module logs."""
 log.addFilter(_make_plain)
+_warnings: dict[str, object] = {}
+
+
+def warn_once(message: str) -> None:
+    """Once a process, however many threads meet the cause together."""
+    if _warnings.setdefault(message, claim := object()) is claim:
+        log.warning(message)

@@ -17,7 +17,7 @@ from typing import BinaryIO
 
 from raydali.errors import DatasetError
 from raydali.order.digests import digest_of
-from raydali.printable import log
+from raydali.printable import warn_once
 from raydali.sources.storage import overflow
 from raydali.sources.storage.patience import Patience
 
@@ -111,7 +111,10 @@ class Cache:
                         raise
                 with _ledger(folder) as ledger:  # So that the next entry may fit.
                     _record(ledger, _evict(folder, _used(ledger) * 7 // 8))
-            _warn_of_full_disk(os.path.dirname(folder))
+            warn_once(
+                f"The disk of the cache {os.path.dirname(folder)} is full, so less is kept, in memory. Make "
+                "room, or move RAYDALI_CACHE."
+            )
             return overflow.add(path, lambda file: write(file, min(most, overflow.limit())))
 
     def discard(self, key: str) -> None:
@@ -179,14 +182,6 @@ def _unwritable(folder: str, error: OSError) -> CacheError:
         f"Cannot write to the cache {folder}: {error.strerror}. Set RAYDALI_CACHE to a writable folder on a "
         "local disk with room."
     )
-
-
-@functools.cache
-def _warn_of_full_disk(root: str) -> None:
-    message = (
-        "The disk of the cache %s is full, so less is kept, in memory. Make room, or move RAYDALI_CACHE."
-    )
-    log.warning(message, root)
 
 
 def _existing(path: str) -> BinaryIO | None:

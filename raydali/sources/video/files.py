@@ -19,7 +19,7 @@ import numpy as np
 from raydali.batch import HostArray, Ints
 from raydali.cpu.video.library import pyav
 from raydali.fusion.video import BLANK, BadVideoError, Clip, Codec, Picture, Run, VideoIndex
-from raydali.printable import log
+from raydali.printable import warn_once
 from raydali.sources.storage.indexes import Index, cached
 from raydali.sources.storage.locations import Location
 from raydali.sources.storage.patience import DiskError, briefly
@@ -69,7 +69,7 @@ class VideoFile:
             return _stored(self._with_content(build_index))
 
         key = f"video:{INDEX_VERSION}:{pyav().__version__}:{self.identity}"
-        return _restored(cached(key, build, lambda refusal: _warn(str(refusal)), "videos"))
+        return _restored(cached(key, build, _warn, "videos"))
 
     def clip(self, video: VideoIndex, numbers: Ints) -> Clip:
         """Reads the packets that these frames need."""
@@ -148,6 +148,5 @@ def _restored(index: Index) -> VideoIndex:
     return VideoIndex(Codec._make([*codec, tuple(map(bytes.fromhex, setups))]), Picture(*picture), *arrays)
 
 
-@functools.cache
-def _warn(refusal: str) -> None:
-    log.warning("%s Until then, each video is indexed whenever it is read.", refusal)
+def _warn(refusal: Exception) -> None:
+    warn_once(f"{refusal} Until then, each video is indexed whenever it is read.")
