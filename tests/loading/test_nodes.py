@@ -32,6 +32,7 @@ def test_actors_join_as_nodes_arrive_and_survive_the_loss_of_one(cluster, image_
             seen += stream.digests(1)
         seen += stream.digests(steps.randrange(10, 30))
         stats = stream.loader.stats()
+    cluster.settle()
     assert seen == undisturbed(pipeline, len(seen))
     pixels, labels = 160 * 160 * 3, 4
     assert stats["bytes"]["object_store"] == stats["samples"] * (pixels + labels), "They travel as uint8."

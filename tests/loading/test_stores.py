@@ -97,4 +97,5 @@ def test_an_outage_errors_and_a_killed_node_change_no_byte(seconds, cluster, sto
         while not batches.stats()["actors_replaced"]:
             seen += take(stream, 1)
         seen += take(stream, 10)
+    cluster.settle()
     assert seen == on_disk(folder, len(seen))

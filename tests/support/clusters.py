@@ -54,6 +54,13 @@ class LoopbackCluster:
         self._cluster.remove_node(node, allow_graceful=False)
         self.nodes.remove(node)
 
+    def settle(self):
+        """Waits until Ray has missed the killed nodes. Until then it may place actors on them."""
+        import ray
+
+        while sum(node["Alive"] for node in ray.nodes()) > len(self.nodes):
+            time.sleep(0.1)
+
 
 @contextlib.contextmanager
 def loopback_cluster(nodes, jobs=False, open_telemetry=False):
