@@ -22,6 +22,9 @@ from typing import Any
 _LINGER_SECONDS = 2.0
 """How long an unused cluster waits for the next iterator, unless its last client said that it was exiting."""
 
+_LEAVING_SECONDS = 5.0
+"""How long a broken cluster gives its clients to stop taking batches from it."""
+
 _MOST_OBJECT_STORE_BYTES = 16 << 30
 
 
@@ -85,6 +88,7 @@ def _serve(listener: socket.socket, greeting: bytes, healthy: Callable[[], bool]
     while clients or time.monotonic() - last_used < _LINGER_SECONDS:
         readable = select.select([listener, *clients], [], [], 0.25)[0]
         if not healthy():
+            _see_off(clients)
             break
         if clients:
             last_used = time.monotonic()
@@ -100,6 +104,16 @@ def _serve(listener: socket.socket, greeting: bytes, healthy: Callable[[], bool]
                     return connection
             connection.close()
     return None
+
+
+def _see_off(clients: list[socket.socket]) -> None:
+    """Tells them first, since Ray ends a process whose object store vanishes during a call."""
+    deadline = time.monotonic() + _LEAVING_SECONDS
+    for client in clients:
+        with contextlib.suppress(OSError):
+            client.shutdown(socket.SHUT_WR)
+    for client in clients:
+        select.select([client], [], [], max(deadline - time.monotonic(), 0))
 
 
 def _end_descendants() -> None:
