@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable
 
 from raydali.errors import DeviceError
-from raydali.printable import log
+from raydali.printable import warn_once
 
 _SUCCESS, _STUB_LIBRARY, _NO_DEVICE = 0, 34, 100
 _COMPUTE_MODE, _MPS_ENABLED, _EXCLUSIVE_PROCESS = 20, 133, 3
@@ -88,7 +88,7 @@ def choose_gpu(device_id: int) -> int | None:
     """The GPU on which a pipeline's GPU operators run, or None where they must run on the CPU."""
     count = gpu_count()
     if not count:
-        _notice("This machine has no GPU, so the pipeline's GPU operators run on the CPU.")
+        warn_once("This machine has no GPU, so the pipeline's GPU operators run on the CPU.")
         return None
     if importlib.util.find_spec("cupy") is None:
         raise DeviceError(
@@ -96,7 +96,7 @@ def choose_gpu(device_id: int) -> int | None:
             f"pip install '.[{cuda_extra()}]'"
         )
     if device_id >= count:
-        _notice(f"There is no GPU {device_id}, so that pipeline runs on GPU {device_id % count}.")
+        warn_once(f"There is no GPU {device_id}, so that pipeline runs on GPU {device_id % count}.")
     return device_id % count
 
 
@@ -142,8 +142,3 @@ def _thread_has_context() -> bool:
     if driver is not None:
         driver.cuCtxGetCurrent(ctypes.byref(context))
     return bool(context)
-
-
-@functools.cache
-def _notice(message: str) -> None:
-    log.warning(message)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import threading
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from raydali.cuda.nvdec.library import (
     call,
     capabilities,
 )
-from raydali.printable import log
+from raydali.printable import warn_once
 
 MEMORY = 512 << 20
 """What all decoders may take together."""
@@ -82,7 +81,8 @@ class Decoder:
             )
             error = call("cuvidCreateDecoder", ctypes.byref(self.handle), ctypes.byref(creation))
         if error:
-            _warn(error)
+            cause = "the GPU's memory is full" if error == _OUT_OF_MEMORY else f"CUDA error {error}"
+            warn_once(f"NVDEC could not set up a decoder ({cause}), so the cores decode that clip.")
         return not error
 
     def destroy(self) -> None:
@@ -135,9 +135,3 @@ class Decoders:
         with self._changed:
             self._bytes -= decoder.capacity.nbytes
             self._changed.notify_all()
-
-
-@functools.cache
-def _warn(error: int) -> None:
-    cause = "the GPU's memory is full" if error == _OUT_OF_MEMORY else f"CUDA error {error}"
-    log.warning("NVDEC could not set up a decoder (%s), so the cores decode that clip.", cause)

@@ -22,7 +22,7 @@ from raydali.errors import DatasetError
 from raydali.order.digests import digest_of, digest_of_numbers
 from raydali.sources.source import Allocate, Unread, filled
 from raydali.sources.storage.cache import require_room
-from raydali.sources.storage.containers import ContainerSource, spread
+from raydali.sources.storage.containers import CountedSource, spread
 from raydali.sources.storage.counts import Count
 from raydali.sources.storage.faults import FormatError
 from raydali.sources.storage.locations import Location, locate, look_up
@@ -164,7 +164,7 @@ def _store_of(locations: Sequence[Location], shards: Sequence[Shard]) -> Contain
     return store
 
 
-class MdsSource(ContainerSource):
+class MdsSource(CountedSource):
     """The stored bytes of each column. Opening it reads only the indexes."""
 
     def __init__(self, paths: Sequence[str]) -> None:

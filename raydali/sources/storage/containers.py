@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import BinaryIO, TypeVar
 
@@ -35,23 +36,10 @@ class ContainerSource(Source):
     """What all such sources share."""
 
     _store: Containers
-    _counts: Sequence[Count] = ()
-    """Each file's, where the files were not all read to open them."""
-    _checked_files = 0
 
     def _arrange(self, locations: Sequence[Location], counts: Sequence[int]) -> None:
         self._paths = [location.path for location in locations]
         self._firsts = starts_of(np.array(counts, np.int64))
-
-    def _count(self, file: int) -> int:
-        """The samples that a file does hold. Only a source that has `_counts` is asked."""
-        raise NotImplementedError
-
-    def require_true_numbers(self, stop: int) -> None:
-        files = int(self._firsts.searchsorted(stop, side="right")) - 1
-        counts = enumerate(self._counts[self._checked_files : files], self._checked_files)
-        check_claims(self._store.locations, {file: it for file, it in counts if it.is_claim}, self._count)
-        self._checked_files = max(self._checked_files, files)
 
     def is_numbered_like(self, other: Source) -> bool:
         """Whether each number means the same place in the same file, even if the counts are wrong."""
@@ -126,7 +114,25 @@ class ContainerSource(Source):
         return "{}, record {}".format(*self._place_of(index))
 
 
-class RecordSource(ContainerSource):
+class CountedSource(ContainerSource):
+    """One that can open on the counts that are stated for its files, and checks them when they matter."""
+
+    _counts: Sequence[Count] = ()
+    """Each file's, where the files were not all read to open them."""
+    _checked_files = 0
+
+    @abstractmethod
+    def _count(self, file: int) -> int:
+        """The samples that a file does hold."""
+
+    def require_true_numbers(self, stop: int) -> None:
+        files = int(self._firsts.searchsorted(stop, side="right")) - 1
+        counts = enumerate(self._counts[self._checked_files : files], self._checked_files)
+        check_claims(self._store.locations, {file: it for file, it in counts if it.is_claim}, self._count)
+        self._checked_files = max(self._checked_files, files)
+
+
+class RecordSource(CountedSource):
     """Records that follow one another. All are indexed at the start, or if streamed, as they are reached."""
 
     _side_indexes: Sequence[Location] | None = None

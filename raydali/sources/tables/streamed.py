@@ -12,6 +12,7 @@ from raydali.batch import Ints
 from raydali.order.digests import digest_of
 from raydali.sources.files.whole import WholeFiles
 from raydali.sources.storage.catalog import IndexFolder, entries_for
+from raydali.sources.storage.containers import CountedSource
 from raydali.sources.storage.counts import Count, completed, stated_counts, warn_of_counting
 from raydali.sources.storage.indexes import cached
 from raydali.sources.storage.locations import Location
@@ -121,7 +122,7 @@ class _Pieces:
         return {}
 
 
-class StreamedTable(TableSource):
+class StreamedTable(TableSource, CountedSource):
     """The first file settles the columns' types and the class names."""
 
     is_streamed = True
