@@ -177,8 +177,8 @@ class Operator(_Declared, Generic[ContextT]):
         self.scope: Scope | None = None if is_source and not self.follows_branch else current_scope()
         if not (is_source or self.crosses_scopes):
             vars(self).update({name: _narrowed(value, self.scope) for name, value in values.items()})
-        inputs: list[DataNode] = []
-        arguments: list[DataNode] = []
+        inputs: list[tuple[str, DataNode]] = []
+        arguments: list[tuple[str, DataNode]] = []
         for field in dataclasses.fields(self):
             nodes = _nodes_in(getattr(self, field.name))
             if field.kw_only and any(node.device == "gpu" for node in nodes):
@@ -186,9 +186,11 @@ class Operator(_Declared, Generic[ContextT]):
                     f"`{field.name}` is on the GPU, but per-sample arguments are read on the host. "
                     "Pass the node from before `.gpu()`, or call `.cpu()` on it."
                 )
-            (arguments if field.kw_only else inputs).extend(nodes)
-        self._nodes = (*inputs, *arguments, *(self.scope.conditions() if self.scope else ()))
-        follows_input = self.device is None and any(node.device == "gpu" for node in inputs)
+            (arguments if field.kw_only else inputs).extend((field.name, node) for node in nodes)
+        self.named_nodes = (*inputs, *arguments)
+        conditions = self.scope.conditions() if self.scope else ()
+        self._nodes = (*(node for _, node in self.named_nodes), *conditions)
+        follows_input = self.device is None and any(node.device == "gpu" for _, node in inputs)
         self.on_gpu = follows_input or self.device in ("gpu", "mixed")
         self.serial = self.call_serial = next(_serials)
         self.defined_at = users_line()

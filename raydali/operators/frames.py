@@ -17,7 +17,7 @@ from raydali.errors import BadRowsError, OperatorError
 from raydali.fusion.clips import Clips, by_clip, frames_of
 from raydali.fusion.plan import ImagePlan
 from raydali.graph.node import DataNode
-from raydali.graph.operator import Operator, parameters_of
+from raydali.graph.operator import Operator
 from raydali.operators.context import Context
 from raydali.operators.selection import Selection
 from raydali.operators.values import Value, realise
@@ -67,7 +67,7 @@ def following_frame_arguments(run: Run[OperatorT]) -> Run[OperatorT]:
 
     @functools.wraps(run)
     def run_on_either(operator: OperatorT, context: Context) -> Value:
-        nodes = [node for _, node in _named_nodes(operator) if _has_frames(context, node)]
+        nodes = [node for _, node in operator.named_nodes if _has_frames(context, node)]
         if not nodes:
             return run(operator, context)
         # The others may have one value for all frames.
@@ -108,7 +108,7 @@ def run_on_frames(run: Run[OperatorT], operator: OperatorT, context: Context, no
     settings |= {"request": context.request.select(clips), "values": {}, "outer": None}
     inner = FrameContext(**settings, lengths=lengths)
     inner.operator = operator
-    named = _named_nodes(operator)
+    named = operator.named_nodes
     own_name = next(name for name, other in named if other is node)
     for name, other in named:
         values = inner.values.setdefault(other.source, [value] * other.source.output_count)
@@ -126,23 +126,13 @@ def run_on_frames(run: Run[OperatorT], operator: OperatorT, context: Context, no
         raise by_clip(error, lengths) from None
 
 
-def _named_nodes(operator: Operator[Any]) -> list[tuple[str, DataNode]]:
-    given = ((name, getattr(operator, name)) for name in parameters_of(type(operator)))
-    return [
-        (name, item)
-        for name, value in given
-        for item in (value if isinstance(value, tuple) else (value,))
-        if isinstance(item, DataNode)
-    ]
-
-
 def _has_frames(context: Context, node: DataNode) -> bool:
     return context.peek(node).layout.startswith("F")
 
 
 def _frame_arguments(context: Context) -> list[tuple[str, DataNode]]:
     """What the running operator has by frame, beside its first input."""
-    return [(name, node) for name, node in _named_nodes(context.operator)[1:] if _has_frames(context, node)]
+    return [(name, node) for name, node in context.operator.named_nodes[1:] if _has_frames(context, node)]
 
 
 def _frames(context: Context, node: DataNode) -> Batch | ImagePlan:
