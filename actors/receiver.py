@@ -49,7 +49,7 @@ class Receiver:
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="raydali-receiver")
         self._workers, self._buffers = Workers(threads), HostBuffers()
         self._device = open_device(gpu if any(self._on_gpu) else None)
-        self._slots = None
+        self._slots, self._has_had_slot = None, False
         if gpu is not None and self.uses_slots:
             from raydali.cuda.slots import SharedSlots
 
@@ -76,6 +76,9 @@ class Receiver:
         """Starts to copy out of the object store, so that the trainer's thread need not."""
         if shipment.ipc_refusal and self.uses_slots:
             self._give_up_slots(shipment.ipc_refusal)
+        if lease is not None and not self._has_had_slot:
+            self._has_had_slot = True
+            self._device.trim()  # The first group had none, and no later one needs the memory that it took.
         for_gpu = [
             it
             for on_gpu, parcels in zip(self._on_gpu, shipment.parcels, strict=True)

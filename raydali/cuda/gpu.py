@@ -50,7 +50,11 @@ class Gpu:
 
     def empty(self, count: int, dtype: np.dtype[Any]) -> Array:
         with cupy.cuda.Stream.null:  # CuPy reuses a block only on the stream that took it.
-            return cupy.ndarray((count,), dtype, self._outputs.malloc(count * dtype.itemsize))
+            held = self._outputs.total_bytes()
+            memory = self._outputs.malloc(count * dtype.itemsize)
+            if self._outputs.total_bytes() > held:  # The idle blocks were too small, and would pile up.
+                self._outputs.free_all_blocks()
+            return cupy.ndarray((count,), dtype, memory)
 
     def trim(self) -> None:
         for lane in list(self._all):

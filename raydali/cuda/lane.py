@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import cupy
 import numpy as np
@@ -42,7 +43,7 @@ class Lane:
     def in_use(self, wait: bool = True) -> Iterator[Lane]:
         """Makes this the calling thread's lane. With `wait`, its work has finished when the block ends."""
         outer, _local.lane = getattr(_local, "lane", None), self
-        with on_gpu(self.device), self.stream, cupy.cuda.using_allocator(self.memory.malloc):
+        with on_gpu(self.device), self.stream, cupy.cuda.using_allocator(self._allocate):
             try:
                 yield self
             except cupy.cuda.memory.OutOfMemoryError as error:
@@ -100,6 +101,14 @@ class Lane:
     def close(self) -> None:
         self._workspace = None
         self.trim()
+
+    def _allocate(self, size: int) -> Any:
+        """Rounds up to 2 or 3 times a power of two, or the pool would keep a block for each record size.
+
+        A pool that has a limit frees such blocks when it reaches that.
+        """
+        granule = 1 if self._memory_limit else max(1 << size.bit_length() >> 2, 1)
+        return self.memory.malloc(-(-size // granule) * granule)
 
     def _copy(self, target: int, source: int, size: int) -> None:
         if size:

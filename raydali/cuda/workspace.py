@@ -10,7 +10,7 @@ from typing import Any
 
 import cupy
 
-BUDGET, WIDE_BUDGET = 160 << 20, 512 << 20
+BUDGET, WIDE_BUDGET = 160 << 20, 384 << 20
 _SHARED_ARENAS = 2  # One is uploaded to while the other is decoded in.
 _shared: weakref.WeakValueDictionary[int, Workspace] = weakref.WeakValueDictionary()
 

@@ -110,6 +110,12 @@ def test_actors_placed_by_ray_feed_a_gpu_trainer(image_folder, gpus, levels):
         assert placed.loader.stats()["images"]["gpu" if gpus else "cpu"] == 80
 
 
+def test_the_trainer_frees_the_memory_that_the_first_batch_arrived_in(image_folder):
+    with Stream(augmented(image_folder, "gpu")) as stream:
+        stream.digests(10)
+        assert stream.loader._pool._receiver._device._outputs.total_bytes() == 0
+
+
 def test_the_memory_limit_holds_or_says_what_is_needed(image_folder):
     pipeline, limit = augmented(image_folder, "gpu", side=1024, batch_size=8), 512 << 20
     expected = undisturbed(pipeline, 20)
