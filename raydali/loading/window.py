@@ -13,7 +13,8 @@ from raydali.errors import DeviceError
 
 _MOST_STEPS = 32
 _GROUP_BYTES = QUEUE_BYTES
-_GPU_GROUP_BYTES = 384 << 20  # Each wanted group has a slot of this size, out of the model's memory.
+_SLOTS_BYTES = 1152 << 20  # The outputs of an engine's wanted groups, out of the model's memory.
+_LEAST_WANTED = 2  # One is computed while the other is delivered.
 _COPIED_GROUP_BYTES = 8 << 20  # A larger message saves Ray nothing.
 _GROUP_SECONDS = 1.0  # Bytes say nothing of how slow a user's function is.
 _MOST_AHEAD = 8
@@ -56,20 +57,23 @@ class Window:
         step_bytes = max(in_all, result.largest_bytes, 2 * result.queued_bytes, 1) / steps
         # Slots are made for the largest group, which large files keep small, whatever the outputs' size.
         self._least_step_bytes = min(self._least_step_bytes, step_bytes)
+        in_slots = _SLOTS_BYTES * steps // max(on_gpu, 1)
         bounds = [
             _MOST_STEPS,
             int(_GROUP_BYTES / self._least_step_bytes),
-            _GPU_GROUP_BYTES * steps // max(on_gpu, 1),
+            # Two steps in a pass halve its Python, which gains more than a third slot does.
+            max(in_slots // WANTED_GROUPS, min(in_slots // _LEAST_WANTED, 2)),
             _COPIED_GROUP_BYTES * steps // max(copied, 1),
         ]
         if self._prefetch is not None:
             bounds.append(self._prefetch // (WANTED_GROUPS * self._actors))
-        self._wanted = WANTED_GROUPS
         if self._memory_limit:
             room = self._steps_that_fit(self._memory_limit, max(on_gpu // steps, 1))
-            bounds.append(room // (WANTED_GROUPS * self._actors + 1))
+            self.most_steps = max(min(*bounds, room // (WANTED_GROUPS * self._actors + 1)), 1)
             self._wanted = min(WANTED_GROUPS * self._actors, room)
-        self.most_steps = max(min(bounds), 1)
+        else:
+            self.most_steps = max(min(bounds), 1)
+            self._wanted = min(max(in_slots // self.most_steps, _LEAST_WANTED), WANTED_GROUPS)
         quick = _GROUP_SECONDS * steps / result.seconds
         self.steps = max(int(min(2 * self.steps, self.most_steps, _GROUP_BYTES / step_bytes, quick)), 1)
         # An engine takes no more than its queues hold, but a source that is read in order keeps all of them.

@@ -35,12 +35,12 @@ def settled(seconds, step_bytes, transport="ipc", file_bytes=0, **options):
 
 
 @pytest.mark.parametrize("seconds", [0.0001, 0.01, 0.04, 1])
-@pytest.mark.parametrize("megabytes", [4, 76, 150, 270])
+@pytest.mark.parametrize("megabytes", [4, 76, 150, 255, 300, 570])
 def test_outputs_are_bounded_in_bytes_and_reading_runs_ahead_however_slow_the_steps(seconds, megabytes):
     window, groups = settled(seconds, megabytes * MB)
     assert window.steps <= window.most_steps
     assert window.most_steps * megabytes * window.wanted(1) <= 1152
-    assert groups > window.wanted(1) >= 3
+    assert groups > window.wanted(1) >= 2
 
 
 def test_only_quick_steps_that_are_written_in_place_share_a_large_group():
@@ -51,6 +51,14 @@ def test_only_quick_steps_that_are_written_in_place_share_a_large_group():
         settled(0.01, 76 * MB, gpu_memory_limit=8 << 30),
     ):
         assert window.steps == 1
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "steps", "slots"), [(76, 5, 3), (190, 2, 3), (255, 2, 2), (300, 1, 3), (2000, 1, 2)]
+)
+def test_large_steps_give_up_a_slot_to_share_a_pass(megabytes, steps, slots):
+    window, _ = settled(0.01, megabytes * MB)
+    assert (window.steps, window.wanted(1)) == (steps, slots)
 
 
 def test_slots_are_no_larger_than_the_groups_that_large_files_allow():
