@@ -78,7 +78,7 @@ class Receiver:
             self._give_up_slots(shipment.ipc_refusal)
         if lease is not None and not self._has_had_slot:
             self._has_had_slot = True
-            self._device.trim()  # The first group had none, and no later one needs the memory that it took.
+            self._device.trim()  # The first group had none, and those that fit theirs need no memory here.
         for_gpu = [
             it
             for on_gpu, parcels in zip(self._on_gpu, shipment.parcels, strict=True)

@@ -103,7 +103,7 @@ class Lane:
         self.trim()
 
     def _allocate(self, size: int) -> Any:
-        """Rounds up to 2 or 3 times a power of two, or the pool would keep a block for each record size.
+        """Rounds up to 2 or 3 times a power of two, or each new largest size would add a block for good.
 
         A pool that has a limit frees such blocks when it reaches that.
         """

@@ -61,7 +61,7 @@ class Window:
         bounds = [
             _MOST_STEPS,
             int(_GROUP_BYTES / self._least_step_bytes),
-            # Two steps in a pass halve its Python, which gains more than a third slot does.
+            # Large steps give up the third slot if two can then share a pass, and its Python.
             max(in_slots // WANTED_GROUPS, min(in_slots // _LEAST_WANTED, 2)),
             _COPIED_GROUP_BYTES * steps // max(copied, 1),
         ]
