@@ -38,7 +38,8 @@ def write_video(path, width, height, interval, back, front, length=LENGTH):
     grain = np.random.default_rng(0).integers(-5, 6, (7, height, width, 1), np.int16)
     with av.open(str(unfinished := path.with_suffix(".tmp")), "w", "mp4") as file:
         stream = file.add_stream("libx264", rate=RATE, options={"threads": "1", "g": str(interval)})
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuv420p"
         for number in range(length):
             pixels = back[number // 2 :, number:][:height, :width].copy()
             left = 3 * number % (width - front.shape[1])
@@ -69,7 +70,7 @@ def pyav_clip(path, first, skips=False):
     """With `skips`, frames that are neither wanted nor referred to are not decoded."""
     with av.open(path) as file:
         stream, frames = file.streams.video[0], []
-        stream.thread_count, tick = 1, round(1 / (stream.time_base * RATE))
+        stream.codec_context.thread_count, tick = 1, round(1 / (stream.time_base * RATE))
         wanted, scaler = (
             range(first * tick, (first + FRAMES * STRIDE) * tick, STRIDE * tick),
             av.video.reformatter.VideoReformatter(),

@@ -120,8 +120,19 @@ def test_an_mp3_inside_a_wav():
     assert len(decoded(by_ffmpeg(STEREO, "wav", "libmp3lame"))[0]) >= len(STEREO)
 
 
-def test_ffmpegs_mp3_loses_its_encoders_delay():
-    assert_sounds_like(decoded(by_ffmpeg(STEREO, "mp3", "libmp3lame"))[0], STEREO)
+def test_ffmpegs_mp3_loses_the_delay_that_it_states():
+    """FFmpeg 9 states less than the whole delay, so its own decoder keeps the rest too."""
+    samples = decoded(file := by_ffmpeg(STEREO, "mp3", "libmp3lame"))[0]
+    with av.open(io.BytesIO(file)) as container:
+        assert len(samples) == sum(frame.samples for frame in container.decode())
+    assert_sounds_like(samples[-len(STEREO) :], STEREO)
+
+
+def test_a_tag_need_not_be_utf_8():
+    file = by_ffmpeg(STEREO, "mp4", "aac")
+    latin = file.replace(b"SoundHandler", "Gestión sono".encode("latin-1"))
+    assert latin != file
+    np.testing.assert_array_equal(decoded(latin)[0], decoded(file)[0])
 
 
 def test_an_mp3_without_a_stated_length_is_read_to_its_end():

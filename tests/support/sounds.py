@@ -34,7 +34,7 @@ def by_ffmpeg(samples, form, codec, rate=16000, video=None, bit_rate=0, **option
         if samples is not None:
             layout = {1: "mono", 2: "stereo", 8: "7.1"}[samples.shape[1]]
             track = container.add_stream(codec, rate, layout=layout)
-            track.bit_rate = bit_rate or track.bit_rate or 0
+            track.codec_context.bit_rate = bit_rate or track.codec_context.bit_rate or 0
             frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "flt", layout)
             frame.sample_rate, frame.pts = rate, 0
             packets += track.encode(frame) + track.encode(None)

@@ -9,6 +9,7 @@ import av
 import numpy as np
 
 import raydali
+from raydali.cpu.demuxer import open_container
 from raydali.fusion.video import Picture
 from raydali.pipeline import program_of
 from raydali.sources.video.indexing import _picture_of
@@ -50,9 +51,10 @@ def write(
         if codec == "libx265" and options and "x265-params" in options:
             merged["x265-params"] += ":" + QUIET[codec]["x265-params"]
         stream = file.add_stream(codec, rate=rate, options=merged)
-        (stream.height, stream.width), stream.pix_fmt, stream.thread_count = size, pixels, 1
+        encoder = stream.codec_context
+        (encoder.height, encoder.width), encoder.pix_fmt, encoder.thread_count = size, pixels, 1
         for name, value in settings.items():
-            setattr(stream.codec_context, name, value)
+            setattr(encoder, name, value)
         setup(stream)
         for number in range(frames):
             frame = av.VideoFrame.from_ndarray(draw(number, *size), "rgb24")
@@ -91,9 +93,9 @@ def remux(
 def plain_frames(path):
     """What FFmpeg gives from the file's start."""
     frames = []
-    with av.open(io.BytesIO(path.read_bytes()), metadata_errors="ignore") as file:
+    with open_container(io.BytesIO(path.read_bytes())) as file:
         stream = file.streams.best("video")
-        stream.thread_count = 1
+        stream.codec_context.thread_count = 1
         for packet in file.demux(stream):
             with contextlib.suppress(av.FFmpegError):
                 frames += packet.decode()

@@ -53,6 +53,15 @@ def test_a_frame_that_a_video_lacks_makes_it_a_bad_sample(ten, arguments):
         run(lambda _: fn.decoders.video(fn.readers.file(files=[ten])[0], **arguments), 1)
 
 
+def test_a_title_need_not_be_utf_8(tmp_path):
+    path = write(tmp_path / "a.avi", "mpeg4", 3, setup=lambda stream: stream.metadata.update(title="cafe!"))
+    plain = np.fromfile(path, np.uint8)
+    latin = np.frombuffer(plain.tobytes().replace(b"cafe!", "café!".encode("latin-1")), np.uint8)
+    assert (plain != latin).any()
+    ((first, second),) = run(lambda _: fn.decoders.video(fn.external_source(lambda: [plain, latin])), 2)
+    np.testing.assert_array_equal(first, second)
+
+
 def test_wrong_arguments_are_refused(ten):
     files, _ = fn.readers.file(files=[ten])
     for arguments in {"frames": [1], "stride": 2}, {"stride": 0}, {"frames": [-1]}, {"fill_value": 256}:

@@ -18,6 +18,7 @@ from raydali.batch import HostArray, saturate
 from raydali.cpu.audio import flac
 from raydali.cpu.audio.containers import BadSoundError, Container, examine
 from raydali.cpu.audio.resample import filter_for, resample_one
+from raydali.cpu.demuxer import open_container
 from raydali.cpu.memory_files import memory_file
 from raydali.errors import OperatorError
 
@@ -179,7 +180,7 @@ def _descriptor(file: HostArray, container: Container, path: str) -> Iterator[in
 def _by_ffmpeg(stream: BinaryIO, span: Span, dtype: np.dtype[Any]) -> Sound:
     av, options = library("av"), {"format_whitelist": _DEMUXERS, "protocol_whitelist": "none"}
     try:
-        container = av.open(stream, "r", container_options=options, metadata_errors="replace")
+        container = open_container(stream, container_options=options)
     except (av.FFmpegError, OSError):
         stream.seek(0)
         raise BadSoundError(

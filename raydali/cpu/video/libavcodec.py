@@ -26,7 +26,7 @@ def _fields(**fields: tuple[int, str]) -> np.dtype[Any]:
     return np.dtype({"names": list(fields), "offsets": offsets, "formats": formats}, align=True)
 
 
-# What is used of AVCodecParameters, AVPacket and AVFrame, by its place in FFmpeg 8.
+# What is used of AVCodecParameters, AVPacket and AVFrame, by its place in FFmpeg 8 and 9.
 _PARAMETERS = _fields(codec_tag=(8, "u4"), extradata=(16, "i8"), extradata_size=(24, "i4"))
 _PACKET = _fields(pts=(8, "i8"), data=(24, "i8"), size=(32, "i4"), flags=(40, "i4"))
 _FRAME = _fields(

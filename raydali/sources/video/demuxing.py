@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from raydali.cpu.demuxer import open_container
 from raydali.cpu.video.library import pyav
 from raydali.fusion.video import MAX_PIXELS, BadVideoError
 from raydali.sources.storage.faults import identify
@@ -60,9 +61,7 @@ def video_stream(content: Content) -> Iterator[Any]:
     decoding = {"max_pixels": str(MAX_PIXELS), "threads": "1"}
     content.seek(0)
     try:
-        container = av.open(
-            content, "r", options=decoding, container_options=options, metadata_errors="ignore"
-        )
+        container = open_container(content, options=decoding, container_options=options)
     except av.FFmpegError:
         raise BadVideoError(_why_unopened(content)) from None
     try:
