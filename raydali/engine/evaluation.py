@@ -79,6 +79,7 @@ def blaming(context: Context) -> Iterator[None]:
     try:
         yield
     except BadRowsError as error:
+        error.__traceback__ = None  # From Python 3.12 it would keep the pass's memory in a cycle.
         context.failed = context.failed or context.operator
         rows = np.array(list(error.reasons), np.int64)
         if context.failed.scope is not None:
