@@ -125,7 +125,8 @@ def test_ffmpegs_mp3_loses_the_delay_that_it_states():
     samples = decoded(file := by_ffmpeg(STEREO, "mp3", "libmp3lame"))[0]
     with av.open(io.BytesIO(file)) as container:
         assert len(samples) == sum(frame.samples for frame in container.decode())
-    assert_sounds_like(samples[-len(STEREO) :], STEREO)
+    unstated = 529 if av.library_versions["libavformat"] >= (63,) else 0
+    assert_sounds_like(samples[unstated:], STEREO)
 
 
 def test_a_tag_need_not_be_utf_8():

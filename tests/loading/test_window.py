@@ -35,12 +35,12 @@ def settled(seconds, step_bytes, transport="ipc", file_bytes=0, **options):
 
 
 @pytest.mark.parametrize("seconds", [0.0001, 0.01, 0.04, 1])
-@pytest.mark.parametrize("megabytes", [4, 76, 150, 255, 300, 570])
-def test_outputs_are_bounded_in_bytes_and_reading_runs_ahead_however_slow_the_steps(seconds, megabytes):
+@pytest.mark.parametrize(("megabytes", "slots"), [(4, 3), (76, 3), (150, 3), (255, 2), (270, 3), (570, 2)])
+def test_outputs_are_bounded_and_reading_runs_ahead_however_slow_the_steps(seconds, megabytes, slots):
     window, groups = settled(seconds, megabytes * MB)
     assert window.steps <= window.most_steps
     assert window.most_steps * megabytes * window.wanted(1) <= 1152
-    assert groups > window.wanted(1) >= 2
+    assert groups > window.wanted(1) == slots
 
 
 def test_only_quick_steps_that_are_written_in_place_share_a_large_group():
